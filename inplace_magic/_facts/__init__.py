@@ -1,0 +1,47 @@
+"""What a check found, as plain data: no tensor, node, frame or module, and no import of torch."""
+
+from .findings import (
+    Backward,
+    Carrier,
+    Consumer,
+    Diagnosis,
+    Edit,
+    Event,
+    Finding,
+    Fix,
+    Kind,
+    Mutation,
+    OtherSave,
+    Outcome,
+    Route,
+    Status,
+    Tally,
+    TensorFacts,
+    Trial,
+)
+from .graph import Graph, GraphNode, GraphSave
+from .site import Site
+
+__all__ = [
+    "Backward",
+    "Carrier",
+    "Consumer",
+    "Diagnosis",
+    "Edit",
+    "Event",
+    "Finding",
+    "Fix",
+    "Graph",
+    "GraphNode",
+    "GraphSave",
+    "Kind",
+    "Mutation",
+    "OtherSave",
+    "Outcome",
+    "Route",
+    "Site",
+    "Status",
+    "Tally",
+    "TensorFacts",
+    "Trial",
+]

@@ -1,0 +1,189 @@
+"""Findings and their parts. Field names are the keys of a saved report: add fields, with defaults; never rename."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .graph import Graph
+from .site import Site
+
+Outcome = Literal["error", "silent", "related", "clean", "unchecked"]
+
+Kind = Literal[
+    "activation",
+    "stale_parameter",
+    "buffer",
+    "input",
+    "leaf_inplace",
+    "view_inplace",
+    "freed_graph",
+    "overlap",
+    "inference_tensor",
+    "nan_backward",
+]
+
+Status = Literal[
+    "raised",  # torch raised for it
+    "waiting",  # in the same graph: torch would raise for it next
+    "caught",  # torch raised, and the program swallowed the error
+    "silent",  # torch did not notice
+]
+
+# How a write got past torch's version check.
+Route = Literal["data", "rebind", "fused", "numpy", "batch_norm", "hooks"]
+
+
+@dataclass(frozen=True)
+class TensorFacts:
+    label: str | None = None  # the one name, or expression, that the report calls it by
+    names: tuple[str, ...] = ()  # every path from the user's variables, shortest first
+    shape: tuple[int, ...] | None = None
+    saved_version: int | None = None
+    current_version: int | None = None
+    saved_shape: tuple[int, ...] | None = None  # differs from `shape` where a view was saved
+    saved_view: Literal["transpose", "slice", "view"] | None = None
+    saved_region: str | None = None  # "[:, 0]"
+    torch_name: str | None = None  # the X of "output 0 of X" in torch's message
+    maker: int | None = None  # the graph node that made it
+
+
+@dataclass(frozen=True)
+class Consumer:
+    """The op that saved the tensor for its gradient."""
+
+    node: str | None = None
+    slot: str | None = None
+    module: str | None = None
+    module_type: str | None = None
+    site: Site | None = None
+
+
+@dataclass(frozen=True)
+class Mutation:
+    """The first write after the save. `op` is None where the write was not observed."""
+
+    op: str | None = None  # "add_", "__setitem__", "Adam.step"
+    optimizer: str | None = None  # its variable; its class where no variable holds it
+    module: str | None = None
+    module_type: str | None = None
+    site: Site | None = None
+    in_layer: bool = False  # one of torch's own layers wrote, and `site` only calls it
+    region: str | None = None  # the slice that was hit, where not the whole tensor
+    disjoint: bool = False  # it missed the saved part, which only shares its version counter
+    step: int | None = None  # the optimizer's n-th step in this check
+    shared_with: tuple[str, ...] = ()  # other optimizers that hold the same parameter
+    route: Route | None = None
+    between: tuple[Site | None, Site | None] | None = None  # for a NumPy write: last seen intact, first seen changed
+
+
+@dataclass(frozen=True)
+class Backward:
+    site: Site | None = None
+    loss: str | None = None
+    retains_graph: bool = False
+
+
+@dataclass(frozen=True)
+class Carrier:
+    """The tensor through which the loss reaches the graph from before the write."""
+
+    name: str | None = None
+    made: Site | None = None
+    used: Site | None = None  # where it entered the newer graph; None where the loss itself is that old
+    node: int | None = None
+
+
+@dataclass(frozen=True)
+class OtherSave:
+    """Further saves that the same cause spoiled."""
+
+    tensor: str | None
+    node: str | None
+    site: Site | None = None
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Event:
+    """One entry of a finding's timeline."""
+
+    kind: Literal["forward", "write", "backward", "step"]
+    label: str
+    ticks: tuple[int, int]  # first and last; a forward made the graph nodes whose tick lies within
+    site: Site | None = None
+    version: int | None = None  # of the finding's tensor, afterwards
+    role: Literal["saved", "overwritten", "needed"] | None = None
+    count: int = 1  # more than 1 where it stands for that many events
+
+
+@dataclass(frozen=True)
+class Edit:
+    where: str
+    line: int
+    old: str  # whole lines, with their indentation and no final newline
+    new: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What `--verify` measured when it ran a fix."""
+
+    difference: float = 0.0  # the largest relative gradient difference from the reference run
+    parameter: str | None = None  # where it is largest
+    stopped: tuple[str, ...] = ()  # parameters that learn in the reference run and no longer do
+    compared: bool = True  # False where no reference run exists
+    with_later_fixes: int = 0  # fixes for further bugs that had to be applied too
+
+
+@dataclass(frozen=True)
+class Fix:
+    summary: str
+    gradients: Literal["same", "different"] | None = None  # None: not measured
+    edits: tuple[Edit, ...] = ()
+    effect: str | None = None  # what it means for the training, in words
+    trial: Trial | None = None  # set once it has run clean
+    unverified: str | None = None  # why `--verify` could not measure it
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    status: Status = "raised"
+    tensor: TensorFacts = TensorFacts()
+    consumer: Consumer = Consumer()
+    mutation: Mutation = Mutation()
+    backward: Backward = Backward()
+    carrier: Carrier | None = None
+    others: tuple[OtherSave, ...] = ()
+    message: str | None = None  # torch's own, without its hint
+    detail: str | None = None  # which variety of a related error; see `_diagnose/neighbours.py`
+    noticed: Site | None = None  # where torch raised a related error, if that is not the write
+    gradient_error: float | None = None  # of a silent finding: relative, at the consuming op
+    stepped_between: str | None = None  # of a freed graph: the optimizer that would make retain_graph fail
+    graph: int | None = None  # index in `Diagnosis.graphs`
+    path: tuple[int, ...] = ()  # graph nodes from the loss to the consumer
+    timeline: tuple[Event, ...] = ()
+    fixes: tuple[Fix, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How much a check saw."""
+
+    backwards: int = 0
+    writes: int = 0
+    steps: int = 0
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    outcome: Outcome
+    findings: tuple[Finding, ...] = ()
+    graphs: tuple[Graph, ...] = ()  # those of the findings; for a clean run, the first backward at each place
+    tally: Tally = Tally()
+    ended_by: str | None = None  # the type of an unrelated exception that ended the run
+    kept_going: bool = False  # `--keep-going` carried the run past an error
+    incomplete: bool = False  # a fault of ours cut the recording short
+    in_notebook: bool = False
+    label: str | None = None  # "rank 1"

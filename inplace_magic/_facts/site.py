@@ -1,0 +1,28 @@
+"""A place in source code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Site:
+    """The innermost frame of the user's own code at some moment."""
+
+    where: str  # "Cell In[3]", or a file's path
+    line: int
+    code: str  # the whole line, stripped
+    function: str | None = None  # None at the top level of a cell or file
+    underline: tuple[int, int] | None = None  # the running expression, as a slice of `code`
+    extent: tuple[int, int, int, int] | None = None  # the same in the source: line, column, end line, end column
+    callers: tuple[Site, ...] = ()  # the user's frames that led here, innermost first
+    library: Site | None = None  # the line inside a library other than torch that did the work
+    visit: int | None = None  # this was the n-th of `visits` passes, where there were several
+    visits: int | None = None
+
+    @property
+    def expression(self) -> str:
+        return self.code[slice(*self.underline)] if self.underline else self.code
+
+    def same_line(self, other: Site | None) -> bool:
+        return other is not None and (self.where, self.line) == (other.where, other.line)

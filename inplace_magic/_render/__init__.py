@@ -1,0 +1,1 @@
+"""A diagnosis as text, HTML, DOT or a widget. Nothing here imports torch."""

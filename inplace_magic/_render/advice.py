@@ -1,0 +1,71 @@
+"""What to do about an overwritten save, and which of the usual answers would do harm."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .._facts import Finding
+from .phrases import named
+
+
+def for_unobserved(finding: Finding, in_notebook: bool) -> Iterator[str]:
+    if finding.consumer.site is None:
+        how = (
+            "Run `%autograd_check on`, then run the earlier cell and this one again"
+            if in_notebook
+            else "Move the forward pass inside the checked block"
+        )
+        yield f"The forward pass ran before the check began, so its line is unknown. {how}."
+    elif finding.mutation.op is None and finding.mutation.route is None:
+        yield (
+            "The write was not observed. It happened before the check began, in a thread that was already running, "
+            "or inside compiled code. Check the earlier code too, or run once without `torch.compile` and TorchScript."
+        )
+
+
+def for_overwrite(finding: Finding) -> Iterator[str]:
+    if any(fix.edits for fix in finding.fixes):
+        return  # the edits say it better
+    mutation, tensor = finding.mutation, named(finding.tensor.label, "the tensor")
+    if mutation.site and mutation.site.library:
+        yield f"The write is inside a library, so no edit to it is offered. Hand the library a `.clone()` of {tensor}."
+    elif mutation.route == "numpy":
+        yield "Copy between NumPy and torch: `torch.tensor(array)` one way, `tensor.numpy().copy()` the other."
+    elif finding.kind == "stale_parameter":
+        yield _for_stale_parameter(finding)
+    elif mutation.route == "batch_norm":
+        yield "Call `backward()` for the eval-mode pass before the next training-mode pass moves the statistics."
+    elif mutation.in_layer:
+        yield f"If {named(mutation.module, 'the layer')} was built with `inplace=True`, remove that; else pass it a `.clone()`."
+    elif finding.kind == "buffer":
+        yield f"Update {tensor} after `backward()`, or let step 1 use a `.clone()` of it."
+    elif mutation.op == "__setitem__":
+        yield f"Assign into a copy of {tensor} (`x = x.clone()` first), or collect the parts and `torch.stack` them."
+    else:
+        yield f"Make a new tensor instead of changing {tensor}: `x = x + y` for `x += y`, `x = x.op()` for `x.op_()`."
+
+
+def _for_stale_parameter(finding: Finding) -> str:
+    carrier = finding.carrier
+    if carrier and carrier.name and (carrier.used or not carrier.made):
+        return (
+            f"`{carrier.name}` still carries the graph from before the update. If no gradient should flow back "
+            "through it, `.detach()` it; if one should, compute it again after the update."
+        )
+    loss = named(finding.backward.loss, "the loss")
+    return f"Compute {loss} after the update, or run its backward before the update, with `inputs=` its own parameters."
+
+
+def harmful(finding: Finding) -> Iterator[str]:
+    if finding.status == "silent":
+        return
+    if finding.kind == "stale_parameter" and finding.mutation.optimizer:
+        yield (
+            "Running every backward first and every step last stops the error, but leaks one loss into the other's "
+            "gradients unless `inputs=` limits it. `retain_graph=True` and `inplace=False` do not help, and "
+            "`fused=True` only hides the error."
+        )
+    elif finding.kind == "activation":
+        yield "Writing through `.data`, or adding `.detach()`, stops the error but makes the gradients wrong."
+    else:
+        yield "Writing through `.data` stops the error but makes the gradients wrong."

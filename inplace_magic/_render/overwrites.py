@@ -1,0 +1,163 @@
+"""The story of a saved tensor that was overwritten before backward read it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .._facts import Finding, Mutation, Route
+from . import advice
+from .phrases import count, listing, module, named, near, percent, place, shape
+from .story import Remedy, Step, Story
+
+KINDS = ("activation", "stale_parameter", "buffer", "input")
+
+_LONGEST_QUOTE = 48
+
+_WHY_UNNOTICED: dict[Route, str] = {
+    "data": "the write went through `.data`, or another alias that torch's version check cannot see",
+    "rebind": "assigning to `.data` swaps the values without telling torch's version check",
+    "fused": "a fused optimizer step does not tell torch's version check",
+    "numpy": "the tensor shares its memory with a NumPy array, and torch cannot see NumPy's writes",
+    "batch_norm": "batch norm moves its running statistics without telling torch's version check",
+    "hooks": "checkpointing, `save_on_cpu` and other saved-tensor hooks switch its version check off",
+}
+
+
+def tell(finding: Finding, remedies: tuple[Remedy, ...], in_notebook: bool) -> Story:
+    return Story(
+        severity="silent" if finding.status == "silent" else "caught" if finding.status == "caught" else "error",
+        code=finding.kind.replace("_", "-"),
+        headline=_headline(finding),
+        steps=(_saved(finding), _overwritten(finding), _needed(finding)),
+        notes=tuple(_notes(finding)),
+        advice=(*advice.for_unobserved(finding, in_notebook), *advice.for_overwrite(finding)),
+        remedies=remedies,
+        warnings=tuple(advice.harmful(finding)),
+    )
+
+
+def _tensor(finding: Finding) -> str:
+    if finding.tensor.label:
+        return f"`{finding.tensor.label}`"
+    consumer = finding.consumer
+    part = "the output" if (consumer.slot or "").startswith("result") else "an input"
+    if consumer.module:
+        return f"{part} of `{consumer.module}`"
+    if consumer.site and len(consumer.site.expression) <= _LONGEST_QUOTE:
+        return f"{part} of `{consumer.site.expression}`"
+    return "a saved tensor"
+
+
+def _writer(mutation: Mutation) -> str | None:
+    if mutation.route == "numpy":
+        return "a write through NumPy"
+    if mutation.op is None:
+        return None
+    if mutation.optimizer:
+        return f"`{mutation.optimizer}.step()`"
+    site = mutation.site
+    if mutation.module and mutation.module_type and not (site and site.function and _writes_itself(mutation)):
+        return f"`{mutation.module}` ({mutation.module_type})"
+    if site is None:
+        return f"`{mutation.op}`"
+    return f"`{site.expression}`" if len(site.expression) <= _LONGEST_QUOTE else f"line {site.line}"
+
+
+def _writes_itself(mutation: Mutation) -> bool:
+    """Whether the user's line holds the write, rather than a call of a layer that does."""
+    return mutation.site is not None and not mutation.in_layer and mutation.site.library is None
+
+
+def _headline(finding: Finding) -> str:
+    tensor, loss = _tensor(finding), named(finding.backward.loss, "backward")
+    writer = _writer(finding.mutation)
+    change = f"{writer} changed {tensor}" if writer else f"{tensor} was changed in place"
+    if finding.status == "silent":
+        return f"{change} while {loss} still needed the old value. Torch did not notice, and the gradients are wrong"
+    if finding.status == "caught":
+        return f"{change} while {loss} still needed the old value. Torch raised an error, but your code caught it"
+    return f"{change} while {loss} still needed the old value"
+
+
+def _saved(finding: Finding) -> Step:
+    tensor, consumer = finding.tensor, finding.consumer
+    kept = _tensor(finding) + (f", shape {shape(tensor.shape)}," if tensor.shape is not None else "")
+    if tensor.saved_region:
+        kept = f"the part `{tensor.saved_region}` of {kept}"
+    note = f"{named(consumer.node, 'an op')} keeps {kept} to compute its gradient"
+    if tensor.saved_version is not None and tensor.saved_version != tensor.current_version:
+        note += f" (version {tensor.saved_version})"
+    layer = module(consumer.module, consumer.module_type)
+    return Step("saved", "saved", consumer.site, place(consumer.site, layer), (note,))
+
+
+def _overwritten(finding: Finding) -> Step:
+    mutation = finding.mutation
+    if mutation.between:
+        intact, changed = mutation.between
+        ends = [f"{near(site, None)} (`{site.code}`)" if site else "the start" for site in (intact, changed)]
+        notes = (f"after {ends[0]}", f"and before {ends[1]}", *_other_saves(finding))
+        return Step("overwritten", "overwritten", None, "through NumPy, between two lines", notes)
+    if mutation.optimizer and mutation.op:
+        detail: str | None = mutation.op.removesuffix(".step") + (f", step {mutation.step:,}" if mutation.step else "")
+    else:
+        detail = module(mutation.module, mutation.module_type)
+    return Step("overwritten", "overwritten", mutation.site, place(mutation.site, detail), (*_write_notes(finding),))
+
+
+def _write_notes(finding: Finding) -> Iterator[str]:
+    mutation, tensor = finding.mutation, finding.tensor
+    target = f"the part `{mutation.region}`" if mutation.region else "it"
+    action = f"{_action(mutation)} {target} in place" if mutation.op else "something wrote to it in place"
+    if tensor.current_version is not None and tensor.current_version != tensor.saved_version:
+        action += f" (now version {tensor.current_version})"
+    yield action
+    if mutation.disjoint:
+        yield "the saved part keeps its values, but all parts of a tensor share one version, so torch cannot tell"
+    yield from _other_saves(finding)
+    if mutation.shared_with:
+        yield f"the parameter also belongs to {listing([f'`{name}`' for name in mutation.shared_with], most=4)}"
+
+
+def _action(mutation: Mutation) -> str:
+    if mutation.optimizer:
+        return "the step updates"
+    return "the assignment overwrites" if mutation.op in ("__setitem__", "data=") else f"`{mutation.op}` overwrites"
+
+
+def _other_saves(finding: Finding) -> Iterator[str]:
+    tensors = list(dict.fromkeys(o.tensor for o in finding.others if o.tensor and o.tensor != finding.tensor.label))
+    if tensors:
+        yield f"this line also spoiled {listing([f'`{name}`' for name in tensors], most=2)}"
+    elif finding.others:
+        yield f"this line also spoiled {count(sum(other.count for other in finding.others), 'more save')}"
+
+
+def _needed(finding: Finding) -> Step:
+    backward, carrier = finding.backward, finding.carrier
+    note = "backward reads the saved value here"
+    if finding.status == "silent":
+        off = f", and that op's gradient is {percent(finding.gradient_error)} off" if finding.gradient_error else ""
+        note = f"backward uses the new value instead{off}"
+    notes = [note]
+    if carrier and carrier.name and carrier.made:
+        write = "the step" if finding.mutation.optimizer else "the write"
+        made = near(carrier.made, backward.site)
+        notes.append(f"it reaches step 1 through `{carrier.name}`, computed on {made}, before {write}")
+    elif carrier and carrier.name:
+        notes.append(f"it reaches step 1 through `{carrier.name}`, which was computed before this check began")
+    return Step("needed", "needed", backward.site, place(backward.site), tuple(notes))
+
+
+def _notes(finding: Finding) -> Iterator[str]:
+    if finding.status == "waiting":
+        yield "Torch stops at the first error, so it has not complained about this one yet."
+    if finding.status == "caught":
+        yield "That backward pass stopped partway, so some gradients are missing, and the run went on without them."
+    if finding.status == "silent" and finding.mutation.route:
+        yield f"Torch raised no error because {_WHY_UNNOTICED[finding.mutation.route]}."
+    tensor = finding.tensor
+    if finding.message and tensor.saved_shape is not None:
+        quoted = (f"`{tensor.torch_name}` " if tensor.torch_name else "the tensor ") + shape(tensor.saved_shape)
+        relation = {"transpose": "the transpose of ", "slice": "a slice of ", "view": "a view of ", None: ""}
+        yield f"In torch's message, {quoted} is {relation[tensor.saved_view]}{_tensor(finding)}."

@@ -1,0 +1,72 @@
+"""Turns findings into stories."""
+
+from __future__ import annotations
+
+from .._facts import Diagnosis, Finding, Fix, Site
+from . import neighbours, overwrites
+from .phrases import count, line_of, listing, percent
+from .story import Remedy, Story
+
+
+def tell(finding: Finding, diagnosis: Diagnosis) -> Story:
+    remedies = tuple(_remedy(fix) for fix in finding.fixes)
+    if finding.kind in overwrites.KINDS:
+        return overwrites.tell(finding, remedies, diagnosis.in_notebook)
+    return neighbours.tell(finding, remedies)
+
+
+def summary(diagnosis: Diagnosis) -> str | None:
+    """The line above the findings, or in place of them."""
+    tally, subject = diagnosis.tally, "cell" if diagnosis.in_notebook else "code"
+    parts = []
+    if diagnosis.outcome == "clean":
+        seen = [count(tally.backwards, "backward pass", "backward passes"), count(tally.writes, "in-place write")]
+        seen.append(count(tally.steps, "optimizer step"))
+        parts.append(f"no overwritten values in {listing(seen)}.")
+    elif diagnosis.outcome == "unchecked" and diagnosis.ended_by:
+        so_far = "nothing was found before that" if tally.backwards else "no backward pass had finished"
+        parts.append(f"the {subject} ended in {diagnosis.ended_by}, which is not an in-place error; {so_far}.")
+    elif diagnosis.outcome == "unchecked" and not diagnosis.incomplete:
+        parts.append(f"no backward pass ran, so nothing was checked. Check the {subject} that calls `backward()`.")
+    elif len(diagnosis.findings) > 1:
+        parts.append(f"{len(diagnosis.findings)} separate problems.")
+    if diagnosis.kept_going:
+        parts.append(
+            "With `--keep-going`, backward used the values that its forward saved, so this run differs from "
+            "an unchecked one, which stops at the first error."
+        )
+    if diagnosis.incomplete:
+        parts.append("A fault in inplace_magic cut the check short, so it may have missed something.")
+    prefix = f"autograd_check ({diagnosis.label})" if diagnosis.label else "autograd_check"
+    if not parts:
+        return f"{prefix}:" if diagnosis.label else None
+    return f"{prefix}: {' '.join(parts)}"
+
+
+def call_chain(site: Site) -> list[tuple[str, Site]]:
+    """The further lines to show under a site's own, each with its caption."""
+    inside = [(f"inside {line_of(site.library)}", site.library)] if site.library else []
+    return inside + [(f"called from {line_of(caller)}", caller) for caller in site.callers]
+
+
+def _remedy(fix: Fix) -> Remedy:
+    return Remedy(fix.summary, _verdict(fix), fix.trial is not None, fix.edits, fix.effect)
+
+
+def _verdict(fix: Fix) -> str:
+    trial = fix.trial
+    if trial is None:
+        return f"unverified: {fix.unverified}" if fix.unverified else "not measured; `--verify` tries it on your data"
+    runs = "verified: runs clean"
+    if trial.with_later_fixes:
+        runs += f" together with {count(trial.with_later_fixes, 'further fix', 'further fixes')} in this report"
+    if not trial.compared:
+        return f"{runs}; the original cannot run, so there are no gradients to compare with"
+    if fix.gradients == "same":
+        return f"{runs}, with the same gradients that the forward pass implies"
+    verdict = f"{runs}; gradients differ from those of the code as written, by up to {percent(trial.difference)}"
+    if trial.parameter:
+        verdict += f" in `{trial.parameter}`"
+    if trial.stopped:
+        verdict += f"; no gradient reaches {listing([f'`{name}`' for name in trial.stopped], most=3)} any more"
+    return verdict
