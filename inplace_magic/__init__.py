@@ -1,5 +1,26 @@
-"""Names the line behind PyTorch's "modified by an inplace operation" error."""
+"""Names the line behind PyTorch's "modified by an inplace operation" error.
 
+In a notebook, run `%load_ext inplace_magic` and put `%%autograd_check` on the failing cell. Elsewhere, use `check()`.
+"""
+
+from typing import TYPE_CHECKING
+
+from ._check import check, last_report
 from ._report import Report
 
-__all__ = ["Report"]
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+__all__ = ["Report", "check", "last_report"]
+
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    from ._notebook.magics import load
+
+    load(shell)
+
+
+def unload_ipython_extension(shell: "InteractiveShell") -> None:
+    from ._notebook.magics import unload
+
+    unload(shell)

@@ -18,8 +18,18 @@ if TYPE_CHECKING:
 class Report:
     """What a check found. It holds no tensors, and it loads and renders without torch."""
 
-    def __init__(self, diagnosis: Diagnosis) -> None:
-        self._diagnosis = diagnosis
+    def __init__(self, diagnosis: Diagnosis | Callable[[], Diagnosis]) -> None:
+        self._source = diagnosis
+
+    @property
+    def _diagnosis(self) -> Diagnosis:
+        # Most clean reports are never read, so their source lines are looked up only on demand.
+        if callable(self._source):
+            self._source = self._source()
+        return self._source
+
+    def __reduce__(self) -> tuple[type[Report], tuple[Diagnosis]]:
+        return Report, (self._diagnosis,)
 
     def __str__(self) -> str:
         return to_text(self._diagnosis)

@@ -9,6 +9,8 @@ from .phrases import named
 
 
 def for_unobserved(finding: Finding, in_notebook: bool) -> Iterator[str]:
+    if any(site and site.opaque for site in (finding.consumer.site, finding.mutation.site)):
+        yield "For the exact line inside compiled code, run once without `torch.compile` or `torch.jit`."
     if finding.consumer.site is None:
         how = (
             "Run `%autograd_check on`, then run the earlier cell and this one again"
@@ -36,7 +38,8 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
     elif mutation.route == "batch_norm":
         yield "Call `backward()` for the eval-mode pass before the next training-mode pass moves the statistics."
     elif mutation.in_layer:
-        yield f"If {named(mutation.module, 'the layer')} was built with `inplace=True`, remove that; else pass it a `.clone()`."
+        layer = named(mutation.module, "the layer")
+        yield f"If {layer} was built with `inplace=True`, remove that. Otherwise give it a `.clone()` of its input."
     elif finding.kind == "buffer":
         yield f"Update {tensor} after `backward()`, or let step 1 use a `.clone()` of it."
     elif mutation.op == "__setitem__":

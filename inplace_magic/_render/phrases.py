@@ -48,4 +48,5 @@ def place(site: Site | None, *details: str | None) -> str:
     if site is None:
         return " · ".join([NOT_OBSERVED, *filter(None, details)])
     visit = f"pass {site.visit:,} of {site.visits:,}" if site.visit and site.visits else None
-    return " · ".join(filter(None, (line_of(site), visit, *details)))
+    opaque = site.opaque and f"somewhere inside {site.opaque}"
+    return " · ".join(filter(None, (line_of(site), visit, *details, opaque)))

@@ -1,0 +1,207 @@
+"""Torch's private names, and the differences between its releases."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import weakref
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any, TypeAlias, cast
+
+import torch
+import torch.fx.traceback
+from torch import Tensor, UntypedStorage
+from torch.optim import Optimizer
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+Node: TypeAlias = Any  # autograd nodes share no base class
+Seam: TypeAlias = tuple[object, str]  # an attribute that torch looks up at each use, so that it can be replaced
+
+_C: Any = torch._C
+
+# Anomaly mode calls this for every new node, and keeps the result in the node's metadata.
+FORMAT_STACK: Seam = (torch.fx.traceback, "format_stack")
+ORIGIN_KEY = "traceback_"
+# Both `backward` and `grad` end here.
+RUN_BACKWARD: Seam = (torch.autograd, "_engine_run_backward")
+PUSH_SAVE_HOOKS: Seam = (_C._autograd, "_push_saved_tensors_default_hooks")
+DISABLE_SAVE_HOOKS: Seam = (_C._autograd, "_saved_tensors_hooks_disable")
+ENABLE_SAVE_HOOKS: Seam = (_C._autograd, "_saved_tensors_hooks_enable")
+SCRIPT_CALLS: tuple[Seam, ...] = ((_C.ScriptFunction, "__call__"), (_C.ScriptMethod, "__call__"))
+
+MODULE_CALL: CodeType = torch.nn.Module._wrapped_call_impl.__code__
+FUNCTION_APPLY: CodeType = cast(Any, torch.autograd.Function.apply).__code__
+OPTIMIZER_STEP: CodeType = Optimizer.profile_hook_step(lambda: None).__code__
+
+version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
+base_of: Callable[[Tensor], Tensor | None] = operator.attrgetter("_base")
+identity_of: Callable[[Tensor], int] = operator.attrgetter("_cdata")
+
+set_anomaly_mode: Callable[[bool, bool], None] = _C.set_anomaly_enabled
+push_mode: Callable[[object], None] = _C._push_on_torch_function_stack
+pop_mode: Callable[[], object] = _C._pop_torch_function_stack
+push_save_hooks: Callable[[Callable[[Tensor], Any], Callable[[Any], Tensor]], None] = getattr(*PUSH_SAVE_HOOKS)
+pop_save_hooks: Callable[[], None] = _C._autograd._pop_saved_tensors_default_hooks
+running_node: Callable[[], Node | None] = _C._current_autograd_node
+without_torch_function: Callable[[], contextlib.AbstractContextManager[None]] = _C.DisableTorchFunction
+
+
+def active_modes() -> list[object]:
+    return [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())]
+
+
+_tracing_context = torch._guards.TracingContext.try_get
+
+
+def is_tracing() -> bool:
+    """Whether a compiler is building a graph from stand-in tensors."""
+    return _tracing_context() is not None or torch.fx.traceback.should_preserve_node_meta
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """For our own tensor operations: no mode, transform, autocast or autograd of the user's sees them."""
+    with (
+        _C.DisableTorchFunction(),
+        _C._DisableTorchDispatch(),
+        _C._DisableFuncTorch(),
+        _C._DisableAutocast(),
+        torch.no_grad(),
+    ):
+        yield
+
+
+def never_compile(code: CodeType) -> None:
+    frames = _C._dynamo.eval_frame
+    if hasattr(frames, "skip_code"):
+        frames.skip_code(code)
+    else:
+        action = frames._FrameAction
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, action.DEFAULT))
+
+
+def unwrapped(tensor: Tensor) -> Tensor:
+    """The real tensor inside the wrappers of `torch.func`."""
+    while _C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def tensors_sharing(storage: UntypedStorage) -> int:
+    count: int = _C._storage_Use_Count(storage._cdata)
+    return count - 1  # the Python object holds one
+
+
+def revive(reference: weakref.ref[Any]) -> Any:
+    """Follow a weak reference to a tensor or storage, which only C++ may still own."""
+    target = reference()
+    if target is not None:
+        target._fix_weakref()
+    return target
+
+
+def has_step_hooks(optimizer: Optimizer) -> bool:
+    """Whether hooks other than our own global pair run within its step."""
+    others = len(_global_optimizer_pre_hooks) + len(_global_optimizer_post_hooks) - 2
+    return bool(others or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+
+
+def members_of(attributes: dict[str, Any]) -> Iterator[tuple[str, object, bool]]:
+    """Name, value and whether it is a buffer, for all that a module with this `__dict__` has registered."""
+    for table in ("_parameters", "_buffers", "_modules"):
+        members = attributes.get(table)
+        for name, value in members.items() if members is not None else ():
+            yield name, value, table == "_buffers"
+
+
+def sequence_number(node: Node) -> int:
+    number: int = node._sequence_nr()
+    return number
+
+
+def result_shape(node: Node) -> tuple[int, ...] | None:
+    try:
+        return tuple(map(int, node._input_metadata[0].shape))
+    except (RuntimeError, IndexError):  # nested tensors have no shape
+        return None
+
+
+def run_on_ones(node: Node) -> None:
+    """Run a built-in node's backward formula, for the error that it may raise."""
+    node(*(torch.ones(meta.shape, dtype=meta.dtype, device=meta.device) for meta in node._input_metadata))
+
+
+def ran_in_training_mode(node: Node) -> bool:
+    return bool(getattr(node, "_saved_training", False))
+
+
+def is_custom(node: Node) -> bool:
+    return isinstance(node, torch.autograd.function.BackwardCFunction)
+
+
+@functools.cache
+def save_slots(node_type: type) -> tuple[str, ...]:
+    return tuple(name.removeprefix("_raw_saved_") for name in dir(node_type) if name.startswith("_raw_saved_"))
+
+
+# From torch 2.10, a save can be looked at without running the hooks that packed it.
+CAN_PEEK = hasattr(_C._autograd.SavedTensor, "data")
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (tuple, list)) else [value]
+
+
+def is_empty(node: Node, slot: str) -> bool:
+    """True only where it certainly is. Asking first spares the slow exception of a freed save."""
+    save = getattr(node, f"_raw_saved_{slot}")
+    return CAN_PEEK and not isinstance(save, tuple) and save.data is None
+
+
+def unpack_each(node: Node, slot: str) -> list[RuntimeError | None] | None:
+    """The error, if any, that each save of a list raises; None where this release cannot read them one by one."""
+    errors: list[RuntimeError | None] = []
+    for save in getattr(node, f"_raw_saved_{slot}"):
+        if not hasattr(save, "unpack"):
+            return None
+        try:
+            save.unpack()
+            errors.append(None)
+        except RuntimeError as error:
+            errors.append(error.with_traceback(None))
+    return errors
+
+
+def unpack_hooks(node: Node, slot: str) -> list[object]:
+    """The hooks that reading this slot would run, as far as this release tells."""
+    saves = _as_list(getattr(node, f"_raw_saved_{slot}"))
+    return [hook for save in saves if (hook := getattr(save, "unpack_hook", None)) is not None]
+
+
+def unpack(node: Node, slot: str) -> list[Tensor | None]:
+    """Read a slot as backward would. Raises torch's own error if a save in it is stale or freed."""
+    if not is_custom(node):
+        return _as_list(getattr(node, f"_saved_{slot}"))
+    if getattr(node._forward_cls, "clear_saved_tensors_on_access", False):
+        return [save.data for save in node._raw_saved_tensors]
+    return list(node.saved_tensors)
+
+
+def peek(node: Node, slot: str, message: str) -> list[Tensor | None]:
+    """The tensors in a slot that raises `message` when it is read."""
+    saves = _as_list(getattr(node, f"_raw_saved_{slot}"))
+    if CAN_PEEK:
+        return [save.data for save in saves]
+    seen: list[Tensor | None] = []
+
+    def raise_again(_: object) -> Tensor:  # hooks switch torch's own check off
+        raise RuntimeError(message)
+
+    for save in saves:
+        with contextlib.suppress(RuntimeError):  # it is empty, or has hooks already
+            save.register_hooks(seen.append, raise_again)
+    found = seen[:]
+    seen.clear()  # the hooks outlive this call
+    return found

@@ -1,0 +1,121 @@
+"""The neighbouring errors that backward itself raises: a freed graph, and NaN."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from .._facts import Finding, Graph, Mutation, TensorFacts
+from .._record.log import LOG, Write
+from .._record.memory import memory_of
+from .._record.recorder import BackwardCall
+from .._record.stacks import Moment
+from .carrier import find_carrier
+from .live_graph import LiveGraph, leaf_of, name_of
+from .saves import freed_slots, probing
+from .scene import Scene
+from .timeline import build_timeline, optimizer_name
+
+_FREED_BY = "inplace_magic.freed_by"
+_ONLY_RESHAPE = ("TBackward0", "ToCopyBackward0", "ViewBackward0", "PermuteBackward0")
+
+
+def stamp(graph: LiveGraph, call: BackwardCall) -> None:
+    """Note in each node which backward is about to free it."""
+    for number in graph.running:
+        graph.nodes[number].metadata.setdefault(_FREED_BY, call)
+
+
+def freed_graph(scene: Scene, graph: Graph, failed_at: Moment | None, unstamped: list[BackwardCall]) -> Finding:
+    """`unstamped` are the recent backward calls that freed nodes without stamping them."""
+    live = scene.live
+    with probing():
+        freed = next((number for number in live.made_at(failed_at) if freed_slots(live.nodes[number])), None)
+    failing = next(iter(live.made_at(failed_at)), None) if freed is None and failed_at else freed
+    finding = Finding("freed_graph", consumer=scene.consumer(failing), backward=scene.backward(graph))
+    if failing is None:
+        return finding
+
+    def stamped_by(number: int) -> BackwardCall | None:
+        call = live.nodes[number].metadata.get(_FREED_BY)
+        return call if call is not scene.call and isinstance(call, BackwardCall) else None
+
+    made = live.tick(failing)
+    later = (call for call in unstamped if made and made < call.moment.tick < scene.call.moment.tick)
+    earlier = stamped_by(failing) or next(later, None)
+
+    def was_reached(number: int) -> bool:
+        if stamped_by(failing):
+            return stamped_by(number) is not None
+        return live.tick(number) < earlier.moment.tick if earlier else not live.tick(number)
+
+    path = live.path_to(failing)
+    carrier = find_carrier(live, graph, path, was_reached, scene.sources)
+    if carrier and carrier.used is None and was_reached(path[0]):
+        carrier = replace(
+            carrier, name=finding.backward.loss, made=scene.sources.at(live.moments[path[0]]), node=path[0]
+        )
+    shared = graph.nodes[carrier.node] if carrier and carrier.node is not None else None
+    name = carrier and carrier.name
+    finding = replace(
+        finding,
+        tensor=TensorFacts(name, (name,) if name else (), shared and shared.shape, maker=carrier and carrier.node),
+        mutation=Mutation("backward", site=scene.sources.at(earlier.moment)) if earlier else Mutation(),
+        carrier=carrier,
+        stepped_between=_update_that_spoils(scene, failing, earlier),
+        path=tuple(path),
+    )
+    culprit = earlier.moment.tick if earlier else None
+    events = build_timeline(finding, graph, culprit, [], scene.activity, scene.call, scene.names, scene.sources)
+    return replace(finding, timeline=events)
+
+
+def _update_that_spoils(scene: Scene, failing: int, earlier: BackwardCall | None) -> str | None:
+    """What has since changed a parameter that the freed part of the graph had saved."""
+    live, ahead, seen = scene.live, [failing], {failing}
+    while ahead:
+        number = ahead.pop()
+        leaves = [_leaf_behind(live, following) for following in live.inputs[number]]
+        with probing():
+            slots = freed_slots(live.nodes[number]) if any(leaf is not None for leaf in leaves) else []
+        # A layer keeps its weight only for the gradient of its input, but a convolution always does.
+        if "weight" in slots or (slots and any(leaf is None for leaf in leaves)):
+            since = live.tick(number) or (earlier.moment.tick if earlier else 0)
+            histories = [LOG.find(memory_of(leaf)) for leaf in leaves if leaf is not None]
+            writes = [write for history in histories if history for write in history.recent if write.tick > since]
+            if writes:
+                return _writer(scene, writes[0])
+        fresh = [following for following in live.inputs[number] if following not in seen]
+        seen.update(fresh)
+        ahead += fresh
+    return None
+
+
+def _leaf_behind(live: LiveGraph, number: int) -> Tensor | None:
+    while name_of(live.nodes[number]) in _ONLY_RESHAPE and live.inputs[number]:
+        number = live.inputs[number][0]
+    return leaf_of(live.nodes[number])
+
+
+def _writer(scene: Scene, write: Write) -> str:
+    if write.step:
+        return f"{optimizer_name(write.step, scene.names)}.step()"
+    site = scene.sources.of(write.moment.stack)
+    return site.expression if site else write.op
+
+
+def nan_backward(scene: Scene, graph: Graph, failed_at: Moment | None, node_name: str) -> Finding:
+    named = [n for n in scene.live.made_at(failed_at) if scene.live.nodes[n].name() == node_name]
+    failing = named[0] if named and (failed_at or len(named) == 1) else None
+    consumer = replace(scene.consumer(failing), node=node_name)
+    return Finding(
+        "nan_backward",
+        tensor=TensorFacts()
+        if failing is None
+        else TensorFacts(graph.nodes[failing].label, (), graph.nodes[failing].shape, maker=failing),
+        consumer=consumer,
+        mutation=Mutation(node_name, None, consumer.module, consumer.module_type, consumer.site),
+        backward=scene.backward(graph),
+        path=() if failing is None else tuple(scene.live.path_to(failing)),
+    )

@@ -1,0 +1,117 @@
+"""The neighbouring errors that a forward op raises: writes that autograd forbids outright."""
+
+from __future__ import annotations
+
+import re
+from types import FrameType, TracebackType
+
+from torch import Tensor
+
+from .._facts import Consumer, Finding, Kind, Mutation, TensorFacts
+from .._record.log import LOG, Write
+from .._record.memory import memory_of, shape_of, tensors_in, version_or_none
+from .._record.mode import HANDLER
+from .._record.plans import name_of
+from .._record.stacks import Stack
+from .._record.writes import root_of
+from .live_graph import moment_of
+from .messages import text_of
+from .names import Names
+from .sketch import module_path
+from .source import Sources, is_in_layer
+from .tensors import written_name
+
+# The first pattern that torch's message matches gives the kind, and the detail that its story needs.
+_ERRORS: list[tuple[str, Kind, str | None]] = [
+    (r"a view of a leaf Variable that requires grad is being used in an in-place", "leaf_inplace", "view"),
+    (r"a leaf Variable that requires grad (is being|has been) used in an in-place", "leaf_inplace", None),
+    (r"of BackwardHookFunction\w* is a view", "view_inplace", "hook"),
+    (r"This view was created inside a custom Function", "view_inplace", "function"),
+    (r"output of a function that returns multiple views", "view_inplace", "multiple"),
+    (r"A view was created in (no_grad|inference) mode", "view_inplace", "no_grad"),
+    (r"more than one element of the written-to tensor refers to a single memory", "overlap", None),
+    (r"some elements of the input tensor and the written-to tensor refer to a single", "overlap", "partial"),
+    (r"Inplace update to inference tensor outside InferenceMode", "inference_tensor", None),
+    (r"Inference tensors cannot be saved for backward", "inference_tensor", "saved"),
+]
+_NOTICED_LATER = "has been modified inplace"
+
+
+def forward_error(error: BaseException, sources: Sources) -> Finding | None:
+    """Reads the traceback, so call it before our frames are taken out of that."""
+    text = text_of(error)
+    known = next(((kind, detail) for pattern, kind, detail in _ERRORS if re.search(pattern, text)), None)
+    if known is None or error.__traceback__ is None:
+        return None
+    kind, detail = known
+    frames = _frames(error.__traceback__)
+    stack, names = Stack.of(frames), Names(frame for frame, _, _ in frames)
+    call = next((frame.f_locals for frame, _, _ in frames if frame.f_code is HANDLER), None)
+    arguments = [*tensors_in((call["kwargs"].get("out"), *call["args"], *call["kwargs"].values()))] if call else []
+    op = name_of(call["func"]) if call else None
+    tensor, noticed = next(iter(arguments), None), None
+    if detail == "saved":
+        tensor = next((argument for argument in arguments if argument.is_inference()), None)
+    if _NOTICED_LATER in text:
+        tensor, noticed = next(filter(_is_broken_view, arguments), None), sources.of(stack)
+        write = _last_write(tensor)
+        mutation = _mutation(write.op, write.moment.stack, names, sources) if write else Mutation()
+    else:
+        mutation = _mutation(op, stack, names, sources)
+    written = written_name(stack) if noticed is None and detail != "saved" else None
+    return Finding(
+        kind,
+        tensor=TensorFacts(written) if tensor is None else _describe(tensor, names, written, kind),
+        consumer=_maker_of_view(tensor, sources) if kind == "view_inplace" and noticed is None else Consumer(),
+        mutation=mutation,
+        message=text,
+        detail=detail,
+        noticed=noticed,
+    )
+
+
+def _frames(entry: TracebackType) -> list[tuple[FrameType, int, int | None]]:
+    """Innermost first, with the frames outside the traceback too: `check()` may be inside a helper."""
+    frames: list[tuple[FrameType, int, int | None]] = []
+    outer = entry.tb_frame.f_back
+    while outer is not None:
+        frames.append((outer, outer.f_lasti, outer.f_lineno))
+        outer = outer.f_back
+    inner: TracebackType | None = entry
+    while inner is not None:
+        frames.insert(0, (inner.tb_frame, inner.tb_lasti, inner.tb_lineno))
+        inner = inner.tb_next
+    return frames
+
+
+def _mutation(op: str | None, stack: Stack, names: Names, sources: Sources) -> Mutation:
+    return Mutation(op, None, module_path(stack, names), stack.module_type, sources.of(stack), is_in_layer(stack))
+
+
+def _describe(tensor: Tensor, names: Names, written: str | None, kind: Kind) -> TensorFacts:
+    subject = root_of(tensor) if kind == "leaf_inplace" else tensor
+    label = names.best(subject) if names.is_registered(subject) else written or names.best(subject)
+    if subject is not tensor:
+        label = names.best(subject) or label
+    return TensorFacts(label, tuple(names.paths(subject)), shape_of(subject), current_version=version_or_none(subject))
+
+
+def _is_broken_view(tensor: Tensor) -> bool:
+    try:
+        _ = tensor.grad_fn
+    except RuntimeError:
+        return True
+    return False
+
+
+def _last_write(view: Tensor | None) -> Write | None:
+    """Any write since the view was made breaks it, and the last one certainly came after that."""
+    history = None if view is None else LOG.find(memory_of(view))
+    if view is None or history is None or not history.recent:
+        return None
+    return history.recent[-1] if history.recent[-1].after == version_or_none(view) else None
+
+
+def _maker_of_view(view: Tensor | None, sources: Sources) -> Consumer:
+    node = None if view is None or _is_broken_view(view) else view.grad_fn
+    return Consumer() if node is None else Consumer(node.name(), site=sources.at(moment_of(node)))

@@ -1,0 +1,182 @@
+"""One check's findings: it examines each backward as it happens, and gives the verdict at the end."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from .._compat.torch_private import without_torch_function
+from .._facts import Diagnosis, Finding, Graph, Outcome, Status, Tally
+from .._record.log import LOG
+from .._record.numpy_aliases import ALIASES
+from .._record.recorder import BackwardCall, Recorder
+from .._record.stacks import Moment, Stack, next_tick
+from . import backward_errors
+from .forward_errors import forward_error
+from .messages import FREED, node_that_gave_nan, read_stale, text_of
+from .saves import Spoiled
+from .scene import Scene
+from .sketch import Sketch
+from .source import Sources
+from .stale import find_stale
+from .witness import Witness
+
+_MOST_SKETCHES = 4
+_OVERWRITES = ("activation", "stale_parameter", "buffer", "input")
+
+
+class _Failure(NamedTuple):
+    """Known by its text, since keeping the exception would keep every tensor in its frames."""
+
+    text: str
+    findings: list[Finding]
+    tick: int
+
+
+class Investigation:
+    def __init__(self, recorder: Recorder, on_silent: Callable[[Finding], Exception] | None = None) -> None:
+        """`on_silent` makes the error that a backward raises if it has met overwritten values."""
+        self.sources = Sources()
+        self._recorder, self._on_silent = recorder, on_silent
+        self._started = next_tick()
+        self._counted_before = (recorder.writes.count, recorder.steps)
+        self._backwards = 0
+        self._sketches: dict[Stack, Sketch] = {}
+        self._usual_backward: Stack | None = None
+        self._unstamped: deque[BackwardCall] = deque(maxlen=1_000)
+        self._repeats: set[object] = set()
+        self._graphs: list[Graph] = []
+        self._overwrites: dict[object, Finding] = {}  # by cause; those that did not stop their backward
+        self._failures: dict[object, list[Finding]] = {}  # by where it happened
+        self._last_failure: _Failure | None = None
+        self._kept_going = False
+
+    def backward_starts(self, call: BackwardCall, outputs: Sequence[Any], inputs: Sequence[Any]) -> Witness:
+        witness = Witness(call, outputs, inputs, self._repeats, self._recorder.faults, self._backward_ended)
+        stack = call.moment.stack
+        is_first = call.moment.visit == 1 or not self._backwards
+        if is_first and len(self._sketches) < _MOST_SKETCHES:
+            sketch = self._sketches[stack] = self._scene(witness).sketch()
+            witness.sound_saves = sketch.saves
+        if not call.retains_graph:
+            # Walking every graph costs time. One place can go without: it freed whatever bears no other's stamp.
+            self._usual_backward = self._usual_backward or stack
+            if is_first or stack is not self._usual_backward:
+                backward_errors.stamp(witness.graph, call)
+            else:
+                self._unstamped.append(call)
+        if is_first or max(LOG.last_escape, ALIASES.last_watch) > self._started:
+            witness.look_for_silent_writes(self._started)
+        return witness
+
+    def _scene(self, witness: Witness) -> Scene:
+        return Scene(witness.graph, witness.call, self._recorder.activity, self.sources)
+
+    def _backward_ended(
+        self, witness: Witness, error: BaseException | None, failed_at: Moment | None
+    ) -> Exception | None:
+        self._backwards += error is None
+        if witness.found:
+            scene = self._scene(witness)
+            findings = self._with_graph(*scene.explain(witness.found, scene.sketch(witness.sound_saves)))
+            self._kept_going |= any(finding.status == "raised" for finding in findings)
+            for finding in findings:
+                self._overwrites.setdefault(_cause(finding), finding)
+            silent = [finding for finding in findings if finding.status == "silent"]
+            if silent and self._on_silent and error is None:
+                return self._on_silent(silent[0])
+        if error is not None:
+            self._backward_failed(witness, error, failed_at)
+        return None
+
+    def _backward_failed(self, witness: Witness, error: BaseException, failed_at: Moment | None) -> None:
+        text, last = text_of(error).partition(" Hint:")[0], self._last_failure
+        if last and last.text == text and last.tick > witness.call.moment.tick:
+            return  # it comes from a backward within this one, as under reentrant checkpointing
+        place = (witness.call.moment.stack, failed_at and failed_at.stack, re.sub(r"version \d+", "", text))
+        if findings := self._failures.get(place) or self._explain_failure(witness, error, failed_at):
+            self._failures[place] = findings
+            self._last_failure = _Failure(text, findings, next_tick())
+
+    def examine(self, error: BaseException) -> None:
+        """Look at an error that has left the checked code, while its traceback still holds our frames."""
+        with without_torch_function():
+            for link in _chain(error):
+                if finding := forward_error(link, self.sources):
+                    self._last_failure = _Failure(text_of(link), [finding], next_tick())
+
+    def _explain_failure(self, witness: Witness, error: BaseException, failed_at: Moment | None) -> list[Finding]:
+        raised, nan_node, text = read_stale(error), node_that_gave_nan(error), text_of(error)
+        if not (raised or nan_node or FREED in text):
+            return []
+        scene = self._scene(witness)
+        sketch = scene.sketch(witness.sound_saves)
+        if raised:
+            stale = find_stale(scene.live, raised, failed_at, scene.names)
+            found: list[tuple[Spoiled, Status]] = [(s, "raised" if s is stale[0] else "waiting") for s in stale]
+            return self._with_graph(*scene.explain(found, sketch))
+        graph = sketch.to_graph(self.sources)
+        if nan_node:
+            finding = backward_errors.nan_backward(scene, graph, failed_at, nan_node)
+        else:
+            finding = backward_errors.freed_graph(scene, graph, failed_at, list(self._unstamped))
+        return self._with_graph([replace(finding, message=text)], graph)
+
+    def _with_graph(self, findings: list[Finding], graph: Graph) -> list[Finding]:
+        self._graphs.append(graph)
+        return [replace(finding, graph=len(self._graphs) - 1) for finding in findings]
+
+    def conclude(self, error: BaseException | None) -> Diagnosis:
+        """The verdict, given what ended the run. A clean run's graphs come from `sketched_graphs`."""
+        last = self._last_failure
+        fatal = last.findings if last and any(last.text in text_of(link) for link in _chain(error)) else []
+        caught = [
+            replace(finding, status="caught" if finding.status == "raised" else finding.status)
+            for findings in self._failures.values()
+            if findings is not fatal
+            for finding in findings
+            if finding.kind in _OVERWRITES
+        ]
+        by_cause: dict[object, Finding] = {}
+        earlier = sorted(self._overwrites.values(), key=lambda finding: finding.status == "silent")
+        for finding in [*fatal, *earlier, *caught]:
+            by_cause.setdefault(_cause(finding), finding)
+        findings = list(by_cause.values())
+        used = list(dict.fromkeys(finding.graph for finding in findings if finding.graph is not None))
+        recorder, (writes, steps) = self._recorder, self._counted_before
+        return Diagnosis(
+            self._outcome(findings, fatal, error),
+            tuple(f if f.graph is None else replace(f, graph=used.index(f.graph)) for f in findings),
+            tuple(self._graphs[number] for number in used),
+            Tally(self._backwards, recorder.writes.count - writes, recorder.steps - steps),
+            ended_by=type(error).__name__ if error and not fatal else None,
+            kept_going=self._kept_going,
+        )
+
+    def sketched_graphs(self) -> Callable[[], tuple[Graph, ...]]:
+        sketches, sources = list(self._sketches.values()), self.sources
+        return lambda: tuple(sketch.to_graph(sources) for sketch in sketches if sketch.roots)
+
+    def _outcome(self, findings: list[Finding], fatal: list[Finding], error: BaseException | None) -> Outcome:
+        if fatal:
+            return "error" if fatal[0].kind in _OVERWRITES else "related"
+        if findings:
+            return "error" if self._kept_going else "silent"
+        return "clean" if self._backwards and error is None and not self._recorder.faults.first else "unchecked"
+
+
+def _cause(finding: Finding) -> object:
+    site = finding.mutation.site
+    return finding.kind, site and (site.where, site.line)
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and those that it was raised `from`."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__

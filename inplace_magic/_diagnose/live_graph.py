@@ -1,0 +1,96 @@
+"""The autograd graph of a backward call, while its nodes still exist."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from .._compat.torch_private import ORIGIN_KEY, Node, identity_of, sequence_number
+from .._record.stacks import Moment
+
+
+class LiveGraph:
+    """Nodes are numbered breadth first from the losses. No walk recurses, since graphs can be very deep."""
+
+    def __init__(self, outputs: Sequence[Any], wanted: Sequence[Any]) -> None:
+        self._wanted = wanted
+        self.nodes: list[Node] = list(dict.fromkeys(n for output in outputs if (n := _node_of(output)) is not None))
+        self.roots = range(len(self.nodes))
+        self.index: dict[Node, int] = {node: number for number, node in enumerate(self.nodes)}
+        self.inputs: list[tuple[int, ...]] = []
+        nodes, index = self.nodes, self.index
+        for node in nodes:  # it grows as we go
+            inputs = []
+            for following, _ in node.next_functions:
+                if following is not None:
+                    number = index.setdefault(following, len(nodes))
+                    if number == len(nodes):
+                        nodes.append(following)
+                    inputs.append(number)
+            self.inputs.append(tuple(inputs))
+        self.moments: list[Moment | None] = [moment_of(node) for node in nodes]
+
+    @functools.cached_property
+    def users(self) -> list[list[int]]:
+        """For each node, those that took its result. The first is on a shortest path to a loss."""
+        users: list[list[int]] = [[] for _ in self.nodes]
+        for number, inputs in enumerate(self.inputs):
+            for following in inputs:
+                users[following].append(number)
+        return users
+
+    @functools.cached_property
+    def running(self) -> Sequence[int]:
+        """The nodes that this backward runs: with `inputs=`, only those on the way to one."""
+        if not self._wanted:
+            return range(len(self.nodes))
+        leaves = {identity_of(item) for item in self._wanted if isinstance(item, Tensor)}
+        targets = {self.index.get(_node_of(item)) for item in self._wanted}
+        ends = [
+            number
+            for number, node in enumerate(self.nodes)
+            if number in targets or ((leaf := leaf_of(node)) is not None and identity_of(leaf) in leaves)
+        ]
+        reached: set[int] = set()
+        while ends:
+            fresh = [user for user in self.users[ends.pop()] if user not in reached]
+            reached.update(fresh)
+            ends += fresh
+        return sorted(reached)
+
+    def in_running_order(self, numbers: Iterable[int]) -> list[int]:
+        return sorted(numbers, key=lambda number: -sequence_number(self.nodes[number]))
+
+    def made_at(self, moment: Moment | None) -> list[int]:
+        return self.in_running_order(number for number in self.running if self.moments[number] is moment)
+
+    def path_to(self, number: int) -> list[int]:
+        path = [number]
+        while path[-1] not in self.roots:
+            path.append(self.users[path[-1]][0])
+        return path[::-1]
+
+    def tick(self, number: int) -> int:
+        """0 for a node whose making was not observed."""
+        moment = self.moments[number]
+        return moment.tick if moment else 0
+
+
+def moment_of(node: Node) -> Moment | None:
+    origin = node.metadata.get(ORIGIN_KEY)
+    return origin if type(origin) is Moment else None
+
+
+def leaf_of(node: Node) -> Tensor | None:
+    return node.variable if type(node).__name__ == "AccumulateGrad" else None
+
+
+def name_of(node: Node) -> str:
+    return str(node.name()).rpartition("::")[2] if "<" not in node.name() else str(node.name())
+
+
+def _node_of(item: Any) -> Node | None:
+    return item.grad_fn if isinstance(item, Tensor) else item.node

@@ -1,0 +1,179 @@
+"""Finds the user's names for objects. It reads only plain storage, so none of their code runs."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import re
+import sys
+import types
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
+
+from .._compat.torch_private import Node, base_of, members_of
+from .._record.memory import memory_of, version_or_none
+from .source import is_users
+
+_MOST_OBJECTS = 40_000
+_MOST_ITEMS = 1_000  # from each end of a container
+_MOST_PATHS = 12
+_DEEPEST = 16
+_IPYTHON_NAMES = re.compile(r"_+|_i+|_i?\d+|_[diko]h|In|Out|exit|quit|get_ipython|__\w+__|\.\d+|@.*")
+_SCALARS = frozenset((int, float, bool, str, bytes, type(None)))
+_NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, types.BuiltinFunctionType, FrameType)
+_MACHINERY = ("IPython", "ipykernel", "logging", "_pytest", "matplotlib", "pandas", "threading", "inplace_magic")
+
+
+class Names:
+    """Holds the user's objects, so it must not outlive the diagnosis."""
+
+    def __init__(self, frames: Iterable[FrameType]) -> None:
+        self._objects: dict[int, object] = {}
+        self._holders: defaultdict[int, list[tuple[int | None, str]]] = defaultdict(list)
+        self._by_memory: defaultdict[int, list[Tensor]] = defaultdict(list)
+        self._registered: dict[int, bool] = {}  # whether it is a buffer
+        self._paths: dict[int, list[str]] = {}
+        self._by_node: dict[Node, Tensor] = {}
+        self.optimizers: list[Optimizer] = []
+        for scope in _scopes([frame for frame in frames if is_users(frame.f_code)]):
+            self._explore(scope)
+
+    def paths(self, target: object) -> list[str]:
+        """Shortest first."""
+        return self._paths_to(id(target), 0) if id(target) in self._objects else []
+
+    def best(self, target: object) -> str | None:
+        """For a layer or its weight, a path through the model says more than a loop variable does."""
+        paths = self.paths(target)
+        is_member = id(target) in self._registered
+        return next((path for path in paths if not is_member or "." in path), paths[0] if paths else None)
+
+    def sharing(self, memory_key: int) -> list[Tensor]:
+        return self._by_memory.get(memory_key, [])
+
+    def is_registered(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._registered
+
+    def is_buffer(self, tensor: Tensor) -> bool:
+        return self._registered.get(id(tensor), False)
+
+    def of_result(self, node: Node) -> str | None:
+        tensor = self._by_node.get(node)
+        return None if tensor is None else self.best(tensor)
+
+    def _explore(self, scope: dict[str, object]) -> None:
+        queue: deque[object] = deque()
+        known = set(self._objects)
+        for name, value in scope.items():
+            # `self` adds nothing to a model that an outer scope has named.
+            if not _IPYTHON_NAMES.fullmatch(name) and (id(value) not in known or issubclass(type(value), Tensor)):
+                self._reach(value, None, name, queue)
+        while queue and len(self._objects) < _MOST_OBJECTS:
+            holder = queue.popleft()
+            for suffix, value in self._contents(holder):
+                self._reach(value, id(holder), suffix, queue)
+
+    def _reach(self, value: Any, holder: int | None, suffix: str, queue: deque[object]) -> None:
+        kind = type(value)
+        if kind in _SCALARS or issubclass(kind, _NOT_DATA) or str(kind.__module__).startswith(_MACHINERY):
+            return
+        self._holders[id(value)].append((holder, suffix))
+        if id(value) in self._objects:
+            return
+        self._objects[id(value)] = value
+        if issubclass(kind, Tensor):
+            self._note_tensor(value)
+            return
+        if issubclass(kind, Optimizer):
+            self.optimizers.append(value)
+        queue.append(value)
+
+    def _note_tensor(self, tensor: Tensor) -> None:
+        try:
+            self._by_memory[id(memory_of(tensor))].append(tensor)
+            # Asking a view for its node after a write would make torch build a new one.
+            if (base_of(tensor) is None or not version_or_none(tensor)) and tensor.grad_fn is not None:
+                self._by_node.setdefault(tensor.grad_fn, tensor)
+        except (RuntimeError, ValueError):  # a lazy parameter, or a tensor that has escaped its transform
+            pass
+
+    def _contents(self, holder: Any) -> Iterator[tuple[str, object]]:
+        kind = type(holder)
+        if issubclass(kind, dict):
+            items = OrderedDict.items(holder) if issubclass(kind, OrderedDict) else dict.items(holder)
+            keyed = itertools.islice(items, 2 * _MOST_ITEMS)
+            yield from [(f"[{key!r}]", value) for key, value in keyed if type(key) in _SCALARS]
+        for sequence in (list, tuple, deque):
+            if issubclass(kind, sequence):
+                yield from _ends(holder, sequence)
+        attributes = _attributes(holder)
+        if issubclass(kind, Module):
+            for name, value, is_buffer in members_of(attributes):
+                self._registered[id(value)] = is_buffer
+                yield f".{name}", value
+        internals = _TORCH_INTERNALS if issubclass(kind, (Module, Optimizer)) else ()
+        yield from [(f".{name}", value) for name, value in attributes.items() if name not in internals]
+
+    def _paths_to(self, key: int, depth: int) -> list[str]:
+        if key not in self._paths:
+            self._paths[key] = []  # ends a cycle
+            found = set()
+            for holder, suffix in self._holders[key][:_MOST_PATHS]:
+                prefixes = [""] if holder is None else self._paths_to(holder, depth + 1) if depth < _DEEPEST else []
+                found.update(prefix + suffix for prefix in prefixes)
+            self._paths[key] = sorted(found, key=lambda path: (len(path), path))[:_MOST_PATHS]
+        return self._paths[key]
+
+
+_TORCH_INTERNALS = {*vars(Module()), "_flat_weights", "_flat_weight_refs", "param_groups", "defaults"}
+
+
+def _ends(holder: Any, sequence: Any) -> Iterator[tuple[str, object]]:
+    length = sequence.__len__(holder)
+    fields = inspect.getattr_static(type(holder), "_fields", ()) if type(holder) is not sequence else ()
+    for index in (*range(min(length, _MOST_ITEMS)), *range(max(_MOST_ITEMS, length - _MOST_ITEMS), length)):
+        value = sequence.__getitem__(holder, index)
+        if type(value) not in _SCALARS:
+            yield f".{fields[index]}" if type(fields) is tuple and len(fields) == length else f"[{index}]", value
+
+
+def _attributes(holder: object) -> dict[str, Any]:
+    attributes: dict[str, Any] = {}
+    for owner in type(holder).__mro__:
+        members = vars(owner)
+        storage = members.get("__dict__")
+        if isinstance(storage, (types.GetSetDescriptorType, types.MemberDescriptorType)):
+            attributes.update(storage.__get__(holder))
+        for name, slot in members.items() if "__slots__" in members else ():
+            if isinstance(slot, types.MemberDescriptorType):
+                try:
+                    attributes[name] = slot.__get__(holder)
+                except AttributeError:  # the slot is empty
+                    continue
+    return attributes
+
+
+def _scopes(frames: list[FrameType]) -> Iterator[dict[str, object]]:
+    """Globals before locals, and outer frames before inner ones."""
+    outer_first = frames[::-1]
+    yield from {id(frame.f_globals): dict(frame.f_globals) for frame in outer_first}.values()
+    for frame in outer_first:
+        if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+            yield _locals_of(frame)
+        elif frame.f_locals is not frame.f_globals:
+            yield dict(frame.f_locals)
+
+
+def _locals_of(frame: FrameType) -> dict[str, object]:
+    variables = frame.f_locals
+    copy = dict(variables)
+    # Before Python 3.13 the frame keeps this snapshot, which would keep the user's tensors alive.
+    if type(variables) is dict and sys.getrefcount(variables) <= 3 and frame.f_trace is None:
+        variables.clear()
+    return copy

@@ -1,0 +1,99 @@
+"""Reads what nodes have saved, without running any hook of the program's."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+from .._compat import torch_private
+from .._compat.torch_private import Node
+from .._record.log import Operand, Write
+from .._record.memory import shape_of, version_or_none
+from .._record.save_hooks import Opaque, is_ours
+from .._record.stacks import this_thread
+from .._record.writes import operand, root_of
+from .messages import FREED, StaleMessage, read_stale, text_of
+
+
+class Save(NamedTuple):
+    slot: str
+    tensor: Tensor | None
+    stale: StaleMessage | None = None
+
+
+@dataclass
+class Spoiled:
+    """A save whose tensor was written to afterwards."""
+
+    node: int | None
+    slot: str | None = None
+    saved: Operand | None = None  # None where the tensor could not be identified
+    root: Tensor | None = None  # the saved tensor's base, where we can reach it
+    versions: tuple[int, int] | None = None  # saved, current
+    message: StaleMessage | None = None
+    write: Write | None = None
+    gradient_error: float | None = None
+
+    @classmethod
+    def of(cls, node: int | None, save: Save) -> Spoiled:
+        spoiled = cls(node, save.slot, message=save.stale)
+        if save.tensor is not None:
+            spoiled.saved, spoiled.root = operand(save.tensor), root_of(save.tensor)
+            spoiled.versions = (spoiled.saved.version, spoiled.saved.version)
+        if save.stale:
+            spoiled.versions = (save.stale.saved_version, save.stale.current_version)
+        return spoiled
+
+
+@contextlib.contextmanager
+def probing() -> Iterator[None]:
+    state = this_thread.state
+    was_probing, state.probing = state.probing, True
+    try:
+        yield
+    finally:
+        state.probing = was_probing
+
+
+def read_saves(node: Node, identify_stale: bool = False) -> list[Save]:
+    """Call it while `probing`. Identify stale tensors only once backward has failed: before 2.10 it alters the node."""
+    saves = []
+    for slot in torch_private.save_slots(type(node)):
+        try:
+            if torch_private.is_empty(node, slot) or not all(map(is_ours, torch_private.unpack_hooks(node, slot))):
+                continue
+            saves += [Save(slot, tensor) for tensor in torch_private.unpack(node, slot) if tensor is not None]
+        except Opaque:
+            continue
+        except RuntimeError as error:
+            if (message := read_stale(error)) and identify_stale:
+                saves += _stale_saves(node, slot, message)
+    return saves
+
+
+def freed_slots(node: Node) -> list[str]:
+    freed = []
+    for slot in torch_private.save_slots(type(node)):
+        try:
+            if not torch_private.unpack_hooks(node, slot):
+                torch_private.unpack(node, slot)
+        except (RuntimeError, Opaque) as error:
+            freed += [slot] if FREED in text_of(error) else []
+    return freed
+
+
+def _stale_saves(node: Node, slot: str, first: StaleMessage) -> Iterator[Save]:
+    """A slot can hold a list, of which torch's message describes the first stale one."""
+    tensors = torch_private.peek(node, slot, first.text)
+    errors = torch_private.unpack_each(node, slot) if len(tensors) > 1 else None
+    if errors is not None:
+        messages = [error and read_stale(error) for error in errors]
+        yield from (Save(slot, tensor, message) for tensor, message in zip(tensors, messages, strict=True) if message)
+        return
+    described = (first.shape, first.current_version)
+    fitting = [t for t in tensors if t is not None and (shape_of(t), version_or_none(t)) == described]
+    yield Save(slot, tensors[0] if len(tensors) == 1 else fitting[0] if len(fitting) == 1 else None, first)

@@ -1,0 +1,153 @@
+"""From recorded stacks to source lines. The one place that decides which frames are the user's."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import os
+import re
+import sysconfig
+from dataclasses import replace
+from types import CodeType, SimpleNamespace
+from typing import Any, Literal
+
+import executing
+import torch
+
+from .._compat.ipython_private import cell_label
+from .._compat.torch_private import MODULE_CALL
+from .._facts import Site
+from .._record.stacks import PACKAGE, Call, Moment, Stack
+
+_MOST_CALLERS = 6
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](.*)")
+_GENERATED = re.compile(r"^<(eval_with_key|frozen )|codegen\(|fx_generated|torchinductor_")
+_HOSTS = re.compile(r"(IPython|ipykernel|_pytest|pluggy|google[/\\]colab)\b")
+
+
+@functools.cache
+def _owner(filename: str) -> Literal["user", "library", "machinery"]:
+    if filename.startswith((PACKAGE, _TORCH)) or _GENERATED.search(filename):
+        return "machinery"
+    if installed := _INSTALLED.search(filename):
+        return "machinery" if _HOSTS.match(installed[1]) else "library"
+    return "machinery" if filename.startswith(_STANDARD_LIBRARY) else "user"
+
+
+def is_users(code: CodeType) -> bool:
+    # A mode or tensor subclass only passes the op on.
+    return _owner(code.co_filename) == "user" and code.co_name not in ("__torch_function__", "__torch_dispatch__")
+
+
+def user_calls(stack: Stack) -> list[Call]:
+    """Innermost first."""
+    return [call for i, call in enumerate(stack.calls) if is_users(call.code) and not _calls_compiled_graph(stack, i)]
+
+
+def _calls_compiled_graph(stack: Stack, position: int) -> bool:
+    """Dynamo rewrites a function to call its graph, and the line number of that call means nothing."""
+    is_rewritten = any(name.startswith("__compiled_fn") for name in stack.calls[position].code.co_names)
+    return is_rewritten and position > 0 and "_dynamo" in stack.calls[position - 1].code.co_filename
+
+
+def is_in_layer(stack: Stack) -> bool:
+    """Whether the op ran inside a module that the user's line called, rather than on that line itself."""
+    for call in stack.calls:
+        if call.code is MODULE_CALL or is_users(call.code):
+            return call.code is MODULE_CALL
+    return False
+
+
+def syntax_at(call: Call) -> ast.AST | None:
+    """The expression that a call was running, or None where `executing` is not sure."""
+    frame: Any = SimpleNamespace(f_code=call.code, f_lasti=call.instruction, f_lineno=call.line, f_globals={})
+    node: Any = executing.Source.executing(frame).node
+    if isinstance(node, (ast.Subscript, ast.Attribute)) and isinstance(node.ctx, ast.Store):
+        parent = getattr(node, "parent", None)
+        node = parent if isinstance(parent, (ast.Assign, ast.AugAssign)) else node
+    return node  # type: ignore[no-any-return]
+
+
+def statement_at(call: Call) -> ast.stmt | None:
+    node: Any = syntax_at(call)
+    if node is None:
+        statements = executing.Source.for_filename(call.code.co_filename).statements_at_line(call.line)
+        node = next(iter(statements)) if len(statements) == 1 else None
+    while node is not None and not isinstance(node, ast.stmt):
+        node = node.parent
+    return node
+
+
+class Sources:
+    def __init__(self) -> None:
+        self._sites: dict[Stack, Site | None] = {}
+        self.filenames: dict[str, str] = {}  # by `Site.where`
+
+    def at(self, moment: Moment | None) -> Site | None:
+        site = moment and self.of(moment.stack)
+        if site is None or moment is None:
+            return None
+        if moment.is_script:
+            site = replace(site, opaque="TorchScript")
+        if moment.visit and moment.stack.visits > 1:
+            site = replace(site, visit=moment.visit, visits=moment.stack.visits)
+        return site
+
+    def of(self, stack: Stack) -> Site | None:
+        if stack not in self._sites:
+            self._sites[stack] = self._resolve(stack)
+        return self._sites[stack]
+
+    def of_call(self, call: Call) -> Site:
+        filename, name = call.code.co_filename, call.code.co_name
+        where = _where(filename)
+        self.filenames[where] = filename
+        text = linecache.getline(filename, call.line).rstrip()
+        function = None if name.startswith(("<module>", "<cell line")) else name
+        site = Site(where, call.line, text.strip(), function)
+        node: Any = syntax_at(call) if text else None
+        if node is None or not node.lineno <= call.line <= node.end_lineno:
+            return site
+        start = _column(filename, node.lineno, node.col_offset)
+        end = _column(filename, node.end_lineno, node.end_col_offset)
+        indent = len(text) - len(site.code)
+        underline = (
+            start - indent if node.lineno == call.line else 0,
+            end - indent if node.end_lineno == call.line else len(site.code),
+        )
+        return replace(site, underline=underline, extent=(node.lineno, start, node.end_lineno, end))
+
+    def _resolve(self, stack: Stack) -> Site | None:
+        calls = user_calls(stack)
+        inner = stack.calls[: stack.calls.index(calls[0])] if calls else stack.calls
+        library = next((call for call in inner if _owner(call.code.co_filename) == "library"), None)
+        if not calls:  # the whole program is an installed package
+            return library and self.of_call(library)
+        compiled = next((call for i, call in enumerate(inner) if _calls_compiled_graph(stack, i)), None)
+        # A comprehension is a frame of its own on the same line.
+        lines = {(call.code.co_filename, call.line): call for call in reversed(calls)}
+        callers = [call for call in calls[1:] if lines[call.code.co_filename, call.line] is call]
+        site = self.of_call(calls[0])
+        if site.function and site.function.startswith("<") and len(calls) > 1 and calls[1].line == site.line:
+            site = replace(site, function=self.of_call(calls[1]).function)
+        return replace(
+            site,
+            callers=tuple(self.of_call(call) for call in callers[:_MOST_CALLERS]),
+            library=library and self.of_call(library),
+            opaque=compiled and f"the compiled {compiled.code.co_name.removeprefix('torch_dynamo_resume_in_')}()",
+        )
+
+
+def _where(filename: str) -> str:
+    if label := cell_label(filename):
+        return label
+    if installed := _INSTALLED.search(filename):
+        return installed[1]
+    return filename.removeprefix(os.getcwd() + os.sep)
+
+
+def _column(filename: str, line: int, byte_offset: int) -> int:
+    return len(linecache.getline(filename, line).encode()[:byte_offset].decode(errors="ignore"))

@@ -1,0 +1,123 @@
+"""Follows one backward call, collecting the spoiled saves that it meets."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from .._compat.torch_private import Node, revive, running_node, without_torch_function
+from .._facts import GraphSave, Status
+from .._record.faults import Faults
+from .._record.log import LOG
+from .._record.memory import memory_of, version_or_none
+from .._record.numpy_aliases import ALIASES
+from .._record.recorder import BackwardCall
+from .._record.save_hooks import Kept, Packed
+from .._record.stacks import Moment
+from .live_graph import LiveGraph, moment_of
+from .messages import read_stale
+from .saves import Save, Spoiled, probing, read_saves
+from .silent import Change, effect_on_gradient, find_change
+from .stale import blame
+
+
+class Witness:
+    def __init__(
+        self,
+        call: BackwardCall,
+        outputs: Sequence[Any],
+        wanted: Sequence[Any],
+        reported: set[object],
+        faults: Faults,
+        on_end: Callable[[Witness, BaseException | None, Moment | None], Exception | None],
+    ) -> None:
+        self.call, self._outputs, self._wanted = call, outputs, wanted
+        self._reported, self._faults, self._on_end = reported, faults, on_end
+        self.found: list[tuple[Spoiled, Status]] = []
+        self.sound_saves: dict[int, tuple[GraphSave, ...]] | None = None  # where they were read before being freed
+        self._hooks: list[Any] = []
+
+    @functools.cached_property
+    def graph(self) -> LiveGraph:
+        return LiveGraph(self._outputs, self._wanted)
+
+    def look_for_silent_writes(self, check_started: int) -> None:
+        """A changed save becomes a finding only if its node runs, and its gradient turns out to differ."""
+        graph, newest_risk = self.graph, max(LOG.last_escape, ALIASES.last_export)
+        with probing():
+            for number in graph.running:
+                node, made = graph.nodes[number], graph.moments[number]
+                saved_at = made.tick if made else check_started
+                if saved_at > newest_risk and not (made and made.reads_numpy):
+                    continue
+                for save in read_saves(node):
+                    assert save.tensor is not None
+                    change = find_change(save.tensor, node, made, saved_at, self.call.moment)
+                    if change and _repeat_key(made, change.write.moment) not in self._reported:
+                        judge = functools.partial(self._judge, number, save, change)
+                        self._hooks.append(node.register_prehook(judge))
+
+    def _judge(self, number: int, save: Save, change: Change, gradients: Sequence[Tensor | None]) -> None:
+        with self._faults.contained(), without_torch_function():
+            try:
+                error = effect_on_gradient(self.graph.nodes[number], gradients, change)
+            except RuntimeError as failure:
+                if read_stale(failure):  # another of the node's saves is stale, and torch is about to say so
+                    return
+                error = None
+            if error != 0:
+                spoiled = Spoiled.of(number, save)
+                is_measured = change.old_values is not None and error is not None and math.isfinite(error)
+                spoiled.write, spoiled.gradient_error = change.write, error if is_measured else None
+                self.found.append((spoiled, "silent"))
+
+    def unpacked(self, packed: Packed, tensor: Tensor) -> None:
+        """The program's hooks have handed backward a tensor, which may be the original or a recomputed one."""
+        history = LOG.find(memory_of(tensor))
+        if history is None or (node := running_node()) is None:
+            return
+        version = packed.saved.version
+        saved_at = packed.tick if history is packed.saved.history else (history.packed_at or {}).get(version)
+        change = saved_at and find_change(tensor, node, None, saved_at, self.call.moment)
+        if change and _repeat_key(moment_of(node), change.write.moment) not in self._reported:
+            saved = replace(packed.saved, history=history)
+            write = change.write
+            versions = (version, version if write.route else max(version, write.after))
+            spoiled = Spoiled(self._number(node), None, saved, None, versions, write=write)
+            self.found.append((spoiled, "silent"))
+
+    def read_copy(self, kept: Kept) -> None:
+        """Under `--keep-going`, backward reads our copy where torch would check the original's version."""
+        current, node = version_or_none(kept.alias), running_node()
+        if current is None or current == kept.saved.version or node is None:
+            return
+        root = revive(kept.root)
+        spoiled = Spoiled(self._number(node), None, kept.saved, root, (kept.saved.version, current))
+        blame(spoiled, self.graph)
+        if _repeat_key(moment_of(node), spoiled.write and spoiled.write.moment) not in self._reported:
+            self.found.append((spoiled, "raised"))
+
+    def ended(self, error: BaseException | None, failed_at: Moment | None) -> Exception | None:
+        while self._hooks:
+            self._hooks.pop().remove()
+        for spoiled, _ in self.found:
+            made = None if spoiled.node is None else self.graph.moments[spoiled.node]
+            self._reported.add(_repeat_key(made, spoiled.write and spoiled.write.moment))
+        try:
+            return self._on_end(self, error, failed_at)
+        finally:  # a traceback may keep this object
+            self.found, self._outputs, self._wanted = [], (), ()
+            vars(self).pop("graph", None)
+
+    def _number(self, node: Node) -> int | None:
+        return self.graph.index.get(node)
+
+
+def _repeat_key(saved: Moment | None, written: Moment | None) -> object:
+    """Equal for the same mistake in the next pass of a loop, which then costs no second diagnosis."""
+    return saved and saved.stack, written and written.stack

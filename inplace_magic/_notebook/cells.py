@@ -1,0 +1,120 @@
+"""Runs checks that last until their cell ends."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import FrameType
+from typing import Any
+
+from .._check import conclude, remember, show
+from .._compat.ipython_private import Shell, cell_runner, running_cell_result, statement_runner
+from .._options import Options
+from .._record.patching import replaced
+from .._run import Run
+
+
+@dataclass
+class _CellCheck:
+    run: Run
+    cell: FrameType | None
+    is_automatic: bool
+    patches: contextlib.ExitStack
+
+
+class Cells:
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._open: list[_CellCheck] = []
+        self._every_cell: Options | None = None
+
+    def events(self) -> list[tuple[str, Callable[..., None]]]:
+        return [("pre_run_cell", self._cell_starts), ("post_execute", self._cell_ended)]
+
+    def check_this_cell(self, options: Options, is_automatic: bool = False) -> None:
+        cell = next(iter(_running_cells()), None)
+        if self._open and self._open[-1].is_automatic and self._open[-1].cell is cell:
+            self._close(self._open.pop(), None)  # the cell's own options take over
+        run, patches = Run(options, runner=statement_runner(self._shell)), contextlib.ExitStack()
+        self._open.append(_CellCheck(run, cell, is_automatic, patches))
+        show_traceback = self._shell.showtraceback
+
+        def show_without_our_frames(*args: Any, **kwargs: Any) -> None:
+            run.examine(sys.exc_info()[1])
+            show_traceback(*args, **kwargs)
+
+        patches.enter_context(replaced((self._shell, "showtraceback"), show_without_our_frames))
+
+    def check_every_cell(self, options: Options | None) -> None:
+        self._every_cell = options
+        if self._open and self._open[-1].is_automatic:
+            self._close(self._open.pop(), None)
+        if options and not self._open and _running_cells():
+            self.check_this_cell(options, is_automatic=True)
+
+    def close(self) -> None:
+        self._every_cell = None
+        while self._open:
+            self._close(self._open.pop(), None)
+
+    def run_checked(self, options: Options, body: str) -> object:
+        """Run a body that could not be made an ordinary cell, and return its last expression's value."""
+        __tracebackhide__ = True
+        shell = self._shell
+        statements, last = _compile(shell, body)
+        run = Run(options, outermost=sys._getframe())
+        try:
+            exec(statements, shell.user_global_ns, shell.user_ns)
+            value = last and eval(last, shell.user_global_ns, shell.user_ns)
+        except BaseException as error:
+            self._report(run, error)
+            raise
+        if objection := self._report(run, None):
+            raise objection
+        return None if body.rstrip().endswith(";") else value
+
+    def _cell_starts(self, info: object) -> None:
+        if self._every_cell and not self._open:
+            self.check_this_cell(self._every_cell, is_automatic=True)
+
+    def _cell_ended(self) -> None:
+        """Also called after an interrupt, and for each cell that runs within a cell."""
+        result = self._shell.last_execution_result
+        while self._open and self._open[-1].cell not in _running_cells():
+            error = result and (result.error_before_exec or result.error_in_exec)
+            if objection := self._close(self._open.pop(), error):
+                result.error_in_exec, self._shell.last_execution_succeeded = objection, False
+                self._shell.showtraceback((type(objection), objection, None), exception_only=True)
+
+    def _close(self, check: _CellCheck, error: BaseException | None) -> Exception | None:
+        check.patches.close()
+        return self._report(check.run, error, check.is_automatic)
+
+    def _report(self, run: Run, error: BaseException | None, is_automatic: bool = False) -> Exception | None:
+        diagnosis, report = conclude(run, replace(run.finish(error), in_notebook=True))
+        if not is_automatic or diagnosis.outcome != "unchecked":
+            remember(report)
+        if not is_automatic or diagnosis.findings:
+            show(run, diagnosis, in_cell=True)
+        run.warn_of_fault()
+        return None if error else run.objection(diagnosis)
+
+
+def _running_cells() -> list[FrameType]:
+    runner = cell_runner()
+    return [frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is runner]
+
+
+def _compile(shell: Shell, body: str) -> tuple[Any, Any]:
+    # The magic is line 1, and IPython drops the blank lines after it.
+    blank = len(body[: len(body) - len(body.lstrip())].split("\n"))
+    source = "\n" * blank + shell.transform_cell(body)
+    number = getattr(running_cell_result(shell), "execution_count", None) or shell.execution_count
+    filename = shell.compile.cache(source, number, raw_code=source)
+    tree = shell.transform_ast(shell.compile.ast_parse(source, filename=filename))
+    last = tree.body.pop().value if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    return shell.compile(tree, filename, "exec"), last and shell.compile(ast.Expression(last), filename, "eval")

@@ -1,0 +1,100 @@
+"""`%%autograd_check`, `%autograd_check` and `%autograd_explore`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import NoReturn
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
+from IPython.display import display
+
+from .._check import last_report
+from .._compat.ipython_private import Shell
+from .._options import Options
+from .cells import Cells
+from .rewrite import rewrite_first_line
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}\n{self.format_usage().strip()}")
+
+
+def _parse(words: list[str]) -> Options:
+    parser = _Parser(prog="%%autograd_check", add_help=False, allow_abbrev=False)
+    Options.add_flags(parser)
+    return Options.from_flags(parser.parse_args(words))
+
+
+@magics_class
+class AutogradMagics(Magics):
+    def __init__(self, shell: Shell) -> None:
+        super().__init__(shell)
+        self.cells = Cells(shell)
+
+    @no_var_expand
+    @line_cell_magic
+    def autograd_check(self, line: str, cell: str | None = None) -> object:
+        """Find the line that overwrote a tensor which backward needs.
+
+        %%autograd_check [options]     check this cell
+        %autograd_check on [options]   check every cell, and speak only of findings
+        %autograd_check off
+
+        --nan          stop at the first op whose gradient is NaN, and name its forward line
+        --strict       raise an error when backward uses overwritten values that torch does not notice
+        --keep-going   let backward use the values that its forward saved, to list every bug in one run
+        --verify       run the cell again with each fix, and compare its gradients with the true ones
+        --text         show the report as text, without the HTML
+        """
+        __tracebackhide__ = True
+        words = line.partition("#")[0].split()
+        if cell is not None:
+            return self.cells.run_checked(_parse(words), cell)
+        match words:
+            case ["cell", *flags]:  # what `rewrite_first_line` makes of the cell magic
+                self.cells.check_this_cell(_parse(flags))
+            case ["on", *flags]:
+                self.cells.check_every_cell(_parse(flags))
+            case ["off"]:
+                self.cells.check_every_cell(None)
+            case _:
+                raise UsageError(
+                    "use `%autograd_check on` or `%autograd_check off`; "
+                    "to check one cell, start it with `%%autograd_check`, with two percent signs"
+                )
+        return None
+
+    @no_var_expand
+    @line_magic
+    def autograd_explore(self, line: str) -> None:
+        """Open a panel that unfolds and filters the graph of the last report."""
+        if line.partition("#")[0].strip():
+            raise UsageError("%autograd_explore takes no arguments")
+        report = last_report()
+        if report is None:
+            raise UsageError("there is no report yet: run a cell under `%%autograd_check` first")
+        display(report.widget())
+
+
+def load(shell: Shell) -> None:
+    unload(shell)
+    magics = AutogradMagics(shell)
+    shell.register_magics(magics)
+    shell.input_transformers_cleanup.append(rewrite_first_line)
+    for event, callback in magics.cells.events():
+        shell.events.register(event, callback)
+
+
+def unload(shell: Shell) -> None:
+    magics = shell.magics_manager.registry.pop(AutogradMagics.__name__, None)
+    if magics is None:
+        return
+    magics.cells.close()
+    shell.input_transformers_cleanup.remove(rewrite_first_line)
+    for event, callback in magics.cells.events():
+        shell.events.unregister(event, callback)
+    for kind, names in magics.magics.items():
+        for name in names:
+            del shell.magics_manager.magics[kind][name]

@@ -1,0 +1,35 @@
+"""Turns a cell under `%%autograd_check` into an ordinary cell whose first line starts the check.
+
+A true cell magic would have to run the body itself, and lose top-level await, line numbers and the cell's status.
+"""
+
+from __future__ import annotations
+
+import re
+
+from IPython.core.inputtransformer2 import classic_prompt, ipython_prompt, leading_indent
+
+_OURS = re.compile(r"%%autograd_check(?:\s+(.*?))?\s*")
+_TIME = re.compile(r"%%time(\s.*)?\s*")
+
+
+def rewrite_first_line(lines: list[str]) -> list[str]:
+    """An input transformer. IPython may call it more than once for a cell, so it has no side effects."""
+    code = [number for number, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#")]
+    if not code:
+        return lines
+    first, second = lines[code[0]], lines[code[1]] if len(code) > 1 else ""
+    for ours, other in ((first, second), (second, first)):
+        if (found := _OURS.fullmatch(ours)) and _TIME.fullmatch(other):
+            # `%%time` keeps no source for its body, so it gets to time the true cell magic instead.
+            body = "\n" * code[1] + "".join(lines[code[1] + 1 :])
+            return [other, f"get_ipython().run_cell_magic('autograd_check', {found[1] or ''!r}, {body!r})\n"]
+    found = _OURS.fullmatch(first)
+    if found is None or second.startswith("%%"):
+        return lines
+    arguments = f"cell {found[1]}" if found[1] else "cell"
+    start = f"get_ipython().run_line_magic('autograd_check', {arguments!r})\n"
+    rest = lines[code[0] + 1 :]
+    blank = next((number for number, line in enumerate(rest) if line.strip()), len(rest))
+    body_lines = ipython_prompt(classic_prompt(leading_indent(rest[blank:])))
+    return [*lines[: code[0]], start, *rest[:blank], *body_lines]

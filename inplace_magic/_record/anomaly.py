@@ -1,0 +1,112 @@
+"""Keeps torch's anomaly mode on for its stacks, while the checked code sees and sets a mode of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from .._compat.torch_private import set_anomaly_mode, without_torch_function
+from .patching import replaced
+
+_STACK_WARNINGS: Any = (
+    "ignore",
+    re.compile(r"\s*(Error detected in|Previous calculation was induced)"),
+    UserWarning,
+    None,
+    0,
+)
+_HINT = " Hint: "
+
+
+class AnomalyMode:
+    def __init__(self) -> None:
+        self.wanted = torch.is_anomaly_enabled()
+        self._wants_nan_check = torch.is_anomaly_check_nan_enabled()
+        self._nan_requests = 0
+        self._held = False
+
+    @contextlib.contextmanager
+    def held_on(self) -> Iterator[None]:
+        with (
+            replaced((torch, "set_anomaly_enabled"), self._set),
+            replaced((torch, "is_anomaly_enabled"), lambda: self.wanted),
+            replaced((torch, "is_anomaly_check_nan_enabled"), lambda: self._wants_nan_check),
+        ):
+            try:
+                self._held = True
+                self._apply()
+                yield
+            finally:
+                self._held = False
+                self._apply()
+
+    @contextlib.contextmanager
+    def checking_nan(self) -> Iterator[None]:
+        self._nan_requests += 1
+        try:
+            self._apply()
+            yield
+        finally:
+            self._nan_requests -= 1
+            self._apply()
+
+    @contextlib.contextmanager
+    def as_wanted(self) -> Iterator[None]:
+        """Around a backward: if the user has the mode off, its warning and its hint stay away too."""
+        if self.wanted:
+            yield
+            return
+        with leading_filter(_STACK_WARNINGS):
+            try:
+                yield
+            except RuntimeError as error:
+                start, hint, _ = str(error).partition(f"{_HINT}the backtrace further above")
+                if hint and len(error.args) == 1:
+                    error.args = (start + _plain_hint(),)
+                    self._apply()
+                raise
+
+    def _set(self, enabled: bool, check_nan: bool = True) -> None:
+        set_anomaly_mode(enabled, check_nan)  # lets torch reject bad arguments
+        self.wanted, self._wants_nan_check = enabled, check_nan
+        self._apply()
+
+    def _apply(self) -> None:
+        if self._held:
+            set_anomaly_mode(True, bool(self._nan_requests) or (self.wanted and self._wants_nan_check))
+        else:
+            set_anomaly_mode(self.wanted, self._wants_nan_check)
+
+
+@contextlib.contextmanager
+def leading_filter(entry: Any) -> Iterator[None]:
+    """Unlike `warnings.catch_warnings`, this keeps the filters that the checked code sets."""
+    filters: Any = warnings.filters
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        for current in (filters, warnings.filters):
+            with contextlib.suppress(ValueError):
+                current.remove(entry)
+
+
+@functools.cache
+def _plain_hint() -> str:
+    """The end of torch's message with anomaly mode off. Its wording differs between releases, so ask torch."""
+    set_anomaly_mode(False, False)
+    with without_torch_function(), torch.inference_mode(False), torch.enable_grad(), contextlib.suppress(Exception):
+        result = torch.ones(1, device="cpu", requires_grad=True).exp()
+        node: Any = result.grad_fn
+        result.detach().zero_()
+        try:
+            node(torch.ones_like(result))
+        except RuntimeError as error:
+            return "".join(str(error).partition(_HINT)[1:])
+    return ""

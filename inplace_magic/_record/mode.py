@@ -1,0 +1,213 @@
+"""The torch function mode, through which every eager op passes. This is the hot path."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.jit import ScriptModule
+from torch.overrides import TorchFunctionMode
+
+from .._compat.torch_private import active_modes, base_of, pop_mode, push_mode, without_torch_function
+from .faults import Faults
+from .log import WHOLE, History, Write
+from .memory import PLAIN_TENSORS, memory_of, tensors_in, version_or_none
+from .numpy_aliases import ALIASES, may_share_with_numpy
+from .plans import DROPPED_ARGUMENTS, Plan, name_of, plan_for
+from .stacks import Moment, Stacks, ThreadState, next_tick, this_thread
+from .writes import Writes, operand
+
+_PASS, _READ, _SCRIPT = Plan.PASS, Plan.READ, Plan.SCRIPT
+
+# A write that was described beforehand, or a tensor's version from before the call.
+_Pending = list[tuple[Tensor, tuple[History, Write] | int]]
+
+
+class RecordingMode(TorchFunctionMode):
+    def __init__(self, stacks: Stacks, writes: Writes, faults: Faults) -> None:
+        self._stacks, self._writes, self._faults = stacks, writes, faults
+        self.plans: dict[Any, Plan] = {}
+        self.closed = False  # a thread that outlives the check still has the mode
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        __tracebackhide__ = True
+        if kwargs is None:
+            kwargs = {}
+        if is_dynamo_compiling():
+            return func(*args, **kwargs)
+        plan = self.plans.get(func)
+        if plan is _PASS:
+            return func(*args, **kwargs)
+        if plan is not _READ and func in DROPPED_ARGUMENTS:
+            _restore_argument(func, kwargs, sys._getframe())
+        if self.closed or self._faults.first:
+            return func(*args, **kwargs)
+        if plan is None:
+            plan = self.plans[func] = plan_for(func)
+            if plan is _PASS:
+                return func(*args, **kwargs)
+
+        state = this_thread.state
+        outer_tick, outer_moment = state.op_tick, state.moment
+        state.op_tick, state.moment = next_tick(), None
+        try:
+            pending = None
+            if plan is not _READ or ALIASES.followed or "out" in kwargs:
+                pending = self._before(plan, func, args, kwargs, state)
+            result = func(*args, **kwargs)
+            if plan is not _READ or pending or state.moment is not None:
+                self._after(plan, func, args, kwargs, result, pending, state)
+            return result
+        finally:
+            state.op_tick, state.moment = outer_tick, outer_moment
+
+    def op_moment(self, state: ThreadState, frame: FrameType | None = None) -> Moment:
+        """The moment of the running op, which all its nodes and writes share."""
+        if state.moment is None:
+            state.moment = self._stacks.visit(_call_of_op(frame or sys._getframe()))
+        return state.moment
+
+    def _before(self, plan: Plan, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
+        try:
+            with without_torch_function():  # tensor subclasses and other modes must not see us look
+                if ALIASES.followed:
+                    ALIASES.follow(self._stacks.glance(_call_of_op(sys._getframe())))
+                if plan is _SCRIPT:
+                    module = (reference := self.op_moment(state).stack.module) and reference()
+                    buffers = module.buffers() if isinstance(module, ScriptModule) else ()
+                    return _versions((*args, *kwargs.values(), *buffers))
+                if plan is Plan.COMPARE:
+                    if not (kwargs.get("inplace") is True and args):
+                        return _versions((*args, *kwargs.values()))
+                elif plan is Plan.BATCH_NORM:
+                    moves = kwargs.get("training") and kwargs.get("momentum") != 0
+                    return self._prepare(func, args[1:3], WHOLE, (), state) if moves else None
+                elif plan is Plan.SET_DATA:
+                    if isinstance(args[1], Tensor):
+                        self._writes.rebind(args[0], args[1], state.op_tick, lambda: self.op_moment(state))
+                    return None
+                elif plan is not Plan.WRITE and plan is not Plan.ASSIGN:
+                    out = kwargs.get("out")
+                    return None if out is None else self._prepare(func, [out], WHOLE, (), state)
+                index = args[1] if plan is Plan.ASSIGN else WHOLE
+                return self._prepare(func, args[:1] or [kwargs.get("input")], index, (*args, *kwargs.values()), state)
+        except Exception as error:
+            self._faults.note(error)
+            return None
+
+    def _prepare(self, func: Any, targets: Any, index: object, operands: Any, state: ThreadState) -> _Pending:
+        moment, op = self.op_moment(state), name_of(func)
+        pending: _Pending = []
+        for tensor in tensors_in(targets):
+            if prepared := self._writes.prepare(tensor, op, state.op_tick, moment, index):
+                pending.append((tensor, prepared))
+            if base_of(tensor) is not None and operands and not moment.operands:
+                # A write to a view gets a CopySlices node, which does not show what the op saved.
+                moment.operands = tuple(map(operand, tensors_in(operands)))
+        return pending
+
+    def _after(
+        self, plan: Plan, func: Any, args: Any, kwargs: Any, result: Any, pending: _Pending | None, state: ThreadState
+    ) -> None:
+        try:
+            with without_torch_function():
+                if plan is not _READ or pending:
+                    self._finish(plan, func, args, result, pending or (), state)
+                if (moment := state.moment) is not None and self._writes.last_node >= state.op_tick:
+                    watch_numpy_arguments((*args, *kwargs.values()) if kwargs else args, moment)
+        except Exception as error:
+            self._faults.note(error)
+
+    def _finish(self, plan: Plan, func: Any, args: Any, result: Any, pending: Any, state: ThreadState) -> None:
+        writes = self._writes
+        for tensor, earlier in pending:
+            if type(earlier) is not int:
+                history, write = earlier
+                fused = "fused" if write.op.startswith("_fused_") else None
+                writes.commit(tensor, history, write, "batch_norm" if plan is Plan.BATCH_NORM else fused)
+            elif version_or_none(tensor) != earlier:
+                op = "TorchScript" if plan is _SCRIPT else name_of(func)
+                writes.observed(tensor, op, state.op_tick, self.op_moment(state), earlier)
+        if plan is Plan.GET_DATA or (plan is Plan.DETACH and writes.is_data_alias(args[0])):
+            writes.note_data_alias(result)
+        elif plan is Plan.EXPORT and (storage := may_share_with_numpy(args[0])) is not None:
+            moment = self._stacks.glance(_call_of_op(sys._getframe()))
+            if ALIASES.watch(args[0], storage, moment):
+                ALIASES.last_export = moment.tick
+        elif plan is _SCRIPT:
+            self._finish_script(args, result, state)
+
+    def _finish_script(self, args: Any, result: Any, state: ThreadState) -> None:
+        """A new result that is past version 0 was written inside the script."""
+        moment, inputs, results = self.op_moment(state), [*tensors_in(args)], [*tensors_in([result])]
+        given = {id(memory_of(tensor)) for tensor in inputs}
+        for tensor in results:
+            if id(memory_of(tensor)) not in given and not tensor.is_leaf and version_or_none(tensor):
+                self._writes.observed(tensor, "TorchScript", state.op_tick, moment, 0)
+        moment.operands, moment.is_script = tuple(map(operand, inputs + results)), True
+
+    def remove(self) -> bool:
+        """Take the mode off this thread's stack, wherever it is in it. Tells whether it was there."""
+        modes = active_modes()
+        if self not in modes:
+            return False
+        above = [pop_mode() for _ in modes[modes.index(self) :]][:-1]
+        for mode in reversed(above):
+            push_mode(mode)
+        return True
+
+    @contextlib.contextmanager
+    def on_this_thread(self) -> Iterator[None]:
+        if self in active_modes():
+            yield
+            return
+        push_mode(self)
+        try:
+            yield
+        finally:
+            self.remove()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        was_on = self.remove()
+        try:
+            yield
+        finally:
+            if was_on:
+                push_mode(self)
+
+
+HANDLER = RecordingMode.__torch_function__.__code__
+
+
+def watch_numpy_arguments(values: Any, moment: Moment) -> None:
+    """The op may have saved its arguments, so NumPy must not change them from now on."""
+    any_exported = ALIASES.last_export
+    for value in values:
+        kind = type(value)
+        if kind in PLAIN_TENSORS:
+            if (any_exported or value.is_leaf) and (storage := may_share_with_numpy(value)) is not None:
+                moment.reads_numpy |= ALIASES.watch(value, storage, moment)
+        elif kind is list or kind is tuple:
+            watch_numpy_arguments(value, moment)
+
+
+def _versions(values: Any) -> _Pending:
+    return [(tensor, version) for tensor in tensors_in(values) if (version := version_or_none(tensor)) is not None]
+
+
+def _call_of_op(frame: FrameType) -> FrameType:
+    while frame.f_code is not HANDLER and frame.f_back is not None:
+        frame = frame.f_back
+    return frame.f_back or frame
+
+
+def _restore_argument(func: Any, kwargs: dict[str, Any], handler: FrameType) -> None:
+    name, caller = DROPPED_ARGUMENTS[func], handler.f_back and handler.f_back.f_back
+    if name not in kwargs and caller is not None and caller.f_code is func.__code__ and name in caller.f_locals:
+        kwargs[name] = caller.f_locals[name]

@@ -1,0 +1,116 @@
+"""NumPy writes cannot be seen as they happen, so memory that it shares is compared from time to time."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections import deque
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from .._compat.torch_private import revive, unobserved
+from .log import LOG, Write
+from .memory import layout_of, overlap
+from .snapshots import EXACT_UP_TO, Snapshot, can_snapshot
+from .stacks import Moment
+
+_MOST_SPANS = 256  # watched in one storage
+_FOLLOWED = 3  # the latest small watches, compared at every op to narrow down when a write happened
+
+
+@dataclass(slots=True, eq=False)
+class _Watch:
+    storage: weakref.ref[UntypedStorage]
+    snapshot: Snapshot
+    raw: bytes | None  # comparing bytes is far quicker than comparing tensors
+    intact: Moment
+
+
+def _raw_bytes(storage: UntypedStorage, snapshot: Snapshot) -> bytes | None:
+    if snapshot.block > 1:
+        return None
+    width = snapshot.dtype.itemsize
+    return ctypes.string_at(storage.data_ptr() + snapshot.span.start * width, len(snapshot.span) * width)
+
+
+class NumpyAliases:
+    def __init__(self) -> None:
+        self._watches: dict[int, dict[range, _Watch]] = {}
+        self.followed: deque[_Watch] = deque(maxlen=_FOLLOWED)
+        self.last_watch = 0
+        self.last_export = 0  # saves from before this tick may have become writable through NumPy
+
+    def watch(self, tensor: Tensor, storage: UntypedStorage, now: Moment) -> bool:
+        """Note the present values of a tensor whose storage cannot be resized, the mark of foreign memory."""
+        if not (tensor.is_cpu and can_snapshot(tensor)) or (layout := layout_of(tensor)) is None or not layout.size:
+            return False
+        spans = self._watches.get(id(storage))
+        if spans is None:
+            spans = self._watches[id(storage)] = {}
+            weakref.finalize(storage, self._watches.pop, id(storage), None).atexit = False
+        watch = spans.pop(layout.span, None)
+        if watch is None or watch.snapshot.dtype != tensor.dtype:
+            snapshot = Snapshot.take(storage, tensor.dtype, layout.span)
+            watch = _Watch(weakref.ref(storage), snapshot, _raw_bytes(storage, snapshot), now)
+        else:
+            self._compare(watch, storage, now)
+        spans[layout.span], self.last_watch = watch, now.tick
+        if len(spans) > _MOST_SPANS:
+            del spans[next(iter(spans))]
+        if watch.raw is not None and watch not in self.followed:
+            self.followed.append(watch)
+        return True
+
+    def follow(self, now: Moment) -> None:
+        for watch in list(self.followed):
+            if (storage := revive(watch.storage)) is not None:
+                self._compare(watch, storage, now)
+
+    def refresh(self, memory: object, span: range, now: Moment) -> None:
+        """Log what NumPy has written to this part of a storage by now."""
+        for watch in list(self._watches.get(id(memory), {}).values()):
+            if overlap(watch.snapshot.span, span) and isinstance(memory, UntypedStorage):
+                self._compare(watch, memory, now)
+
+    def release(self, memory: object, span: range | None, now: Moment) -> None:
+        """Torch is about to write here itself, which must not be put down to NumPy."""
+        if (spans := self._watches.get(id(memory))) and isinstance(memory, UntypedStorage):
+            for watched in [watched for watched in spans if span is None or overlap(watched, span)]:
+                watch = spans.pop(watched)
+                self._compare(watch, memory, now)
+                if watch in self.followed:
+                    self.followed.remove(watch)
+
+    def __contains__(self, memory: object) -> bool:
+        return id(memory) in self._watches
+
+    def _compare(self, watch: _Watch, storage: UntypedStorage, now: Moment) -> None:
+        old = watch.snapshot
+        raw = _raw_bytes(storage, old)
+        if raw is None or raw != watch.raw:
+            watch.snapshot, watch.raw = Snapshot.take(storage, old.dtype, old.span), raw
+            with unobserved():
+                changed = raw is not None or not torch.equal(old.values, watch.snapshot.values)
+            if changed:
+                tick = watch.intact.tick + 1
+                write = Write(tick, now, "numpy", 0, 0, 0, old.dtype, None, route="numpy", snapshot=old)
+                write.since = watch.intact
+                LOG.add_escape(LOG.of(storage), write)
+        watch.intact = now
+
+
+def may_share_with_numpy(tensor: Tensor) -> UntypedStorage | None:
+    try:
+        storage = tensor.untyped_storage()
+    except RuntimeError:
+        return None
+    if storage.resizable():
+        return None
+    # Loaded checkpoints and DataLoader batches have fixed storage too, and reading all of them again would be slow.
+    is_large = tensor.numel() > EXACT_UP_TO
+    return None if is_large and (type(tensor) is torch.nn.Parameter or storage.is_shared()) else storage
+
+
+ALIASES = NumpyAliases()

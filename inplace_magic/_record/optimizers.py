@@ -1,0 +1,138 @@
+"""Records optimizer steps through torch's global step hooks, which see foreach and fused steps too."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from .._compat.torch_private import (
+    OPTIMIZER_STEP,
+    has_step_hooks,
+    identity_of,
+    push_mode,
+    version_of,
+    without_torch_function,
+)
+from .faults import Faults
+from .log import LOG, WHOLE, History, Write
+from .memory import memory_of
+from .mode import RecordingMode
+from .numpy_aliases import ALIASES
+from .stacks import Moment, Stack, Stacks, ThreadState, this_thread
+from .writes import Writes
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    optimizer: weakref.ref[Optimizer]
+    optimizer_type: str
+    number: int
+    moment: Moment
+    closure: CodeType | None
+    outer: Step | None  # a wrapping optimizer's step
+    mode_is_off: bool = False
+    versions: list[int] = field(default_factory=list)
+    prepared: dict[int, tuple[History, Write]] = field(default_factory=dict)
+
+    def made(self, stack: Stack) -> bool:
+        """Whether a write at this place was the optimizer's own, and not its closure's or a hook's."""
+        in_step = stack.runs(OPTIMIZER_STEP) and any(call.code.co_name == "step" for call in stack.calls)
+        return stack is self.moment.stack or (in_step and not stack.runs(self.closure))
+
+
+class Optimizers:
+    def __init__(
+        self, mode: RecordingMode, stacks: Stacks, writes: Writes, faults: Faults, on_step: Callable[[Step], None]
+    ) -> None:
+        self._mode, self._stacks, self._writes, self._faults, self._on_step = mode, stacks, writes, faults, on_step
+        self._counts: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
+
+    @contextlib.contextmanager
+    def hooked(self) -> Iterator[None]:
+        with register_optimizer_step_pre_hook(self._before), register_optimizer_step_post_hook(self._after):
+            try:
+                yield
+            finally:
+                this_thread.state.step = None
+
+    def recover(self, state: ThreadState) -> None:
+        """A step that raises never reaches its post hook. It makes no node, so any node shows that it is over."""
+        if state.step is not None and state.step.mode_is_off:
+            state.step = state.step.outer
+            push_mode(self._mode)
+
+    def _before(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        if is_dynamo_compiling() or self._faults.first:
+            return
+        with self._faults.contained(), without_torch_function():
+            state = this_thread.state
+            closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+            number, moment = self._counts.get(optimizer, 0) + 1, self._stacks.visit(sys._getframe(1))
+            name, code = type(optimizer).__name__, getattr(closure, "__code__", None)
+            step = state.step = Step(weakref.ref(optimizer), name, number, moment, code, state.step)
+            if closure is None and _runs_only_torch_code(optimizer) and self._mode.remove():
+                step.mode_is_off = True
+                self._note_versions(optimizer, step)
+
+    def _note_versions(self, optimizer: Optimizer, step: Step) -> None:
+        for parameter in _parameters(optimizer):
+            step.versions.append(version_of(parameter))
+            memory = memory_of(parameter)
+            history = LOG.find(memory)
+            if (history and history.unguarded) or memory in ALIASES:  # rare: its values must be noted as well
+                prepared = self._writes.prepare(parameter, "step", step.moment.tick, step.moment)
+                step.prepared.update({id(parameter): prepared} if prepared else {})
+
+    def _after(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        if is_dynamo_compiling():
+            return
+        state = this_thread.state
+        step = state.step
+        if step is None or step.optimizer() is not optimizer:
+            return
+        with self._faults.contained(), without_torch_function():
+            if step.mode_is_off:
+                push_mode(self._mode)
+                self._log_parameters(optimizer, step)
+            self._counts[optimizer] = step.number
+            if step.outer is None or step.outer.optimizer() is not optimizer:
+                self._on_step(step)
+        state.step, step.outer, step.versions, step.prepared = step.outer, None, [], {}
+
+    def _log_parameters(self, optimizer: Optimizer, step: Step) -> None:
+        versions, moment = iter(step.versions), step.moment
+        for group in optimizer.param_groups:
+            is_fused = group.get("fused") and (isinstance(group["lr"], Tensor) or group["lr"] != 0)
+            for parameter, before in zip(group["params"], versions, strict=False):
+                after = version_of(parameter)
+                if prepared := step.prepared.get(id(parameter)):
+                    fused = is_fused and parameter.grad is not None
+                    self._writes.commit(parameter, *prepared, "fused" if fused else None)
+                elif after != before or (is_fused and parameter.grad is not None):
+                    owner, history = identity_of(parameter), LOG.of(memory_of(parameter))
+                    write = Write(moment.tick, moment, "step", before, after, owner, parameter.dtype, None, WHOLE, step)
+                    if after != before:
+                        history.add(write)
+                    else:
+                        write.route = "fused"
+                        LOG.add_escape(history, write)
+
+
+def _parameters(optimizer: Optimizer) -> Iterator[Tensor]:
+    return (parameter for group in optimizer.param_groups for parameter in group["params"])
+
+
+def _runs_only_torch_code(optimizer: Optimizer) -> bool:
+    """Then it writes only to its parameters and its own state, and its many small ops need no watching."""
+    is_torchs = type(optimizer).__module__.startswith("torch.optim.")
+    return is_torchs and not has_step_hooks(optimizer) and not optimizer.defaults.get("differentiable")

@@ -1,0 +1,80 @@
+"""Takes the mode where torch does not: into worker threads and TorchScript calls."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from torch.compiler import is_dynamo_compiling
+
+from .._compat.torch_private import SCRIPT_CALLS, active_modes
+from .mode import RecordingMode
+from .patching import replaced
+from .plans import Plan
+from .stacks import Stacks, this_thread
+
+
+@contextlib.contextmanager
+def into_threads(mode: RecordingMode, stacks: Stacks) -> Iterator[None]:
+    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+
+    def watched(work: Callable[..., Any]) -> Callable[..., Any]:
+        started_at = stacks.at(sys._getframe(2))
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            state = this_thread.state
+            state.started_at = started_at
+            try:
+                with mode.on_this_thread():
+                    return work(*args, **kwargs)
+            finally:
+                state.started_at = None
+
+        return run
+
+    def start_watched(thread: threading.Thread) -> None:
+        if mode in active_modes() and "run" not in vars(thread):
+            run = watched(thread.run)
+
+            def run_once() -> None:
+                del vars(thread)["run"]  # it refers to the thread, which could then not be freed
+                run()
+
+            vars(thread)["run"] = run_once
+        start(thread)
+
+    def submit_watched(pool: ThreadPoolExecutor, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if mode not in active_modes():
+            return submit(pool, work, *args, **kwargs)
+        work = watched(work)
+        with mode.paused():  # the pool's threads outlive the check, so only the work gets the mode
+            return submit(pool, work, *args, **kwargs)
+
+    with replaced((threading.Thread, "start"), start_watched), replaced((ThreadPoolExecutor, "submit"), submit_watched):
+        yield
+
+
+@contextlib.contextmanager
+def into_scripts(mode: RecordingMode) -> Iterator[None]:
+    def watched(call: Callable[..., Any]) -> Callable[..., Any]:
+        def run_script(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return call(*args, **kwargs)
+
+        def call_script(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if is_dynamo_compiling():
+                return call(*args, **kwargs)
+            return mode.__torch_function__(run_script, (), args, kwargs)
+
+        mode.plans[run_script] = Plan.SCRIPT
+        return call_script
+
+    with contextlib.ExitStack() as patches:
+        for seam in SCRIPT_CALLS:
+            patches.enter_context(replaced(seam, watched(getattr(*seam))))
+        yield

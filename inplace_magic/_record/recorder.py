@@ -1,0 +1,211 @@
+"""Installs every part of the recording, and takes it all away again."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any, ClassVar, Protocol
+
+from torch import Tensor
+
+from .._compat.torch_private import FORMAT_STACK, FUNCTION_APPLY, RUN_BACKWARD, is_tracing, without_torch_function
+from . import disguise, reach
+from .anomaly import AnomalyMode
+from .faults import Faults
+from .mode import RecordingMode, watch_numpy_arguments
+from .numpy_aliases import ALIASES
+from .optimizers import Optimizers, Step
+from .patching import replaced
+from .save_hooks import Kept, Packed, SaveHooks
+from .stacks import Moment, Stacks, this_thread
+from .writes import Writes
+
+_RECENT_ACTIVITY = 200
+
+
+@dataclass(frozen=True, slots=True)
+class BackwardCall:
+    moment: Moment
+    retains_graph: bool
+
+
+class BackwardWitness(Protocol):
+    """Follows one backward call."""
+
+    def unpacked(self, packed: Packed, tensor: Tensor) -> None: ...
+    def read_copy(self, kept: Kept) -> None: ...
+    def ended(self, error: BaseException | None, failed_at: Moment | None) -> Exception | None:
+        """May return an error for the backward call to raise."""
+
+
+class Observer(Protocol):
+    def backward_starts(self, call: BackwardCall, outputs: Sequence[Any], inputs: Sequence[Any]) -> BackwardWitness: ...
+
+
+class Recorder:
+    """Torch's hooks are global, so checks that overlap share one recorder."""
+
+    _current: ClassVar[Recorder | None] = None
+    _lock: ClassVar[threading.RLock] = threading.RLock()
+
+    def __init__(self, outermost: FrameType | None, runner: CodeType | None) -> None:
+        self.faults, self.writes, self.anomaly = Faults(), Writes(), AnomalyMode()
+        self.stacks = Stacks(outermost, runner)
+        self.mode = RecordingMode(self.stacks, self.writes, self.faults)
+        self.save_hooks = SaveHooks(self.faults, self._unpacked, self._read_copy)
+        self.activity: deque[Step | BackwardCall] = deque(maxlen=_RECENT_ACTIVITY)
+        self.steps = 0
+        self._optimizers = Optimizers(self.mode, self.stacks, self.writes, self.faults, self._stepped)
+        self._observers: list[Observer] = []
+        self._running: list[list[BackwardWitness]] = []  # for each backward call under way, outermost first
+        self._installed = contextlib.ExitStack()
+        self._stock_format_stack = getattr(*FORMAT_STACK)
+        self._stock_run_backward = getattr(*RUN_BACKWARD)
+
+    @classmethod
+    def shared(cls, outermost: FrameType | None, runner: CodeType | None) -> Recorder:
+        with cls._lock:
+            cls._current = cls._current or cls(outermost, runner)
+            return cls._current
+
+    @contextlib.contextmanager
+    def reporting_to(self, observer: Observer) -> Iterator[None]:
+        try:
+            with self._lock:
+                self._observers.append(observer)
+                if len(self._observers) == 1:
+                    self._install()
+            with self.mode.on_this_thread():
+                yield
+        finally:
+            with self._lock:
+                self._observers.remove(observer)
+                if not self._observers:
+                    self._uninstall()
+
+    def _install(self) -> None:
+        disguise.hide_from_compiler()
+        _leave_forked_children_alone()
+        for part in (
+            replaced(FORMAT_STACK, self._format_stack),
+            replaced(RUN_BACKWARD, self._run_backward),
+            self.anomaly.held_on(),
+            self._optimizers.hooked(),
+            self.save_hooks.wrapped(),
+            reach.into_threads(self.mode, self.stacks),
+            reach.into_scripts(self.mode),
+            disguise.fast_paths_kept(self.mode),
+            disguise.warnings_readdressed(),
+        ):
+            self._installed.enter_context(part)
+
+    def _uninstall(self) -> None:
+        Recorder._current = None
+        self.mode.closed = True
+        self.mode.remove()
+        self.stacks.close()
+        ALIASES.followed.clear()
+        self._installed.close()
+
+    def _format_stack(self) -> Any:
+        state = this_thread.state
+        moment = state.moment
+        if moment is None:
+            if is_tracing() or self.faults.first:  # AOTAutograd reads the result as a list of strings
+                return self._stock_format_stack()
+            try:
+                frame = sys._getframe().f_back  # None on the engine's device threads
+                moment = self.mode.op_moment(state, frame) if state.op_tick else self._moment_outside_op(frame)
+            except Exception as error:
+                self.faults.note(error)
+                return []
+        self.writes.last_node = moment.tick
+        return moment
+
+    def _moment_outside_op(self, frame: FrameType | None) -> Moment:
+        if frame is None:
+            return self.stacks.glance(sys._getframe())
+        self._optimizers.recover(this_thread.state)
+        if frame.f_code is not FUNCTION_APPLY:
+            return self.stacks.glance(frame)
+        moment = self.stacks.visit(frame)
+        with without_torch_function():
+            watch_numpy_arguments(frame.f_locals["args"], moment)
+        return moment
+
+    def _run_backward(self, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if self.mode.closed or is_tracing():
+            return self._stock_run_backward(outputs, *args, **kwargs)
+        witnesses = self._backward_starts(outputs, *args)
+        state = this_thread.state
+        outer_op, state.op_tick, state.moment = (state.op_tick, state.moment), 0, None
+        self._running.append(witnesses)
+        try:
+            # Torch took the mode off to let us handle `backward()`; hooks and recomputation need it back.
+            with self.anomaly.as_wanted(), self.mode.on_this_thread():
+                result = self._stock_run_backward(outputs, *args, **kwargs)
+        except BaseException as error:
+            self._backward_ended(witnesses, error)
+            raise
+        else:
+            if objections := self._backward_ended(witnesses, None):
+                raise objections.pop()
+            return result
+        finally:
+            state.op_tick, state.moment = outer_op
+
+    def _backward_starts(self, outputs: Any, *args: Any) -> list[BackwardWitness]:
+        witnesses: list[BackwardWitness] = []
+        Moment.formatted.clear()
+        if not self.faults.first:
+            with self.faults.contained(), without_torch_function():
+                _, retains_graph, _, inputs, *_ = args
+                call = BackwardCall(self.stacks.visit(sys._getframe(2)), bool(retains_graph))
+                ALIASES.follow(call.moment)
+                ALIASES.followed.clear()
+                self.activity.append(call)
+                witnesses += (observer.backward_starts(call, outputs, inputs) for observer in list(self._observers))
+        return witnesses
+
+    def _backward_ended(self, witnesses: list[BackwardWitness], error: BaseException | None) -> list[Exception]:
+        self._running[:] = [running for running in self._running if running is not witnesses]
+        failed_at = Moment.formatted.pop() if Moment.formatted else None
+        objections = []
+        for witness in witnesses:
+            with self.faults.contained(), without_torch_function():
+                objections.append(witness.ended(error, failed_at))
+        return [objection for objection in objections if objection]
+
+    def _unpacked(self, packed: Packed, tensor: Tensor) -> None:
+        with self.faults.contained(), without_torch_function():
+            for witness in self._running[-1] if self._running else ():
+                witness.unpacked(packed, tensor)
+
+    def _read_copy(self, kept: Kept) -> None:
+        with self.faults.contained(), without_torch_function():
+            for witness in self._running[-1] if self._running else ():
+                witness.read_copy(kept)
+
+    def _stepped(self, step: Step) -> None:
+        self.steps += 1
+        self.activity.append(step)
+
+
+@functools.cache
+def _leave_forked_children_alone() -> None:
+    """A DataLoader worker has nobody to report to."""
+
+    def stop_recording() -> None:
+        if Recorder._current is not None:
+            Recorder._current.mode.closed = True
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=stop_recording)

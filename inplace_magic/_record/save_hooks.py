@@ -1,0 +1,154 @@
+"""Saved-tensor hooks switch torch's version check off, so we wrap the program's own and check in its place."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._compat.torch_private import (
+    DISABLE_SAVE_HOOKS,
+    ENABLE_SAVE_HOOKS,
+    PUSH_SAVE_HOOKS,
+    is_tracing,
+    pop_save_hooks,
+    push_save_hooks,
+    without_torch_function,
+)
+from .faults import Faults
+from .log import Operand
+from .patching import replaced
+from .stacks import next_tick, this_thread
+from .writes import operand, root_of
+
+_MOST_PACKED_VERSIONS = 64
+
+
+class Opaque(Exception):
+    """Raised in place of running the program's unpack hook when it is only we who read a save."""
+
+
+class Packed:
+    """What the program's pack hook returned, and what it was given."""
+
+    __slots__ = ("payload", "saved", "tick")
+
+    def __init__(self, payload: object, saved: Operand) -> None:
+        self.payload, self.saved, self.tick = payload, saved, next_tick()
+        history = saved.history
+        history.unguarded += 1
+        if history.packed_at is None or len(history.packed_at) > _MOST_PACKED_VERSIONS:
+            history.packed_at = {}
+        history.packed_at[saved.version] = self.tick
+
+    def __del__(self) -> None:
+        self.saved.history.unguarded -= 1
+
+
+@dataclass(slots=True)
+class Kept:
+    """A save for which `keeping_copies` holds the values that the forward pass saw."""
+
+    copy: Tensor
+    alias: Tensor  # shares the original's memory and version counter
+    saved: Operand
+    root: weakref.ref[Tensor]
+
+
+class SaveHooks:
+    def __init__(
+        self, faults: Faults, on_unpack: Callable[[Packed, Tensor], None], on_kept: Callable[[Kept], None]
+    ) -> None:
+        self._faults, self._on_unpack, self._on_kept = faults, on_unpack, on_kept
+
+    def wrapped(self) -> contextlib.AbstractContextManager[None]:
+        return replaced(PUSH_SAVE_HOOKS, self._push)
+
+    def _push(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
+        # The compiler reads hooks that are graphs, and inlines them.
+        if is_tracing() or not (callable(pack_hook) and callable(unpack_hook)) or _is_graph(pack_hook):
+            push_save_hooks(pack_hook, unpack_hook)
+            return
+
+        def pack(tensor: Tensor) -> Any:
+            __tracebackhide__ = True
+            packed = None
+            if not is_tracing():
+                with self._faults.contained(), without_torch_function():
+                    packed = Packed(None, operand(tensor))  # first, since a checkpoint's hook raises to stop early
+            payload = pack_hook(tensor)
+            if packed is None:
+                return payload
+            packed.payload = payload
+            return packed
+
+        def unpack(packed: Any) -> Tensor:
+            __tracebackhide__ = True
+            if this_thread.state.probing:
+                raise Opaque
+            if type(packed) is not Packed:
+                return unpack_hook(packed)
+            tensor = unpack_hook(packed.payload)
+            if isinstance(tensor, Tensor):
+                self._on_unpack(packed, tensor)
+            return tensor
+
+        push_save_hooks(pack, unpack)
+
+    @contextlib.contextmanager
+    def keeping_copies(self) -> Iterator[None]:
+        """Let every backward see the values that its forward saw."""
+        disable, enable = getattr(*DISABLE_SAVE_HOOKS), getattr(*ENABLE_SAVE_HOOKS)
+        pushed = False
+
+        def set_pushed(wanted: bool) -> None:
+            nonlocal pushed
+            if wanted and not pushed:
+                push_save_hooks(self._keep, self.read_kept)
+            elif pushed and not wanted:
+                pop_save_hooks()
+            pushed = wanted
+
+        def step_aside(*args: Any) -> None:  # `torch.func` refuses to run under hooks
+            set_pushed(False)
+            disable(*args)
+
+        def come_back() -> None:
+            enable()
+            set_pushed(True)
+
+        with replaced(DISABLE_SAVE_HOOKS, step_aside), replaced(ENABLE_SAVE_HOOKS, come_back):
+            set_pushed(True)
+            try:
+                yield
+            finally:
+                set_pushed(False)
+
+    def _keep(self, tensor: Tensor) -> Kept | Tensor:
+        if is_tracing():
+            return tensor
+        with without_torch_function():
+            alias = tensor.detach()
+            return Kept(alias.clone(), alias, operand(tensor), weakref.ref(root_of(tensor)))
+
+    def read_kept(self, kept: Kept | Tensor) -> Tensor:
+        if not isinstance(kept, Kept):
+            return kept
+        if this_thread.state.probing:
+            return kept.alias
+        self._on_kept(kept)
+        with without_torch_function():
+            return kept.copy.clone()  # a custom backward may write to what it is given
+
+
+def _is_graph(hook: object) -> bool:
+    return isinstance(hook, torch.fx.GraphModule)
+
+
+def is_ours(unpack_hook: object) -> bool:
+    return getattr(unpack_hook, "__func__", None) is SaveHooks.read_kept

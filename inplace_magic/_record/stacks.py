@@ -1,0 +1,145 @@
+"""Call stacks, captured cheaply: code and instruction now, source only when a report needs it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import traceback
+import weakref
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from .._compat.torch_private import MODULE_CALL
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+    from .log import Operand
+    from .optimizers import Step
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MOST_STACKS = 50_000  # code that is generated in a loop would fill the table for ever
+
+# One clock for all checks, since a graph can outlive the check that saw it made.
+next_tick = itertools.count(1).__next__
+
+
+class Call(NamedTuple):
+    code: CodeType
+    instruction: int
+    line: int
+
+
+@dataclass(slots=True, eq=False)
+class Stack:
+    """One place in the program. A check makes one object for each, so identity compares them."""
+
+    calls: tuple[Call, ...]  # innermost first
+    module: weakref.ref[Module] | None = None  # the innermost module that was running
+    module_type: str | None = None
+    visits: int = 0
+
+    @classmethod
+    def of(cls, frames: Iterable[tuple[FrameType, int, int | None]], outer: Stack | None = None) -> Stack:
+        """From (frame, instruction, line), innermost first."""
+        calls, module = [], None
+        for frame, instruction, line in frames:
+            calls.append(Call(frame.f_code, instruction, line or 0))
+            if module is None and frame.f_code is MODULE_CALL:
+                module = frame.f_locals["self"]
+        if outer:
+            calls += outer.calls
+        if module is None:
+            return cls(tuple(calls))
+        return cls(tuple(calls), weakref.ref(module), type(module).__name__)
+
+    def runs(self, code: CodeType | None) -> bool:
+        return any(call.code is code for call in self.calls)
+
+    def is_inside(self, outer: Stack) -> bool:
+        return len(self.calls) > len(outer.calls) and self.calls[-len(outer.calls) :] == outer.calls
+
+
+@dataclass(slots=True, eq=False)
+class Moment:
+    """One visit to a place. Anomaly mode keeps it in each node that the visit made, in place of its own stack."""
+
+    stack: Stack
+    tick: int
+    visit: int | None = None
+    operands: tuple[Operand, ...] = ()  # only of ops whose nodes hide their saves
+    reads_numpy: bool = False
+    is_script: bool = False
+
+    # Torch formats the stack of the failing node and no other, which tells us where backward failed.
+    formatted: ClassVar[list[Moment]] = []
+
+    def __iter__(self) -> Iterator[str]:
+        if not Moment.formatted:
+            Moment.formatted.append(self)
+        calls = [call for call in reversed(self.stack.calls) if not call.code.co_filename.startswith(PACKAGE)]
+        return iter(traceback.format_list([(c.code.co_filename, c.line, c.code.co_name, None) for c in calls]))
+
+
+@dataclass(slots=True)
+class ThreadState:
+    op_tick: int = 0  # not 0 while a torch function is running
+    moment: Moment | None = None  # of that function, once something has asked for it
+    step: Step | None = None
+    started_at: Stack | None = None  # for a worker, where it was given its work
+    probing: bool = False  # we are reading saves, not backward
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.state = ThreadState()
+
+
+this_thread = _PerThread()
+
+
+class Stacks:
+    """Captures stacks. It stops at the checked code's own frame, since the frames of the kernel cost time."""
+
+    def __init__(self, outermost: FrameType | None, runner: CodeType | None) -> None:
+        self._outermost = outermost
+        self._runner = runner
+        self._known: dict[tuple[int, ...], Stack] = {}
+
+    def close(self) -> None:
+        self._outermost = None
+
+    def visit(self, frame: FrameType) -> Moment:
+        stack = self.at(frame)
+        stack.visits += 1
+        return Moment(stack, next_tick(), stack.visits)
+
+    def glance(self, frame: FrameType) -> Moment:
+        """A moment that does not count as a pass through its line."""
+        return Moment(self.at(frame), next_tick())
+
+    def at(self, innermost: FrameType) -> Stack:
+        # Hashing a code object is slow, so the key holds ids; the stack in the table keeps them valid.
+        outer = this_thread.state.started_at
+        key, module = [id(outer)], None
+        outermost, runner = self._outermost, self._runner
+        frame: FrameType | None = innermost
+        while frame is not None:
+            code = frame.f_code
+            if code is runner:
+                break
+            key += (id(code), frame.f_lasti)
+            if module is None and code is MODULE_CALL:
+                module = frame.f_locals["self"]
+                key[0] ^= id(module)
+            frame = None if frame is outermost else frame.f_back
+        stack = self._known.get(known_as := tuple(key))
+        if stack is None or (stack.module is not None and stack.module() is not module):
+            if len(self._known) > _MOST_STACKS:
+                self._known.clear()
+            frames = itertools.islice(traceback.walk_stack(innermost), len(key) // 2)
+            stack = self._known[known_as] = Stack.of(((f, f.f_lasti, line) for f, line in frames), outer)
+        return stack
