@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 from types import FrameType, TracebackType
 
 from torch import Tensor
@@ -18,7 +19,7 @@ from .live_graph import moment_of
 from .messages import text_of
 from .names import Names
 from .sketch import module_path
-from .source import Sources, is_in_layer
+from .source import Sources
 from .tensors import written_name
 
 # The first pattern that torch's message matches gives the kind, and the detail that its story needs.
@@ -45,7 +46,8 @@ def forward_error(error: BaseException, sources: Sources) -> Finding | None:
         return None
     kind, detail = known
     frames = _frames(error.__traceback__)
-    stack, names = Stack.of(frames), Names(frame for frame, _, _ in frames)
+    callers = [frame for frame, _ in traceback.walk_stack(frames[-1][0])]  # `check()` may be inside a helper
+    stack, names = Stack.of(frames), Names([*(frame for frame, _, _ in frames[:-1]), *callers])
     call = next((frame.f_locals for frame, _, _ in frames if frame.f_code is HANDLER), None)
     arguments = [*tensors_in((call["kwargs"].get("out"), *call["args"], *call["kwargs"].values()))] if call else []
     op = name_of(call["func"]) if call else None
@@ -70,22 +72,17 @@ def forward_error(error: BaseException, sources: Sources) -> Finding | None:
     )
 
 
-def _frames(entry: TracebackType) -> list[tuple[FrameType, int, int | None]]:
-    """Innermost first, with the frames outside the traceback too: `check()` may be inside a helper."""
+def _frames(entry: TracebackType | None) -> list[tuple[FrameType, int, int | None]]:
+    """Innermost first."""
     frames: list[tuple[FrameType, int, int | None]] = []
-    outer = entry.tb_frame.f_back
-    while outer is not None:
-        frames.append((outer, outer.f_lasti, outer.f_lineno))
-        outer = outer.f_back
-    inner: TracebackType | None = entry
-    while inner is not None:
-        frames.insert(0, (inner.tb_frame, inner.tb_lasti, inner.tb_lineno))
-        inner = inner.tb_next
-    return frames
+    while entry is not None:
+        frames.append((entry.tb_frame, entry.tb_lasti, entry.tb_lineno))
+        entry = entry.tb_next
+    return frames[::-1]
 
 
 def _mutation(op: str | None, stack: Stack, names: Names, sources: Sources) -> Mutation:
-    return Mutation(op, None, module_path(stack, names), stack.module_type, sources.of(stack), is_in_layer(stack))
+    return Mutation(op, None, module_path(stack, names), stack.module_type, sources.of(stack))
 
 
 def _describe(tensor: Tensor, names: Names, written: str | None, kind: Kind) -> TensorFacts:

@@ -23,7 +23,7 @@ from .names import Names
 from .regions import as_index
 from .saves import Spoiled
 from .sketch import Sketch, describe_saves, module_path
-from .source import Sources, is_in_layer, syntax_at, user_calls
+from .source import Sources, syntax_at, user_calls
 from .timeline import build_timeline, optimizer_name
 
 
@@ -102,16 +102,21 @@ class Scene:
     def _finding(self, spoiled: Spoiled, status: Status, graph: Graph) -> Finding:
         kind, write = tensors.kind_of(spoiled, self.names), spoiled.write
         consumer = self.consumer(spoiled.node, spoiled.slot)
-        tensor, whole = tensors.describe(spoiled, self.names, consumer.site)
+        maker = self._maker(spoiled, kind, graph)
+        tensor, whole = tensors.describe(
+            spoiled, self.names, consumer.site, None if maker is None else graph.nodes[maker].label
+        )
         path = [] if spoiled.node is None else self.live.path_to(spoiled.node)
         carrier = None
-        if write and (kind == "stale_parameter" or self._is_optimizers(write, spoiled)):
+        if write and (
+            (kind == "stale_parameter" and not write.moment.stack.module) or self._is_optimizers(write, spoiled)
+        ):
             carrier = find_carrier(self.live, graph, path, lambda n: self.live.tick(n) < write.tick, self.sources)
         error = spoiled.gradient_error
         finding = Finding(
             kind,
             status,
-            replace(tensor, maker=self._maker(spoiled, kind, graph)),
+            replace(tensor, maker=maker),
             consumer,
             self._mutation(write, spoiled, whole, status) if write else Mutation(),
             self.backward(graph),
@@ -142,7 +147,6 @@ class Scene:
             module=module_path(stack, self.names),
             module_type=stack.module_type,
             site=self.sources.of(stack) if write.recalled else self.sources.at(write.moment),
-            in_layer=is_in_layer(stack),
             region=as_index(region, whole) if region and whole else None,
             disjoint=status != "silent" and _misses_saved_part(spoiled),
             route=(write.route or ("hooks" if unguarded else "data")) if status == "silent" else None,

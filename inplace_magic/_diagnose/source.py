@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import linecache
 import os
 import re
@@ -25,6 +26,7 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](.*)")
 _GENERATED = re.compile(r"^<(eval_with_key|frozen )|codegen\(|fx_generated|torchinductor_")
+_SINGLE_OP = re.compile(r"[/\\](overrides|functional|_tensor|autograd.\w+|optimizer|lr_scheduler|_record.\w+)\.py$")
 _HOSTS = re.compile(r"(IPython|ipykernel|_pytest|pluggy|google[/\\]colab)\b")
 
 
@@ -53,12 +55,24 @@ def _calls_compiled_graph(stack: Stack, position: int) -> bool:
     return is_rewritten and position > 0 and "_dynamo" in stack.calls[position - 1].code.co_filename
 
 
+def library_call(stack: Stack) -> Call | None:
+    """The innermost line of a library other than torch, if the user's own line leads into one."""
+    inner = itertools.takewhile(lambda call: not is_users(call.code), stack.calls)
+    return next((call for call in inner if _owner(call.code.co_filename) == "library"), None)
+
+
 def is_in_layer(stack: Stack) -> bool:
     """Whether the op ran inside a module that the user's line called, rather than on that line itself."""
     for call in stack.calls:
         if call.code is MODULE_CALL or is_users(call.code):
             return call.code is MODULE_CALL
     return False
+
+
+def _visits_are_passes(stack: Stack) -> bool:
+    """Not so where the line calls a helper that loops by itself, as `load_state_dict` does."""
+    inner = itertools.takewhile(lambda call: not is_users(call.code), stack.calls)
+    return is_in_layer(stack) or all(_SINGLE_OP.search(call.code.co_filename) for call in inner)
 
 
 def syntax_at(call: Call) -> ast.AST | None:
@@ -92,7 +106,7 @@ class Sources:
             return None
         if moment.is_script:
             site = replace(site, opaque="TorchScript")
-        if moment.visit and moment.stack.visits > 1:
+        if moment.visit and moment.stack.visits > 1 and _visits_are_passes(moment.stack):
             site = replace(site, visit=moment.visit, visits=moment.stack.visits)
         return site
 
@@ -123,7 +137,7 @@ class Sources:
     def _resolve(self, stack: Stack) -> Site | None:
         calls = user_calls(stack)
         inner = stack.calls[: stack.calls.index(calls[0])] if calls else stack.calls
-        library = next((call for call in inner if _owner(call.code.co_filename) == "library"), None)
+        library = library_call(stack)
         if not calls:  # the whole program is an installed package
             return library and self.of_call(library)
         compiled = next((call for i, call in enumerate(inner) if _calls_compiled_graph(stack, i)), None)
@@ -136,6 +150,7 @@ class Sources:
         return replace(
             site,
             callers=tuple(self.of_call(call) for call in callers[:_MOST_CALLERS]),
+            in_layer=is_in_layer(stack),
             library=library and self.of_call(library),
             opaque=compiled and f"the compiled {compiled.code.co_name.removeprefix('torch_dynamo_resume_in_')}()",
         )

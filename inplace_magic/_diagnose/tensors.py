@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from .._facts import Kind, Site, TensorFacts
-from .._record.memory import Layout, layout_of, overlap, shape_of
+from .._record.log import Write
+from .._record.memory import Layout, layout_of, overlap
 from .._record.stacks import Stack
 from .names import Names
 from .regions import as_index, relation
 from .saves import Spoiled
-from .source import is_in_layer, statement_at, syntax_at, user_calls
+from .source import is_in_layer, library_call, statement_at, syntax_at, user_calls
 
 _LONGEST_LABEL = 40
 
@@ -46,57 +47,61 @@ def known_aliases(spoiled: Spoiled, names: Names) -> list[Tensor]:
     )
 
 
-def describe(spoiled: Spoiled, names: Names, saved_at: Site | None) -> tuple[TensorFacts, Layout | None]:
+def describe(
+    spoiled: Spoiled, names: Names, saved_at: Site | None, assigned_to: str | None
+) -> tuple[TensorFacts, Layout | None]:
     """The facts, and the layout of the tensor that they call by name."""
     aliases, message = known_aliases(spoiled, names), spoiled.message
     paths = sorted({path for alias in aliases for path in names.paths(alias)}, key=lambda path: (len(path), path))
-    whole = aliases[0] if aliases else spoiled.root
-    saved = spoiled.saved and spoiled.saved.layout
-    layout = saved if whole is None else layout_of(whole)
+    saved = spoiled.saved.layout if spoiled.saved else None
+    whole = _as_user_sees_it(spoiled, aliases) or saved
     saved_shape = message.shape if message else saved and tuple(saved.shape)
-    shape = saved_shape if whole is None else shape_of(whole)
-    view = relation(saved, layout) if saved and layout else None
-    if saved is None and shape and saved_shape and shape != saved_shape:
-        view = "transpose" if shape[::-1] == saved_shape else "view"
+    view = relation(saved, whole) if saved and whole else None
+    if saved is None and whole and saved_shape and whole.shape != saved_shape:
+        view = "transpose" if whole.shape[::-1] == saved_shape else "view"
+    if aliases and (names.is_registered(aliases[0]) or (aliases[0].requires_grad and aliases[0].is_leaf)):
+        label = names.best(aliases[0])
+    else:
+        mentioned = set(re.findall(r"[\w.]+", saved_at.code)) if saved_at else set()
+        on_saving_line = [path for path in paths if path in mentioned]
+        guesses = [*on_saving_line, None if view else assigned_to, _written_whole(spoiled.write, whole), *paths]
+        label = next(filter(None, guesses), None)
     saved_version, current_version = spoiled.versions or (None, None)
     facts = TensorFacts(
-        label=_label(spoiled, aliases, names, saved_at, layout),
+        label=label,
         names=tuple(paths),
-        shape=shape,
+        shape=tuple(whole.shape) if whole else saved_shape,
         saved_version=saved_version,
         current_version=current_version,
         saved_shape=saved_shape,
         saved_view=view,
-        saved_region=as_index(saved, layout) if saved and layout else None,
+        saved_region=as_index(saved, whole) if saved and whole else None,
         torch_name=message.producer if message else None,
     )
-    return facts, layout
+    return facts, whole
 
 
-def _label(
-    spoiled: Spoiled, aliases: list[Tensor], names: Names, saved_at: Site | None, whole: Layout | None
-) -> str | None:
-    if aliases and (names.is_registered(aliases[0]) or (aliases[0].requires_grad and aliases[0].is_leaf)):
-        return names.best(aliases[0])
-    paths = [path for alias in aliases for path in names.paths(alias)]
-    write = spoiled.write
-    target = written_name(write.moment.stack) if write and write.route != "numpy" else None
-    if write and write.layout and whole and write.layout.size != whole.size:
-        target = None  # that variable is only a part of the tensor
-    mentioned = set(re.findall(r"[\w.]+", saved_at.code)) if saved_at else set()
-    return next((path for path in paths if path in mentioned), None) or target or next(iter(paths), None)
+def _as_user_sees_it(spoiled: Spoiled, aliases: list[Tensor]) -> Layout | None:
+    """A base can have a shape that the user never saw, as the result of a Linear on a 3-D input does."""
+    if aliases:
+        return layout_of(aliases[0])
+    base = None if spoiled.root is None else layout_of(spoiled.root)
+    written = spoiled.write.layout if spoiled.write else None
+    smallest = base or (spoiled.saved and spoiled.saved.layout)
+    return written if written and smallest and written.size >= smallest.size else base
+
+
+def _written_whole(write: Write | None, whole: Layout | None) -> str | None:
+    if write is None or write.route == "numpy" or (write.layout and whole and write.layout.size != whole.size):
+        return None
+    return written_name(write.moment.stack)
 
 
 def written_name(stack: Stack) -> str | None:
     """The expression that the user's line writes to: `y` in `y += x`, `y[0] = x`, `y.relu_()` and `f(x, out=y)`."""
     calls = user_calls(stack)
-    if not calls or is_in_layer(stack):
+    if not calls or is_in_layer(stack) or library_call(stack):  # those choose by themselves what to write to
         return None
-    if any(
-        call.code.co_name != "__torch_function__" and "torch" not in call.code.co_filename
-        for call in stack.calls[: stack.calls.index(calls[0])]
-    ):
-        return None  # a library did the writing, to something of its own choice
     target = next(_targets(syntax_at(calls[0]) or statement_at(calls[0])), None)
     while isinstance(target, ast.Attribute) and target.attr == "data":
         target = target.value

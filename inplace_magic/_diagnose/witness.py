@@ -17,7 +17,7 @@ from .._record.log import LOG
 from .._record.memory import memory_of, version_or_none
 from .._record.numpy_aliases import ALIASES
 from .._record.recorder import BackwardCall
-from .._record.save_hooks import Kept, Packed
+from .._record.save_hooks import Kept, Opaque, Packed
 from .._record.stacks import Moment
 from .live_graph import LiveGraph, moment_of
 from .messages import read_stale
@@ -66,6 +66,8 @@ class Witness:
         with self._faults.contained(), without_torch_function():
             try:
                 error = effect_on_gradient(self.graph.nodes[number], gradients, change)
+            except Opaque:  # as below, but under `--keep-going`
+                return
             except RuntimeError as failure:
                 if read_stale(failure):  # another of the node's saves is stale, and torch is about to say so
                     return

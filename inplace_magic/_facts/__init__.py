@@ -3,6 +3,7 @@
 from .findings import (
     Backward,
     Carrier,
+    Cell,
     Consumer,
     Diagnosis,
     Edit,
@@ -25,6 +26,7 @@ from .site import Site
 __all__ = [
     "Backward",
     "Carrier",
+    "Cell",
     "Consumer",
     "Diagnosis",
     "Edit",

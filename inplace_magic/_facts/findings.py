@@ -68,7 +68,6 @@ class Mutation:
     module: str | None = None
     module_type: str | None = None
     site: Site | None = None
-    in_layer: bool = False  # one of torch's own layers wrote, and `site` only calls it
     region: str | None = None  # the slice that was hit, where not the whole tensor
     disjoint: bool = False  # it missed the saved part, which only shares its version counter
     step: int | None = None  # the optimizer's n-th step in this check
@@ -168,6 +167,20 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Cell:
+    """The text of a notebook cell that some fix edits, as the user typed it."""
+
+    where: str
+    source: str
+
+    def edited(self, edits: tuple[Edit, ...]) -> str:
+        lines = self.source.split("\n")
+        for edit in sorted((edit for edit in edits if edit.where == self.where), key=lambda edit: -edit.line):
+            lines[edit.line - 1 : edit.line + edit.old.count("\n")] = edit.new.split("\n")
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
 class Tally:
     """How much a check saw."""
 
@@ -181,6 +194,7 @@ class Diagnosis:
     outcome: Outcome
     findings: tuple[Finding, ...] = ()
     graphs: tuple[Graph, ...] = ()  # those of the findings; for a clean run, the first backward at each place
+    cells: tuple[Cell, ...] = ()
     tally: Tally = Tally()
     ended_by: str | None = None  # the type of an unrelated exception that ended the run
     kept_going: bool = False  # `--keep-going` carried the run past an error

@@ -17,6 +17,7 @@ class Site:
     extent: tuple[int, int, int, int] | None = None  # the same in the source: line, column, end line, end column
     callers: tuple[Site, ...] = ()  # the user's frames that led here, innermost first
     library: Site | None = None  # the line inside a library other than torch that did the work
+    in_layer: bool = False  # the op ran inside a layer that this line calls, not on the line itself
     opaque: str | None = None  # compiled code that this line calls, whose own lines cannot be observed
     visit: int | None = None  # this was the n-th of `visits` passes, where there were several
     visits: int | None = None

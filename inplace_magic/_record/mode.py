@@ -54,7 +54,7 @@ class RecordingMode(TorchFunctionMode):
 
         state = this_thread.state
         outer_tick, outer_moment = state.op_tick, state.moment
-        state.op_tick, state.moment = next_tick(), None
+        state.op_tick, state.moment, state.custom_call = next_tick(), None, None
         try:
             pending = None
             if plan is not _READ or ALIASES.followed or "out" in kwargs:

@@ -132,10 +132,13 @@ class Recorder:
     def _moment_outside_op(self, frame: FrameType | None) -> Moment:
         if frame is None:
             return self.stacks.glance(sys._getframe())
-        self._optimizers.recover(this_thread.state)
+        state = this_thread.state
+        self._optimizers.recover(state)
         if frame.f_code is not FUNCTION_APPLY:
             return self.stacks.glance(frame)
-        moment = self.stacks.visit(frame)
+        if state.custom_call and state.custom_call.stack is self.stacks.at(frame):
+            return state.custom_call  # the call has made an AccumulateGrad too
+        moment = state.custom_call = self.stacks.visit(frame)
         with without_torch_function():
             watch_numpy_arguments(frame.f_locals["args"], moment)
         return moment

@@ -22,6 +22,7 @@ from .._compat.torch_private import (
 )
 from .faults import Faults
 from .log import Operand
+from .memory import version_or_none
 from .patching import replaced
 from .stacks import next_tick, this_thread
 from .writes import operand, root_of
@@ -140,6 +141,8 @@ class SaveHooks:
         if not isinstance(kept, Kept):
             return kept
         if this_thread.state.probing:
+            if (version_or_none(kept.alias) or 0) != kept.saved.version:
+                raise Opaque
             return kept.alias
         self._on_kept(kept)
         with without_torch_function():

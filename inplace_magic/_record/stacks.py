@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import itertools
 import os
 import threading
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_STACKS = 50_000  # code that is generated in a loop would fill the table for ever
+_CACHE, _PRECALL = dis.opmap.get("CACHE"), dis.opmap.get("PRECALL")
 
 # One clock for all checks, since a graph can outlive the check that saw it made.
 next_tick = itertools.count(1).__next__
@@ -47,7 +49,7 @@ class Stack:
         """From (frame, instruction, line), innermost first."""
         calls, module = [], None
         for frame, instruction, line in frames:
-            calls.append(Call(frame.f_code, instruction, line or 0))
+            calls.append(Call(frame.f_code, _call_instruction(frame.f_code, instruction), line or 0))
             if module is None and frame.f_code is MODULE_CALL:
                 module = frame.f_locals["self"]
         if outer:
@@ -88,6 +90,7 @@ class Moment:
 class ThreadState:
     op_tick: int = 0  # not 0 while a torch function is running
     moment: Moment | None = None  # of that function, once something has asked for it
+    custom_call: Moment | None = None  # of a custom Function whose forward has run no op yet
     step: Step | None = None
     started_at: Stack | None = None  # for a worker, where it was given its work
     probing: bool = False  # we are reading saves, not backward
@@ -141,5 +144,22 @@ class Stacks:
             if len(self._known) > _MOST_STACKS:
                 self._known.clear()
             frames = itertools.islice(traceback.walk_stack(innermost), len(key) // 2)
-            stack = self._known[known_as] = Stack.of(((f, f.f_lasti, line) for f, line in frames), outer)
+            stack = Stack.of(((f, f.f_lasti, line) for f, line in frames), outer)
+            settled = (key[0], *(part for call in stack.calls for part in (id(call.code), call.instruction)))
+            twin = self._known.get(settled)
+            if twin is not None and (twin.module is None or twin.module() is module):
+                stack = twin
+            self._known[known_as] = self._known[settled] = stack
         return stack
+
+
+def _call_instruction(code: CodeType, instruction: int) -> int:
+    """Python reports one call at several offsets as it specialises the code. Settle on one."""
+    bytecode = code.co_code
+    while bytecode[instruction] == _CACHE:
+        instruction -= 2
+    if bytecode[instruction] == _PRECALL:
+        instruction += 2
+        while bytecode[instruction] == _CACHE:
+            instruction += 2
+    return instruction

@@ -33,15 +33,15 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
         yield f"The write is inside a library, so no edit to it is offered. Hand the library a `.clone()` of {tensor}."
     elif mutation.route == "numpy":
         yield "Copy between NumPy and torch: `torch.tensor(array)` one way, `tensor.numpy().copy()` the other."
-    elif finding.kind == "stale_parameter":
+    elif finding.kind == "stale_parameter" and not mutation.module_type:
         yield _for_stale_parameter(finding)
     elif mutation.route == "batch_norm":
         yield "Call `backward()` for the eval-mode pass before the next training-mode pass moves the statistics."
-    elif mutation.in_layer:
+    elif mutation.site and mutation.site.in_layer and finding.kind in ("activation", "input"):
         layer = named(mutation.module, "the layer")
         yield f"If {layer} was built with `inplace=True`, remove that. Otherwise give it a `.clone()` of its input."
-    elif finding.kind == "buffer":
-        yield f"Update {tensor} after `backward()`, or let step 1 use a `.clone()` of it."
+    elif finding.kind in ("buffer", "stale_parameter"):
+        yield f"Update {tensor} after `backward()`, or give the op that saves it a `.clone()`."
     elif mutation.op == "__setitem__":
         yield f"Assign into a copy of {tensor} (`x = x.clone()` first), or collect the parts and `torch.stack` them."
     else:
@@ -59,10 +59,21 @@ def _for_stale_parameter(finding: Finding) -> str:
     return f"Compute {loss} after the update, or run its backward before the update, with `inputs=` its own parameters."
 
 
+def _meets_own_step(finding: Finding) -> bool:
+    """One loss in a loop, as opposed to two losses that take turns."""
+    site = finding.backward.site
+    return bool(site and site.visit) and finding.backward.retains_graph
+
+
 def harmful(finding: Finding) -> Iterator[str]:
     if finding.status == "silent":
         return
-    if finding.kind == "stale_parameter" and finding.mutation.optimizer:
+    if finding.mutation.optimizer and _meets_own_step(finding):
+        yield (
+            "`retain_graph=True` only turns the freed-graph error into this one, `inplace=False` does not help, and "
+            "`fused=True` hides the error but leaves the gradients wrong."
+        )
+    elif finding.mutation.optimizer:
         yield (
             "Running every backward first and every step last stops the error, but leaks one loss into the other's "
             "gradients unless `inputs=` limits it. `retain_graph=True` and `inplace=False` do not help, and "

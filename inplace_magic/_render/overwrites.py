@@ -41,7 +41,7 @@ def _tensor(finding: Finding) -> str:
         return f"`{finding.tensor.label}`"
     consumer = finding.consumer
     part = "the output" if (consumer.slot or "").startswith("result") else "an input"
-    if consumer.module:
+    if consumer.module and consumer.site and consumer.site.in_layer:
         return f"{part} of `{consumer.module}`"
     if consumer.site and len(consumer.site.expression) <= _LONGEST_QUOTE:
         return f"{part} of `{consumer.site.expression}`"
@@ -56,16 +56,11 @@ def _writer(mutation: Mutation) -> str | None:
     if mutation.optimizer:
         return f"`{mutation.optimizer}.step()`"
     site = mutation.site
-    if mutation.module and mutation.module_type and not (site and site.function and _writes_itself(mutation)):
+    if mutation.module and site and site.in_layer:
         return f"`{mutation.module}` ({mutation.module_type})"
     if site is None:
         return f"`{mutation.op}`"
-    return f"`{site.expression}`" if len(site.expression) <= _LONGEST_QUOTE else f"line {site.line}"
-
-
-def _writes_itself(mutation: Mutation) -> bool:
-    """Whether the user's line holds the write, rather than a call of a layer that does."""
-    return mutation.site is not None and not mutation.in_layer and mutation.site.library is None
+    return f"`{site.expression}`" if len(site.expression) <= _LONGEST_QUOTE else f"the write on line {site.line}"
 
 
 def _headline(finding: Finding) -> str:
@@ -81,12 +76,12 @@ def _headline(finding: Finding) -> str:
 
 def _saved(finding: Finding) -> Step:
     tensor, consumer = finding.tensor, finding.consumer
-    kept = _tensor(finding) + (f", shape {shape(tensor.shape)}," if tensor.shape is not None else "")
+    kept = _tensor(finding) + (f" {shape(tensor.shape)}" if tensor.shape else "")
     if tensor.saved_region:
         kept = f"the part `{tensor.saved_region}` of {kept}"
-    note = f"{named(consumer.node, 'an op')} keeps {kept} to compute its gradient"
+    note = f"{named(consumer.node, 'an op')} keeps {kept} for its gradient"
     if tensor.saved_version is not None and tensor.saved_version != tensor.current_version:
-        note += f" (version {tensor.saved_version})"
+        note += f", at version {tensor.saved_version}"
     layer = module(consumer.module, consumer.module_type)
     return Step("saved", "saved", consumer.site, place(consumer.site, layer), (note,))
 
@@ -128,9 +123,9 @@ def _action(mutation: Mutation) -> str:
 def _other_saves(finding: Finding) -> Iterator[str]:
     tensors = list(dict.fromkeys(o.tensor for o in finding.others if o.tensor and o.tensor != finding.tensor.label))
     if tensors:
-        yield f"this line also spoiled {listing([f'`{name}`' for name in tensors], most=2)}"
+        yield f"it also spoiled {listing([f'`{name}`' for name in tensors], most=2)}"
     elif finding.others:
-        yield f"this line also spoiled {count(sum(other.count for other in finding.others), 'more save')}"
+        yield f"it also spoiled {count(sum(other.count for other in finding.others), 'more save')}"
 
 
 def _needed(finding: Finding) -> Step:
@@ -143,9 +138,9 @@ def _needed(finding: Finding) -> Step:
     if carrier and carrier.name and carrier.made:
         write = "the step" if finding.mutation.optimizer else "the write"
         made = near(carrier.made, backward.site)
-        notes.append(f"it reaches step 1 through `{carrier.name}`, computed on {made}, before {write}")
+        notes.append(f"it gets there through `{carrier.name}`, computed on {made}, before {write}")
     elif carrier and carrier.name:
-        notes.append(f"it reaches step 1 through `{carrier.name}`, which was computed before this check began")
+        notes.append(f"it gets there through `{carrier.name}`, which was computed before this check began")
     return Step("needed", "needed", backward.site, place(backward.site), tuple(notes))
 
 
