@@ -26,7 +26,8 @@ class Run:
         self._examined = 0
         self._warned = False
         self.faults, self.sources = self._recorder.faults, self._investigation.sources
-        with contextlib.ExitStack() as recording:
+        self._recording = contextlib.ExitStack()
+        with self.faults.contained(), contextlib.ExitStack() as recording:
             recording.enter_context(self._recorder.reporting_to(self._investigation))
             if options.nan:
                 recording.enter_context(self._recorder.anomaly.checking_nan())

@@ -30,6 +30,8 @@ PUSH_SAVE_HOOKS: Seam = (_C._autograd, "_push_saved_tensors_default_hooks")
 DISABLE_SAVE_HOOKS: Seam = (_C._autograd, "_saved_tensors_hooks_disable")
 ENABLE_SAVE_HOOKS: Seam = (_C._autograd, "_saved_tensors_hooks_enable")
 SCRIPT_CALLS: tuple[Seam, ...] = ((_C.ScriptFunction, "__call__"), (_C.ScriptMethod, "__call__"))
+# DistributedDataParallel overwrites its buffers through this before each forward.
+BUFFER_BROADCASTS: tuple[Seam, ...] = ((torch.distributed, "_broadcast_coalesced"),) * torch.distributed.is_available()
 
 MODULE_CALL: CodeType = torch.nn.Module._wrapped_call_impl.__code__
 FUNCTION_APPLY: CodeType = cast(Any, torch.autograd.Function.apply).__code__
@@ -44,6 +46,7 @@ push_mode: Callable[[object], None] = _C._push_on_torch_function_stack
 pop_mode: Callable[[], object] = _C._pop_torch_function_stack
 push_save_hooks: Callable[[Callable[[Tensor], Any], Callable[[Any], Tensor]], None] = getattr(*PUSH_SAVE_HOOKS)
 pop_save_hooks: Callable[[], None] = _C._autograd._pop_saved_tensors_default_hooks
+is_jit_tracing: Callable[[], bool] = _C._is_tracing
 running_node: Callable[[], Node | None] = _C._current_autograd_node
 without_torch_function: Callable[[], contextlib.AbstractContextManager[None]] = _C.DisableTorchFunction
 
@@ -141,8 +144,12 @@ def is_custom(node: Node) -> bool:
     return isinstance(node, torch.autograd.function.BackwardCFunction)
 
 
+def save_slots(node: Node) -> tuple[str, ...]:
+    return _save_slots(node.__class__)
+
+
 @functools.cache
-def save_slots(node_type: type) -> tuple[str, ...]:
+def _save_slots(node_type: type) -> tuple[str, ...]:
     return tuple(name.removeprefix("_raw_saved_") for name in dir(node_type) if name.startswith("_raw_saved_"))
 
 

@@ -56,11 +56,12 @@ def freed_graph(scene: Scene, graph: Graph, failed_at: Moment | None, unstamped:
         carrier = replace(
             carrier, name=finding.backward.loss, made=scene.sources.at(live.moments[path[0]]), node=path[0]
         )
-    shared = graph.nodes[carrier.node] if carrier and carrier.node is not None else None
-    name = carrier and carrier.name
+    name, maker = (carrier.name, carrier.node) if carrier else (None, None)
     finding = replace(
         finding,
-        tensor=TensorFacts(name, (name,) if name else (), shared and shared.shape, maker=carrier and carrier.node),
+        tensor=TensorFacts(
+            name, (name,) if name else (), None if maker is None else graph.nodes[maker].shape, maker=maker
+        ),
         mutation=Mutation("backward", site=scene.sources.at(earlier.moment)) if earlier else Mutation(),
         carrier=carrier,
         stepped_between=_update_that_spoils(scene, failing, earlier),

@@ -17,6 +17,7 @@ from .._record.stacks import Moment, Stack, next_tick
 from . import backward_errors
 from .forward_errors import forward_error
 from .messages import FREED, node_that_gave_nan, read_stale, text_of
+from .names import GLANCE, THOROUGH
 from .saves import Spoiled
 from .scene import Scene
 from .sketch import Sketch
@@ -59,7 +60,7 @@ class Investigation:
         stack = call.moment.stack
         is_first = call.moment.visit == 1 or not self._backwards
         if is_first and len(self._sketches) < _MOST_SKETCHES:
-            sketch = self._sketches[stack] = self._scene(witness).sketch()
+            sketch = self._sketches[stack] = self._scene(witness, GLANCE).sketch()
             witness.sound_saves = sketch.saves
         if not call.retains_graph:
             # Walking every graph costs time. One place can go without: it freed whatever bears no other's stamp.
@@ -72,8 +73,8 @@ class Investigation:
             witness.look_for_silent_writes(self._started)
         return witness
 
-    def _scene(self, witness: Witness) -> Scene:
-        return Scene(witness.graph, witness.call, self._recorder.activity, self.sources)
+    def _scene(self, witness: Witness, effort: int = THOROUGH) -> Scene:
+        return Scene(witness.graph, witness.call, self._recorder.activity, self.sources, effort)
 
     def _backward_ended(
         self, witness: Witness, error: BaseException | None, failed_at: Moment | None
@@ -151,7 +152,7 @@ class Investigation:
             self._outcome(findings, fatal, error),
             tuple(f if f.graph is None else replace(f, graph=used.index(f.graph)) for f in findings),
             tuple(self._graphs[number] for number in used),
-            Tally(self._backwards, recorder.writes.count - writes, recorder.steps - steps),
+            tally=Tally(self._backwards, recorder.writes.count - writes, recorder.steps - steps),
             ended_by=type(error).__name__ if error and not fatal else None,
             kept_going=self._kept_going,
         )

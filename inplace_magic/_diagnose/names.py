@@ -20,7 +20,9 @@ from .._compat.torch_private import Node, base_of, members_of
 from .._record.memory import memory_of, version_or_none
 from .source import is_users
 
-_MOST_OBJECTS = 40_000
+# How many objects to look at behind each variable, besides the members of modules. A data set must not use up the
+# search, and a run that may well be clean gets only a glance.
+THOROUGH, GLANCE = 4_000, 100
 _MOST_ITEMS = 1_000  # from each end of a container
 _MOST_PATHS = 12
 _DEEPEST = 16
@@ -33,7 +35,8 @@ _MACHINERY = ("IPython", "ipykernel", "logging", "_pytest", "matplotlib", "panda
 class Names:
     """Holds the user's objects, so it must not outlive the diagnosis."""
 
-    def __init__(self, frames: Iterable[FrameType]) -> None:
+    def __init__(self, frames: Iterable[FrameType], effort: int = THOROUGH) -> None:
+        self._effort = effort
         self._objects: dict[int, object] = {}
         self._holders: defaultdict[int, list[tuple[int | None, str]]] = defaultdict(list)
         self._by_memory: defaultdict[int, list[Tensor]] = defaultdict(list)
@@ -68,16 +71,27 @@ class Names:
         return None if tensor is None else self.best(tensor)
 
     def _explore(self, scope: dict[str, object]) -> None:
-        queue: deque[object] = deque()
-        known = set(self._objects)
-        for name, value in scope.items():
+        variables = {
+            name: value
+            for name, value in scope.items()
             # `self` adds nothing to a model that an outer scope has named.
-            if not _IPYTHON_NAMES.fullmatch(name) and (id(value) not in known or issubclass(type(value), Tensor)):
-                self._reach(value, None, name, queue)
-        while queue and len(self._objects) < _MOST_OBJECTS:
+            if not _IPYTHON_NAMES.fullmatch(name)
+            and (id(value) not in self._objects or issubclass(type(value), Tensor))
+        }
+        for name, value in variables.items():
+            self._explore_variable(name, value)
+
+    def _explore_variable(self, name: str, value: object) -> None:
+        queue: deque[object] = deque()
+        self._reach(value, None, name, queue)
+        effort = self._effort
+        while queue:
             holder = queue.popleft()
-            for suffix, value in self._contents(holder):
-                self._reach(value, id(holder), suffix, queue)
+            is_module = issubclass(type(holder), Module)
+            if is_module or effort > 0:
+                for suffix, member in itertools.islice(self._contents(holder), None if is_module else self._effort):
+                    self._reach(member, id(holder), suffix, queue)
+                    effort -= not is_module
 
     def _reach(self, value: Any, holder: int | None, suffix: str, queue: deque[object]) -> None:
         kind = type(value)
@@ -123,7 +137,7 @@ class Names:
     def _paths_to(self, key: int, depth: int) -> list[str]:
         if key not in self._paths:
             self._paths[key] = []  # ends a cycle
-            found = set()
+            found: set[str] = set()
             for holder, suffix in self._holders[key][:_MOST_PATHS]:
                 prefixes = [""] if holder is None else self._paths_to(holder, depth + 1) if depth < _DEEPEST else []
                 found.update(prefix + suffix for prefix in prefixes)

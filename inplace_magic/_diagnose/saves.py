@@ -62,7 +62,7 @@ def probing() -> Iterator[None]:
 def read_saves(node: Node, identify_stale: bool = False) -> list[Save]:
     """Call it while `probing`. Identify stale tensors only once backward has failed: before 2.10 it alters the node."""
     saves = []
-    for slot in torch_private.save_slots(type(node)):
+    for slot in torch_private.save_slots(node):
         try:
             if torch_private.is_empty(node, slot) or not all(map(is_ours, torch_private.unpack_hooks(node, slot))):
                 continue
@@ -77,7 +77,7 @@ def read_saves(node: Node, identify_stale: bool = False) -> list[Save]:
 
 def freed_slots(node: Node) -> list[str]:
     freed = []
-    for slot in torch_private.save_slots(type(node)):
+    for slot in torch_private.save_slots(node):
         try:
             if not torch_private.unpack_hooks(node, slot):
                 torch_private.unpack(node, slot)
@@ -91,7 +91,7 @@ def _stale_saves(node: Node, slot: str, first: StaleMessage) -> Iterator[Save]:
     tensors = torch_private.peek(node, slot, first.text)
     errors = torch_private.unpack_each(node, slot) if len(tensors) > 1 else None
     if errors is not None:
-        messages = [error and read_stale(error) for error in errors]
+        messages = [read_stale(error) if error else None for error in errors]
         yield from (Save(slot, tensor, message) for tensor, message in zip(tensors, messages, strict=True) if message)
         return
     described = (first.shape, first.current_version)

@@ -29,10 +29,15 @@ from .timeline import build_timeline, optimizer_name
 
 class Scene:
     def __init__(
-        self, live: LiveGraph, call: BackwardCall, activity: Iterable[Step | BackwardCall], sources: Sources
+        self,
+        live: LiveGraph,
+        call: BackwardCall,
+        activity: Iterable[Step | BackwardCall],
+        sources: Sources,
+        effort: int,
     ) -> None:
         self.live, self.call, self.activity, self.sources = live, call, list(activity), sources
-        self.names = Names(frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        self.names = Names((frame for frame, _ in traceback.walk_stack(sys._getframe())), effort)
 
     def sketch(self, saves: dict[int, tuple[GraphSave, ...]] | None = None) -> Sketch:
         saves = describe_saves(self.live, self.names) if saves is None else saves
@@ -50,29 +55,13 @@ class Scene:
             causes.setdefault(cause, []).append(spoiled)
             statuses.setdefault(cause, status)
             if spoiled.node is not None:
-                layout, message = spoiled.saved and spoiled.saved.layout, spoiled.message
-                shape = message.shape if message else layout and tuple(layout.shape)
-                versions = spoiled.versions or (None, None)
-                sketch.mark_stale(
-                    spoiled.node, GraphSave(spoiled.slot or "saved", shape, label_of(spoiled), *versions, True)
-                )
+                sketch.mark_stale(spoiled.node, _as_graph_save(spoiled, label_of(spoiled)))
         graph = sketch.to_graph(self.sources)
         findings = []
-        for cause, (first, *rest) in causes.items():
-            others = Counter(
-                (
-                    label_of(s),
-                    s.node is not None and graph.nodes[s.node].site,
-                    s.node is not None and graph.nodes[s.node].name,
-                )
-                for s in rest
-            )
-            finding = self._finding(first, statuses[cause], graph)
-            listed = [
-                OtherSave(label, name or None, graph.sites[site] if type(site) is int else None, count)
-                for (label, site, name), count in others.items()
-            ]
-            findings.append(replace(finding, others=tuple(listed)))
+        for (first, *rest), status in zip(causes.values(), statuses.values(), strict=True):
+            others = Counter(_as_other_save(spoiled, label_of(spoiled), graph) for spoiled in rest)
+            listed = tuple(replace(other, count=count) for other, count in others.items())
+            findings.append(replace(self._finding(first, status, graph), others=listed))
         return findings, graph
 
     def consumer(self, number: int | None, slot: str | None = None) -> Consumer:
@@ -121,7 +110,7 @@ class Scene:
             self._mutation(write, spoiled, whole, status) if write else Mutation(),
             self.backward(graph),
             None if write and write.recalled else carrier,
-            message=spoiled.message and spoiled.message.text,
+            message=spoiled.message.text if spoiled.message else None,
             gradient_error=error if error is not None and math.isfinite(error) else None,
             path=tuple(path),
         )
@@ -183,6 +172,20 @@ class Scene:
         shape = spoiled.saved.layout and spoiled.saved.layout.shape
         fitting = {number for number in graph.nodes[spoiled.node].inputs if graph.nodes[number].shape == shape}
         return fitting.pop() if kind == "activation" and len(fitting) == 1 else None
+
+
+def _as_graph_save(spoiled: Spoiled, label: str | None) -> GraphSave:
+    layout = spoiled.saved.layout if spoiled.saved else None
+    shape = spoiled.message.shape if spoiled.message else tuple(layout.shape) if layout else None
+    saved_version, current_version = spoiled.versions or (None, None)
+    return GraphSave(spoiled.slot or "saved", shape, label, saved_version, current_version, stale=True)
+
+
+def _as_other_save(spoiled: Spoiled, label: str | None, graph: Graph) -> OtherSave:
+    if spoiled.node is None:
+        return OtherSave(label, None)
+    node = graph.nodes[spoiled.node]
+    return OtherSave(label, node.name, None if node.site is None else graph.sites[node.site])
 
 
 def _holds(optimizer: object, spoiled: Spoiled) -> bool:

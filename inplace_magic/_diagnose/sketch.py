@@ -101,7 +101,7 @@ class Sketch:
             stack: sites.setdefault(site, len(sites)) for stack in self.modules if (site := sources.of(stack))
         }
         variables = {stack: assigned_name(stack) for stack in self.modules}
-        places = [moment and site_numbers.get(moment.stack) for moment in self.moments]
+        places = [site_numbers.get(moment.stack) if moment else None for moment in self.moments]
         # Of the nodes that one line's call makes, the result is the one that some other place uses.
         results = {*self.roots}
         for number, inputs in enumerate(self.inputs):

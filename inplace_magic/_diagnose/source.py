@@ -26,7 +26,7 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](.*)")
 _GENERATED = re.compile(r"^<(eval_with_key|frozen )|codegen\(|fx_generated|torchinductor_")
-_SINGLE_OP = re.compile(r"[/\\](overrides|functional|_tensor|autograd.\w+|optimizer|lr_scheduler|_record.\w+)\.py$")
+_SINGLE_OP = re.compile(r"[/\\](overrides|functional|_tensor|autograd.\w+|optimizer|lr_scheduler)\.py$")
 _HOSTS = re.compile(r"(IPython|ipykernel|_pytest|pluggy|google[/\\]colab)\b")
 
 
@@ -101,7 +101,7 @@ class Sources:
         self.filenames: dict[str, str] = {}  # by `Site.where`
 
     def at(self, moment: Moment | None) -> Site | None:
-        site = moment and self.of(moment.stack)
+        site = self.of(moment.stack) if moment else None
         if site is None or moment is None:
             return None
         if moment.is_script:

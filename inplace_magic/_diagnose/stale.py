@@ -91,12 +91,13 @@ def _hidden_by_view_writes(graph: LiveGraph) -> list[Spoiled]:
 def _hidden(number: int | None, message: StaleMessage, moment: Moment | None) -> Spoiled:
     """A save that only torch's message describes. It may be one of the op's arguments."""
     operands = moment.operands if moment else ()
+    written = operands[0] if operands and moment and not moment.is_script else None  # saved only after the write
     fitting = {
         id(operand.history): operand
         for operand in operands
         if operand.layout
         and operand.layout.shape == message.shape
-        and message.saved_version - operand.version in ((0, 1) if operand is operands[0] else (0,))
+        and message.saved_version == operand.version + (operand is written)
         and _ends_at(operand.history, message.current_version)
     }
     saved = next(iter(fitting.values())) if len(fitting) == 1 else None

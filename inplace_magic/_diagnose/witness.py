@@ -13,7 +13,7 @@ from torch import Tensor
 from .._compat.torch_private import Node, revive, running_node, without_torch_function
 from .._facts import GraphSave, Status
 from .._record.faults import Faults
-from .._record.log import LOG
+from .._record.log import LOG, Write
 from .._record.memory import memory_of, version_or_none
 from .._record.numpy_aliases import ALIASES
 from .._record.recorder import BackwardCall
@@ -58,7 +58,7 @@ class Witness:
                 for save in read_saves(node):
                     assert save.tensor is not None
                     change = find_change(save.tensor, node, made, saved_at, self.call.moment)
-                    if change and _repeat_key(made, change.write.moment) not in self._reported:
+                    if change and _repeat_key(made, change.write) not in self._reported:
                         judge = functools.partial(self._judge, number, save, change)
                         self._hooks.append(node.register_prehook(judge))
 
@@ -86,7 +86,7 @@ class Witness:
         version = packed.saved.version
         saved_at = packed.tick if history is packed.saved.history else (history.packed_at or {}).get(version)
         change = saved_at and find_change(tensor, node, None, saved_at, self.call.moment)
-        if change and _repeat_key(moment_of(node), change.write.moment) not in self._reported:
+        if change and _repeat_key(moment_of(node), change.write) not in self._reported:
             saved = replace(packed.saved, history=history)
             write = change.write
             versions = (version, version if write.route else max(version, write.after))
@@ -101,7 +101,7 @@ class Witness:
         root = revive(kept.root)
         spoiled = Spoiled(self._number(node), None, kept.saved, root, (kept.saved.version, current))
         blame(spoiled, self.graph)
-        if _repeat_key(moment_of(node), spoiled.write and spoiled.write.moment) not in self._reported:
+        if _repeat_key(moment_of(node), spoiled.write) not in self._reported:
             self.found.append((spoiled, "raised"))
 
     def ended(self, error: BaseException | None, failed_at: Moment | None) -> Exception | None:
@@ -109,7 +109,7 @@ class Witness:
             self._hooks.pop().remove()
         for spoiled, _ in self.found:
             made = None if spoiled.node is None else self.graph.moments[spoiled.node]
-            self._reported.add(_repeat_key(made, spoiled.write and spoiled.write.moment))
+            self._reported.add(_repeat_key(made, spoiled.write))
         try:
             return self._on_end(self, error, failed_at)
         finally:  # a traceback may keep this object
@@ -120,6 +120,6 @@ class Witness:
         return self.graph.index.get(node)
 
 
-def _repeat_key(saved: Moment | None, written: Moment | None) -> object:
+def _repeat_key(saved: Moment | None, write: Write | None) -> object:
     """Equal for the same mistake in the next pass of a loop, which then costs no second diagnosis."""
-    return saved and saved.stack, written and written.stack
+    return saved and saved.stack, write and write.moment.stack

@@ -80,4 +80,5 @@ def _check_indices(diagnosis: Diagnosis) -> None:
     for finding in diagnosis.findings:
         require([finding.graph], diagnosis.graphs, "graph")
         nodes = () if finding.graph is None else diagnosis.graphs[finding.graph].nodes
-        require([*finding.path, finding.tensor.maker, finding.carrier and finding.carrier.node], nodes, "node")
+        carrier = finding.carrier.node if finding.carrier else None
+        require([*finding.path, finding.tensor.maker, carrier], nodes, "node")

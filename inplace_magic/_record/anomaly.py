@@ -92,7 +92,8 @@ def leading_filter(entry: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        for current in (filters, warnings.filters):
+        latest: Any = warnings.filters
+        for current in [filters] if latest is filters else [filters, latest]:
             with contextlib.suppress(ValueError):
                 current.remove(entry)
 

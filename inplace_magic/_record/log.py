@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -153,10 +154,12 @@ class WriteLog:
     def __init__(self) -> None:
         self._histories: dict[int, History] = {}
         self._rebound: dict[int, Escapes] = {}
+        # Aliases of a sparse tensor share no object, so the history of one must outlive it to explain another.
+        self._storageless: deque[History] = deque(maxlen=_RECENT)
         self.last_escape = 0  # no save that was made after this tick can be silently stale
 
     def __iter__(self) -> Iterator[History]:
-        return iter(list(self._histories.values()))
+        return iter({id(history): history for history in (*self._histories.values(), *self._storageless)}.values())
 
     def find(self, memory: UntypedStorage | Tensor) -> History | None:
         return self._histories.get(id(memory))
@@ -167,6 +170,8 @@ class WriteLog:
             history = self._histories[id(memory)] = History(memory, self._forget)
             history.key, history.recent, history.unguarded = id(memory), [], 0
             history.series = history.escapes = history.packed_at = None
+            if type(memory) is not UntypedStorage:
+                self._storageless.append(history)
         return history
 
     def add_escape(self, history: History, write: Write) -> None:

@@ -14,6 +14,7 @@ from torch.jit import ScriptModule
 from torch.overrides import TorchFunctionMode
 
 from .._compat.torch_private import active_modes, base_of, pop_mode, push_mode, without_torch_function
+from .._facts import Route
 from .faults import Faults
 from .log import WHOLE, History, Write
 from .memory import PLAIN_TENSORS, memory_of, tensors_in, version_or_none
@@ -128,7 +129,7 @@ class RecordingMode(TorchFunctionMode):
         for tensor, earlier in pending:
             if type(earlier) is not int:
                 history, write = earlier
-                fused = "fused" if write.op.startswith("_fused_") else None
+                fused: Route | None = "fused" if write.op.startswith("_fused_") else None
                 writes.commit(tensor, history, write, "batch_norm" if plan is Plan.BATCH_NORM else fused)
             elif version_or_none(tensor) != earlier:
                 op = "TorchScript" if plan is _SCRIPT else name_of(func)

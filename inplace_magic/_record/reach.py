@@ -1,4 +1,4 @@
-"""Takes the mode where torch does not: into worker threads and TorchScript calls."""
+"""Takes the mode where torch does not: into worker threads and calls of C++ that no mode sees."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from .._compat.torch_private import SCRIPT_CALLS, active_modes
+from .._compat.torch_private import BUFFER_BROADCASTS, SCRIPT_CALLS, active_modes
 from .mode import RecordingMode
 from .patching import replaced
 from .plans import Plan
@@ -59,22 +59,23 @@ def into_threads(mode: RecordingMode, stacks: Stacks) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def into_scripts(mode: RecordingMode) -> Iterator[None]:
-    def watched(call: Callable[..., Any]) -> Callable[..., Any]:
-        def run_script(*args: Any, **kwargs: Any) -> Any:
+def into_native_calls(mode: RecordingMode) -> Iterator[None]:
+    def watched(call: Callable[..., Any], plan: Plan) -> Callable[..., Any]:
+        def native(*args: Any, **kwargs: Any) -> Any:  # a method of C++ is not hashable, as a plan's key must be
             __tracebackhide__ = True
             return call(*args, **kwargs)
 
-        def call_script(*args: Any, **kwargs: Any) -> Any:
+        def through_mode(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
             if is_dynamo_compiling():
                 return call(*args, **kwargs)
-            return mode.__torch_function__(run_script, (), args, kwargs)
+            return mode.__torch_function__(native, (), args, kwargs)
 
-        mode.plans[run_script] = Plan.SCRIPT
-        return call_script
+        native.__name__, mode.plans[native] = call.__name__, plan
+        return through_mode
 
     with contextlib.ExitStack() as patches:
-        for seam in SCRIPT_CALLS:
-            patches.enter_context(replaced(seam, watched(getattr(*seam))))
+        for seams, plan in ((SCRIPT_CALLS, Plan.SCRIPT), (BUFFER_BROADCASTS, Plan.COMPARE)):
+            for seam in seams:
+                patches.enter_context(replaced(seam, watched(getattr(*seam), plan)))
         yield

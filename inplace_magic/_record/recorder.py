@@ -100,7 +100,7 @@ class Recorder:
             self._optimizers.hooked(),
             self.save_hooks.wrapped(),
             reach.into_threads(self.mode, self.stacks),
-            reach.into_scripts(self.mode),
+            reach.into_native_calls(self.mode),
             disguise.fast_paths_kept(self.mode),
             disguise.warnings_readdressed(),
         ):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import unobserved
+from .._compat.torch_private import is_jit_tracing, unobserved
 from .memory import PLAIN_TENSORS, flat_view
 
 EXACT_UP_TO = 16_384  # elements; a longer span is kept as sums of blocks
@@ -25,7 +25,7 @@ def can_snapshot(tensor: Tensor) -> bool:
         and (tensor.dtype in _FLOATS or tensor.dtype in _INTEGERS)
         and (tensor.is_cpu or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing()) or tensor.is_mps)
         and not tensor.is_nested
-        and not torch.jit.is_tracing()
+        and not is_jit_tracing()
     )
 
 

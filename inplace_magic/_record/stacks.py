@@ -49,6 +49,8 @@ class Stack:
         """From (frame, instruction, line), innermost first."""
         calls, module = [], None
         for frame, instruction, line in frames:
+            if frame.f_code.co_filename.startswith(PACKAGE):
+                continue
             calls.append(Call(frame.f_code, _call_instruction(frame.f_code, instruction), line or 0))
             if module is None and frame.f_code is MODULE_CALL:
                 module = frame.f_locals["self"]
@@ -82,7 +84,7 @@ class Moment:
     def __iter__(self) -> Iterator[str]:
         if not Moment.formatted:
             Moment.formatted.append(self)
-        calls = [call for call in reversed(self.stack.calls) if not call.code.co_filename.startswith(PACKAGE)]
+        calls = reversed(self.stack.calls)
         return iter(traceback.format_list([(c.code.co_filename, c.line, c.code.co_name, None) for c in calls]))
 
 

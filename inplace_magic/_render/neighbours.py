@@ -116,7 +116,7 @@ def _inference(finding: Finding) -> Story:
 
 def _freed(finding: Finding) -> Story:
     consumer, first, backward, carrier = finding.consumer, finding.mutation, finding.backward, finding.carrier
-    shared = named(carrier and carrier.name, "an earlier result")
+    shared = named(carrier.name if carrier else None, "an earlier result")
     made = f", computed on {near(carrier.made, backward.site)}" if carrier and carrier.made else ""
     steps = [
         Step(
@@ -147,7 +147,7 @@ def _nan(finding: Finding) -> Story:
     site = finding.mutation.site
     return _story(
         finding,
-        f"the gradient of {named(site and site.expression, node)} is NaN",
+        f"the gradient of {named(site.expression if site else None, node)} is NaN",
         [
             _write(finding, f"{node} was the first to return NaN", "computed"),
             Step("needed", "backward", backward.site, place(backward.site)),

@@ -1,0 +1,35 @@
+"""Reads the programs in tests/cases; their format is in docs/contributing.md."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+FOLDER = Path(__file__).parent / "cases"
+NAMES = sorted(path.stem for path in FOLDER.glob("*.py") if not path.stem.endswith(".fixed"))
+
+_MARK = re.compile(r"\s*# <- (.*)$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Case:
+    header: dict
+    setup: str
+    check: str  # starts with a newline, so that the magic can go in front
+    marked: dict  # "mutation", "consumer:2", "also" -> the lines so marked, as (number, code)
+
+    def wanted(self, key, bug):
+        """The header's value for the n-th bug."""
+        values = [value.strip() for value in self.header.get(key, "").split(",")]
+        return values[bug - 1].strip("-") if bug <= len(values) else ""
+
+
+def load(name):
+    head, setup, check = re.split(r"^# %% \w+\n", (FOLDER / f"{name}.py").read_text(), flags=re.MULTILINE)
+    cells = [setup, "\n" + check]
+    marked = {}
+    for cell in cells:
+        for number, line in enumerate(cell.split("\n"), 1):
+            for mark in re.findall(r"[a-z]+(?::\d)?", line.partition("# <-")[2]):
+                marked.setdefault(mark.removesuffix(":1"), []).append((number, _MARK.sub("", line).strip()))
+    header = dict(line[2:].split(": ", 1) for line in head.splitlines() if re.match(r"# \w+: ", line))
+    return Case(header, *(_MARK.sub("", cell) for cell in cells), marked)

@@ -1,0 +1,414 @@
+"""Overwrites that torch does not notice, and the harmless writes that look like them."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_clean, assert_marked, findings, leaf, mlp, the_finding
+from torch import nn
+from torch.autograd.graph import allow_mutation_on_saved_tensors, save_on_cpu, saved_tensors_hooks
+from torch.utils.checkpoint import checkpoint
+
+from inplace_magic import check
+
+SMALL_AND_LARGE = pytest.mark.parametrize("size", [4, 100_000])
+
+
+def silent(run, route, kind=None):
+    finding = the_finding(run, "silent", kind)
+    assert (finding["status"], finding["mutation"]["route"]) == ("silent", route)
+    assert "Torch did not notice" in " ".join(str(run.report).split())
+    return finding
+
+
+def between(run):
+    (finding,) = findings(run, "silent")
+    assert_marked(finding, "consumer")
+    assert finding["mutation"]["site"] is None
+    return [site["code"].partition("# <- ")[2] for site in finding["mutation"]["between"]]
+
+
+@pytest.mark.parametrize("optimizer_type", [torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD, torch.optim.Adagrad])
+@pytest.mark.parametrize("with_closure", [False, True])
+def test_a_fused_step(optimizer_type, with_closure):
+    model = mlp()
+    optimizer = optimizer_type(model.parameters(), lr=0.1, fused=True)
+    with check() as run:
+        loss = model(torch.randn(2, 3)).sum()  # <- consumer
+        loss.backward(retain_graph=True)
+        optimizer.step((lambda: None) if with_closure else None)  # <- mutation
+        loss.backward()
+    finding = silent(run, "fused", "stale_parameter")
+    assert (finding["tensor"]["label"], finding["mutation"]["optimizer"]) == ("model.2.weight", "optimizer")
+
+
+@SMALL_AND_LARGE
+def test_one_element_written_through_data(size):
+    with check() as run:
+        y = leaf(size).sigmoid()  # <- consumer
+        y.data[size // 2] = 0.99  # <- mutation
+        y.sum().backward()
+    silent(run, "data", "activation")
+
+
+def test_the_measured_error_is_the_true_one():
+    x = leaf(5)
+    with check() as run:
+        y = x.exp()  # <- consumer
+        y.data.mul_(3)  # <- mutation
+        y.sum().backward()
+    assert silent(run, "data")["gradient_error"] == pytest.approx(2)
+    assert torch.equal(x.grad, 3 * x.detach().exp())
+
+
+def test_an_alias_from_before_the_check():
+    weight = leaf(3)
+    raw = weight.data
+    with check() as run:
+        loss = weight.pow(2).sum()  # <- consumer
+        raw.add_(1)  # <- mutation
+        loss.backward()
+    silent(run, "data", "stale_parameter")
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda p: setattr(p, "data", p.data - 0.1),  # <- mutation
+        lambda p: torch._foreach_mul_([p.data], 0.5),  # <- mutation
+        lambda p: torch.add(p.data, 1, out=p.data),  # <- mutation
+        lambda p: nn.init.uniform_(p.data),  # <- mutation
+        lambda p: p.data.detach()[0].add_(1),  # <- mutation
+    ],
+)
+def test_other_writes_through_data(update):
+    weight = leaf(3)
+    with check() as run:
+        loss = weight.pow(2).sum()  # <- consumer
+        update(weight)
+        loss.backward()
+    the_finding(run, "silent", "stale_parameter")
+
+
+def test_a_write_that_changes_nothing_is_not_the_one_blamed():
+    weight = leaf(3)
+    with check() as run:
+        loss = weight.pow(2).sum()  # <- consumer
+        weight.data.clamp_(-99, 99)
+        weight.data.mul_(2)  # <- mutation
+        weight.data.add_(1)
+        loss.backward()
+    silent(run, "data")
+
+
+def test_a_bug_in_every_step_is_one_finding():
+    weight = leaf(3)
+    with check() as run:
+        for _ in range(200):
+            loss = weight.pow(2).sum()  # <- consumer
+            weight.data.add_(0.1)  # <- mutation
+            loss.backward()
+    silent(run, "data")
+
+
+def test_a_bug_that_only_starts_late():
+    weight = leaf(3)
+    with check() as run:
+        for step in range(200):
+            loss = weight.pow(2).sum()  # <- consumer
+            if step == 150:
+                weight.data.add_(0.1)  # <- mutation
+            loss.backward()
+            weight.data.sub_(0.001 * weight.grad)
+    assert silent(run, "data")["consumer"]["site"]["visit"] == 151
+
+
+def test_an_array_that_a_tensor_was_made_from():
+    array = np.ones(3, dtype=np.float32)
+    with check() as run:
+        loss = (leaf(3) * torch.from_numpy(array)).sum()  # <- consumer
+        loss = loss + 1  # <- intact
+        array += 1
+        loss = loss + 2  # <- changed
+        loss.backward()
+    assert between(run) == ["intact", "changed"]
+
+
+@SMALL_AND_LARGE
+@pytest.mark.parametrize("export", [torch.Tensor.numpy, np.asarray])
+def test_an_array_that_was_made_from_a_tensor(size, export):
+    with check() as run:
+        y = leaf(size).sigmoid()  # <- consumer
+        array = export(y.detach())  # <- intact
+        array[1] = 0.99
+        y.sum().backward()  # <- changed
+    assert between(run) == ["intact", "changed"]
+
+
+def test_an_array_of_indices():
+    rows = np.array([0, 1])
+    with check() as run:
+        picked = leaf(3)[torch.from_numpy(rows)]  # <- consumer
+        rows[1] = 2
+        picked.sum().backward()
+    between(run)
+
+
+def test_an_array_that_a_custom_function_saved():
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, factor):
+            ctx.save_for_backward(factor)
+            return x * factor
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.saved_tensors[0], None
+
+    array = np.ones(3, dtype=np.float32)
+    with check() as run:
+        y = Scale.apply(leaf(3), torch.from_numpy(array))  # <- consumer
+        array *= 2
+        y.sum().backward()
+    between(run)
+
+
+def test_save_on_cpu():
+    with check() as run:
+        with save_on_cpu():
+            y = leaf(3).sigmoid()  # <- consumer
+        y *= 2  # <- mutation
+        y.sum().backward()
+    assert silent(run, "hooks", "activation")["tensor"]["label"] == "y"
+
+
+def test_a_write_within_a_checkpoint():
+    def block(x):
+        y = x.sigmoid()  # <- consumer
+        y *= 2  # <- mutation
+        return y.sin()
+
+    with check() as run:
+        checkpoint(block, leaf(3), use_reentrant=False).sum().backward()
+    silent(run, "hooks", "activation")
+
+
+def test_a_step_between_a_checkpoint_and_its_backward():
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    model(torch.randn(2, 3)).sum().backward()
+    with check() as run:
+        loss = checkpoint(model, torch.randn(2, 3), use_reentrant=False).sum()  # <- consumer
+        optimizer.step()  # <- mutation
+        loss.backward()
+    assert silent(run, "hooks", "stale_parameter")["tensor"]["label"] == "model.2.weight"
+
+
+def test_batch_norm_statistics_saved_in_eval_mode():
+    norm = nn.BatchNorm1d(3)
+    with check() as run:
+        loss = norm.eval()(leaf(4, 3)).pow(2).sum()  # <- consumer
+        norm.train()(5 * torch.randn(4, 3))  # <- mutation
+        loss.backward()
+    assert silent(run, "batch_norm", "buffer")["tensor"]["label"].startswith("norm.running_")
+
+
+def test_an_error_that_the_program_swallows():
+    with check() as run:
+        for _ in range(3):
+            y = leaf(3).exp()  # <- consumer
+            y += 1  # <- mutation
+            try:
+                y.sum().backward()
+            except RuntimeError:
+                continue
+    assert the_finding(run, "silent")["status"] == "caught"
+    assert "your code caught it" in " ".join(str(run.report).split())
+
+
+def test_strict_raises_before_the_wrong_gradient_is_used():
+    steps = []
+    with pytest.raises(RuntimeError, match=r"strict.*y\.data\.mul_"), check(strict=True) as run:
+        y = leaf(3).exp()  # <- consumer
+        y.data.mul_(2)  # <- mutation
+        y.sum().backward()
+        steps.append(1)
+    silent(run, "data")
+    assert not steps
+
+
+def test_strict_raises_at_the_end_for_a_swallowed_error():
+    with pytest.raises(RuntimeError, match="strict"), check(strict=True):
+        y = leaf(3).exp()
+        y += 1
+        with pytest.raises(RuntimeError):
+            y.sum().backward()
+
+
+class TestHarmless:
+    @SMALL_AND_LARGE
+    def test_a_disjoint_region(self, size):
+        with check(strict=True) as run:
+            grid = torch.randn(size, 2)
+            loss = (leaf(size) * grid[:, 0]).sum() + (leaf(2) * grid[0]).sum()
+            grid.data[1:, 1] = 7
+            grid.data[torch.tensor([1, 2]), 1] = 8
+            loss.backward()
+        assert_clean(run)
+
+    @SMALL_AND_LARGE
+    def test_a_write_undone_up_to_rounding(self, size):
+        weight, noise = leaf(size), torch.randn(size)
+        with check() as run:
+            loss = weight.pow(2).sum()
+            weight.data.add_(noise)
+            weight.data.sub_(noise)
+            loss.backward()
+        assert_clean(run)
+
+    @pytest.mark.parametrize("swap_in", [lambda p: p.data.zero_(), lambda p: setattr(p, "data", torch.zeros(3))])
+    @pytest.mark.parametrize("swap_out", [lambda p, old: p.data.copy_(old), lambda p, old: setattr(p, "data", old)])
+    def test_weights_swapped_and_restored(self, swap_in, swap_out):
+        weight = leaf(3)
+        with check() as run:
+            loss, backup = weight.pow(2).sum(), weight.data.clone()
+            swap_in(weight)
+            swap_out(weight, backup)
+            loss.backward()
+        assert_clean(run)
+
+    def test_new_data_for_a_weight_that_was_saved_as_a_view(self):
+        model = mlp()
+        with check() as run:
+            loss = model(torch.randn(2, 3)).sum()
+            model[2].weight.data = model[2].weight.data * 2
+            loss.backward()
+        assert_clean(run)
+
+    def test_saves_whose_values_the_gradient_does_not_use(self):
+        conv, norm = nn.Conv1d(1, 1, 1), nn.LayerNorm(3)
+        with check() as run:
+            scores = norm(conv(torch.randn(2, 1, 3)))
+            active = scores.relu()
+            loss = scores.gather(2, torch.zeros(2, 1, 1, dtype=torch.long)).sum() + active.sum()
+            for tensor in (conv.weight, norm.bias, scores):
+                tensor.data.add_(1)
+            active.data.mul_(2)
+            loss.backward()
+        assert_clean(run)
+
+    def test_a_fused_step_of_a_first_layer(self):
+        conv = nn.Conv1d(1, 1, 1)
+        optimizer = torch.optim.Adam(conv.parameters(), fused=True)
+        with check() as run:
+            loss = conv(torch.randn(2, 1, 3)).sum()
+            loss.backward(retain_graph=True)
+            optimizer.step()
+            loss.backward()
+        assert_clean(run)
+
+    def test_a_save_that_only_an_unwanted_gradient_needs(self):
+        a, b = leaf(3), leaf(3)
+        with check() as run:
+            loss = (a * b).sum()
+            a.data.zero_()
+            loss.backward(inputs=[a])
+        assert_clean(run)
+
+    def test_a_custom_function_that_writes_before_it_saves(self):
+        class Clipped(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                y = x * 2
+                y.data.clamp_(-1, 1)
+                y.numpy()[0] = 0
+                x.data.clamp_(-0.1, 0.1)
+                ctx.save_for_backward(x, y)
+                return y
+
+            @staticmethod
+            def backward(ctx, gradient):
+                return gradient * sum(ctx.saved_tensors)
+
+        with check() as run:
+            Clipped.apply(leaf(3)).sum().backward()
+        assert_clean(run)
+
+    def test_a_custom_function_that_fills_its_input_through_numpy_before_it_saves(self):
+        class Filled(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, scratch):
+                scratch.numpy()[:] = x.detach().numpy()
+                ctx.save_for_backward(scratch)
+                return x.clone()
+
+            @staticmethod
+            def backward(ctx, gradient):
+                return gradient * ctx.saved_tensors[0], None
+
+        with check() as run:
+            Filled.apply(leaf(3), torch.from_numpy(np.zeros(3, dtype=np.float32))).sum().backward()
+        assert_clean(run)
+
+    def test_an_array_refilled_between_steps_and_another_only_read(self):
+        array, model = np.zeros((2, 3), dtype=np.float32), mlp()
+        batch = torch.from_numpy(array)
+        with check() as run:
+            for step in range(3):
+                array[:] = step
+                output = model(batch).sigmoid()
+                output.detach().numpy().mean()
+                output.sum().backward()
+        assert_clean(run)
+
+    def test_rows_of_an_array_filled_as_they_are_needed(self):
+        array, model, loss = np.zeros((4, 3), dtype=np.float32), mlp(), 0
+        with check() as run:
+            for step in range(4):
+                array[step] = step + 1
+                loss = loss + model(torch.from_numpy(array)[step]).sum()
+            loss.backward()
+        assert_clean(run)
+
+    @pytest.mark.parametrize(
+        "copying", [allow_mutation_on_saved_tensors, lambda: saved_tensors_hooks(torch.clone, lambda x: x)]
+    )
+    def test_hooks_that_keep_a_copy(self, copying):
+        with check() as run, copying():
+            y = leaf(3).exp()
+            y.mul_(2)
+            y.sum().backward()
+        assert_clean(run)
+
+    def test_a_checkpoint_whose_output_is_overwritten_outside(self):
+        with check() as run:
+            y = checkpoint(torch.sigmoid, leaf(3), use_reentrant=False)
+            y *= 2
+            y.sum().backward()
+        assert_clean(run)
+
+    @pytest.mark.parametrize("reentrant", [False, True])
+    def test_training_a_checkpointed_block(self, reentrant):
+        block = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.ReLU(inplace=True), nn.Linear(3, 3))
+        optimizer = torch.optim.Adam(block.parameters(), fused=True)
+        with check() as run:
+            for _ in range(3):
+                checkpoint(
+                    block, checkpoint(block, leaf(4, 3), use_reentrant=reentrant), use_reentrant=reentrant
+                ).sum().backward()
+                optimizer.step()
+        assert_clean(run)
+
+    def test_instance_and_spectral_norm_called_twice(self):
+        model = nn.Sequential(
+            nn.utils.spectral_norm(nn.Conv1d(2, 2, 1)), nn.InstanceNorm1d(2, track_running_stats=True)
+        )
+        average = copy.deepcopy(model)
+        with check() as run:
+            loss = F.mse_loss(model(leaf(2, 2, 5)), model(leaf(2, 2, 5)))
+            for slow, fast in zip(average.parameters(), model.parameters(), strict=True):
+                slow.data.lerp_(fast.data, 0.1)
+            loss.backward()
+        assert_clean(run)

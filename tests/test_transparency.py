@@ -1,0 +1,198 @@
+"""A checked run does exactly what it does unchecked."""
+
+import contextlib
+import gc
+import subprocess
+import sys
+import traceback
+import warnings
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_clean, failing, findings, leaf, mlp, the_finding
+from torch import nn
+
+import inplace_magic
+from inplace_magic import check
+from inplace_magic._diagnose import investigation
+from inplace_magic._record import reach, writes
+
+
+def both_ways(program):
+    results = []
+    for way in (contextlib.nullcontext, check):
+        torch.manual_seed(0)
+        with way():
+            results.append(program())
+    return results
+
+
+def broken():
+    y = leaf(3).exp()  # <- consumer
+    y += 1  # <- mutation
+    y.sum().backward()
+
+
+def test_importing_changes_nothing_and_loads_no_torch():
+    code = "import sys, inplace_magic; assert not {'torch', 'IPython'} & set(sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "program", [broken, lambda: F.relu("text"), lambda: F.dropout(leaf(2), 7), lambda: leaf(2) + ""]
+)
+def test_the_error_and_its_traceback_are_the_same(program):
+    def outcome(way):
+        with warnings.catch_warnings(record=True) as shown, pytest.raises(Exception) as raised, way():
+            warnings.simplefilter("always")
+            program()
+        frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(raised.value.__traceback__)]
+        return raised.type, str(raised.value), frames, shown
+
+    assert outcome(check) == outcome(contextlib.nullcontext)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_transformers_keep_their_inference_fast_path():
+    def program():
+        encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
+        with torch.no_grad():
+            return encoder(torch.randn(2, 3, 8), src_key_padding_mask=torch.tensor([[0, 0, 1], [0, 0, 0]]).bool())
+
+    assert torch.equal(*both_ways(program))
+
+
+def test_arguments_that_torch_hides_from_modes_still_count():
+    assert torch.equal(*both_ways(lambda: F.l1_loss(torch.randn(4), torch.randn(4), weight=torch.rand(4))))
+
+
+def test_warnings_name_the_same_lines():
+    def program():
+        with warnings.catch_warnings(record=True) as shown:
+            warnings.simplefilter("always")
+            F.mse_loss(torch.ones(2, 1), torch.ones(2))
+            torch.ones(1).std()
+            torch.ones(1).std()
+        return [(warning.filename, warning.lineno, str(warning.message)) for warning in shown]
+
+    unchecked, checked = both_ways(program)
+    assert checked == unchecked
+    assert len(checked) == 3
+
+
+def test_warning_filters_that_the_program_sets_stay():
+    with warnings.catch_warnings():
+        before = list(warnings.filters)
+        with check():
+            warnings.filterwarnings("ignore", "the program's own")
+        assert warnings.filters[1:] == before
+
+
+@pytest.mark.filterwarnings("ignore:Anomaly Detection")
+class TestAnomalyMode:
+    def test_the_program_sees_its_own_setting(self):
+        with check():
+            assert not torch.is_anomaly_enabled()
+            with torch.autograd.detect_anomaly():
+                assert torch.is_anomaly_enabled()
+            assert not torch.is_anomaly_enabled()
+
+    def test_a_setting_outlives_the_check(self):
+        with torch.autograd.set_detect_anomaly(False):
+            with check():
+                torch.autograd.set_detect_anomaly(True, check_nan=False)
+            assert (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()) == (True, False)
+
+    def test_it_still_shows_the_forward_and_checks_for_nan(self):
+        with pytest.warns(UserWarning, match=r"y = leaf\(3\)\.exp"), failing() as run, torch.autograd.detect_anomaly():
+            broken()
+        the_finding(run)
+        with pytest.warns(UserWarning), torch.autograd.detect_anomaly(), failing("nan values"):
+            (leaf(1) * 0).pow(2).sqrt().backward()
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
+def test_another_error_passes_through(error):
+    with pytest.raises(error), check() as run:
+        leaf(3).sum().backward()
+        raise error
+    assert findings(run, "unchecked") == []
+    assert error.__name__ in str(run.report)
+
+
+def test_no_backward_is_not_called_clean():
+    with check() as run:
+        mlp()(torch.randn(2, 3))
+    assert findings(run, "unchecked") == []
+    assert "no backward pass ran" in str(run.report)
+
+
+def test_nested_checks_both_report():
+    with failing() as outer:
+        with check() as first:
+            leaf(3).sum().backward()
+        with check() as second:
+            broken()
+    assert_clean(first)
+    assert the_finding(second) == the_finding(outer)
+    assert inplace_magic.last_report() is outer.report
+
+
+def test_a_mode_that_the_program_leaves_on_stays_on():
+    try:
+        with check():
+            torch.set_default_device("meta")
+        assert torch.ones(1).is_meta
+    finally:
+        torch.set_default_device(None)
+
+
+@pytest.fixture
+def no_garbage_collection():
+    torch.optim.SGD([leaf(1)])  # the first one imports much of torch
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("no_garbage_collection")
+@pytest.mark.parametrize("overwrite", [lambda y: y, lambda y: y.data.mul_(2), lambda y: y.mul_(2)])
+def test_nothing_lives_longer_than_it_would(overwrite):
+    def step():
+        model = mlp()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        y = model(torch.randn(2, 3)).exp()
+        overwrite(y)
+        with contextlib.suppress(RuntimeError):
+            y.sum().backward(retain_graph=True)
+        optimizer.step()
+        references = [weakref.ref(kept) for kept in (model, optimizer, y, y.untyped_storage(), model[0].weight)]
+        del model, optimizer, y
+        return [reference() is None for reference in references]
+
+    unchecked, checked = both_ways(step)
+    assert checked == unchecked == [True] * 5
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"), [(reach, "into_threads"), (writes.Writes, "prepare"), (investigation, "find_stale")]
+)
+def test_a_fault_of_ours_costs_one_warning(monkeypatch, owner, name):
+    monkeypatch.setattr(owner, name, lambda *_: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="ZeroDivisionError") as shown, failing() as run:
+        torch.ones(1).add_(1)
+        broken()
+    assert len(shown) == 1
+    assert run.report.to_dict()["outcome"] == "unchecked"
+    assert "fault in inplace_magic" in str(run.report)
+
+
+def test_data_loader_workers():
+    data = torch.utils.data.TensorDataset(torch.arange(12.0).view(4, 3))
+    model = mlp()
+    with check() as run:
+        for (batch,) in torch.utils.data.DataLoader(data, batch_size=2, num_workers=1):
+            model(batch).sum().backward()
+    assert_clean(run)
