@@ -51,7 +51,7 @@ class Report:
 
     def to_dot(self) -> str:
         """The graph of the first finding, or of a clean step, in Graphviz's language."""
-        from ._render.html import to_dot
+        from ._render.graph.pictures import to_dot
 
         return to_dot(self._diagnosis)
 
@@ -63,7 +63,8 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report in the format that the suffix names: .html, .json, .txt, .svg or .dot."""
-        from ._render.html import to_page, to_svg
+        from ._render.graph.pictures import to_svg
+        from ._render.html import to_page
 
         formats: dict[str, Callable[[], str]] = {
             ".html": lambda: to_page(self._diagnosis),

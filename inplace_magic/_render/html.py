@@ -1,12 +1,45 @@
-"""The report as HTML."""
+"""The report as HTML, self-contained: it needs no kernel and no network."""
 
 from __future__ import annotations
 
-import html
-
 from .._facts import Diagnosis
-from .text import to_text
+from .graph.pictures import pictures_of
+from .graph.subject import Subjects
+from .markup import serialise
+from .page.chapter import Chapter
+from .page.fragment import fragment
+from .page.static import static_report
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<link rel="icon" href="data:,">
+<title>autograd_check</title>
+</head>
+<body style="max-width: 1180px; margin: 16px auto; padding: 0 12px">
+{}
+</body>
+</html>
+"""
 
 
 def to_html(diagnosis: Diagnosis) -> str:
-    return f"<pre>{html.escape(to_text(diagnosis))}</pre>"
+    """For a notebook, where a run without findings gets one quiet line."""
+    return _full(diagnosis) if diagnosis.findings else _quiet(diagnosis)
+
+
+def to_page(diagnosis: Diagnosis) -> str:
+    """A file of its own, which shows the graph of a clean step too."""
+    return _PAGE.format(_full(diagnosis) if diagnosis.findings or diagnosis.graphs else _quiet(diagnosis))
+
+
+def _quiet(diagnosis: Diagnosis) -> str:
+    return serialise(static_report(diagnosis, chapters=()))
+
+
+def _full(diagnosis: Diagnosis) -> str:
+    subjects = Subjects(diagnosis)
+    return fragment(diagnosis, [Chapter.of(diagnosis, n, pictures_of(subjects, n)) for n in range(len(subjects))])

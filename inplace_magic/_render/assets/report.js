@@ -1,0 +1,77 @@
+// The entry point: replaces each static copy of a report with the interactive one.
+
+/**
+ * @param {string} name the class of the static report
+ * @param {string} markup
+ */
+function upgrade(name, markup) {
+  // A notebook can show one output in several places, and each runs this script.
+  for (const host of all(document, `.${name}`).filter((host) => !host.shadowRoot)) {
+    const root = host.attachShadow({ mode: "open" });
+    root.innerHTML = markup;
+    const report = one(root, ".report");
+    followTheme(host, report);
+    wireChapters(report, one(root, "style").textContent ?? "");
+    onActions(report, {
+      unfold: (button) => requestUnfolding(host, button),
+      insert: (button) => insertFixedCells(host, button),
+    });
+    for (const button of all(report, "[data-copy]")) button.addEventListener("click", () => copy(button));
+    // Otherwise JupyterLab takes keys for its shortcuts: "b" would add a cell.
+    report.addEventListener("keydown", (event) => event.stopPropagation());
+  }
+}
+
+/**
+ * Light text means a dark page, whatever the front end.
+ * @param {HTMLElement} host
+ * @param {HTMLElement} report
+ */
+function followTheme(host, report) {
+  const update = () => {
+    const [red, green, blue] = getComputedStyle(host).color.match(/[\d.]+/g)?.map(Number) ?? [];
+    report.classList.toggle("dark", 0.3 * red + 0.59 * green + 0.11 * blue > 140);
+  };
+  update();
+  host.addEventListener("transitionend", update);
+  // No transition runs while the output is out of sight.
+  new IntersectionObserver(update).observe(host);
+}
+
+/**
+ * @param {HTMLElement} report
+ * @param {string} pictureStyles
+ */
+function wireChapters(report, pictureStyles) {
+  const [tabs, chapters] = [all(report, ".chapters .tab"), all(report, ".chapter")];
+  /** @param {number} chosen */
+  const show = (chosen) => {
+    press(tabs, chosen);
+    chapters.forEach((chapter, index) => (chapter.hidden = index !== chosen));
+  };
+  tabs.forEach((tab, index) => tab.addEventListener("click", () => show(index)));
+  show(0);
+  for (const chapter of chapters.filter((chapter) => chapter.querySelector(".explorer"))) {
+    const explorer = new Explorer(report, chapter, pictureStyles);
+    linkSteps(chapter, explorer);
+    for (const timeline of all(chapter, ".timeline")) wireTimeline(report, timeline, explorer);
+  }
+}
+
+/**
+ * An excerpt, its node and its event highlight each other.
+ * @param {HTMLElement} chapter
+ * @param {Explorer} explorer
+ */
+function linkSteps(chapter, explorer) {
+  const parts = all(chapter, "[data-step]");
+  /** @param {string | undefined} step */
+  const highlight = (step) => parts.forEach((part) => part.classList.toggle("linked", part.dataset.step === step));
+  for (const part of parts) {
+    for (const type of ["pointerenter", "focus"]) part.addEventListener(type, () => highlight(part.dataset.step));
+    for (const type of ["pointerleave", "blur"]) part.addEventListener(type, () => highlight(undefined));
+  }
+  for (const step of all(chapter, ".step")) {
+    step.addEventListener("focus", () => explorer.revealStep(step.dataset.step ?? ""));
+  }
+}

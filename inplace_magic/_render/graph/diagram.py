@@ -1,0 +1,101 @@
+"""A picture before it has positions."""
+
+from __future__ import annotations
+
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal
+
+from ..._facts import Site
+from ..text import printable
+from .flow import ModulePath
+
+Shape = Literal["op", "fold", "parameter", "tensor", "write", "backward"]
+Style = Literal["title", "note", "alert", "version"]
+
+# Labels are set in a monospaced font, so their size is known without measuring. In pixels, as in picture.css.
+TITLE_SIZE, NOTE_SIZE = 12.5, 10.5
+LETTER_WIDTH = 0.605
+LINE_SPACING = 1.36
+BADGE_WIDTH = 24
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    style: Style = "note"
+    aside: str = ""  # follows the text, small and quiet
+
+    @property
+    def size(self) -> float:
+        return TITLE_SIZE if self.style in ("title", "version") else NOTE_SIZE
+
+    @property
+    def width(self) -> float:
+        aside = _columns(f" {self.aside}") if self.aside else 0
+        return LETTER_WIDTH * (self.size * _columns(self.text) + NOTE_SIZE * aside)
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str  # for a fold, its key
+    shape: Shape
+    lines: tuple[Line, ...]
+    classes: tuple[str, ...] = ()  # its parts in the story: "mutated", "consumer", "stale-path"
+    step: int | None = None  # the number of the story's step that it stands for
+    module: ModulePath = ()  # the box that it belongs in
+    ticks: tuple[int, int] | None = None
+    # The rest is for the inspector and the search.
+    name: str = ""
+    site: Site | None = None
+    facts: tuple[tuple[str, str], ...] = ()
+    keywords: str = ""
+
+    @property
+    def padding(self) -> int:
+        return 16 if self.shape in ("tensor", "write", "backward") else 10
+
+    @property
+    def width(self) -> int:
+        return round(max(line.width for line in self.lines)) + 2 * self.padding + (BADGE_WIDTH if self.step else 0)
+
+    @property
+    def text_height(self) -> float:
+        return LINE_SPACING * sum(line.size for line in self.lines)
+
+    @property
+    def height(self) -> int:
+        return round(self.text_height) + (8 if self.shape == "parameter" else 18 if self.shape == "tensor" else 12)
+
+
+@dataclass(frozen=True)
+class Edge:
+    tail: str
+    head: str
+    classes: tuple[str, ...] = ()
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Box:
+    """One call of a module."""
+
+    id: str
+    label: str
+    nodes: list[Node]
+    boxes: list[Box]
+
+
+@dataclass(frozen=True)
+class Diagram:
+    nodes: list[Node]
+    edges: list[Edge]
+    root: Box  # the page: it holds the nodes and boxes that are in no module
+
+    @property
+    def folds(self) -> list[Node]:
+        return [node for node in self.nodes if node.shape == "fold"]
+
+
+def _columns(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in printable(text))

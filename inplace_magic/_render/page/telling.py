@@ -1,0 +1,106 @@
+"""A story as HTML. The words all come from `wording`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from xml.etree.ElementTree import Element
+
+from ..._facts import Cell, Edit, Site
+from ..markup import button, copy_button, element, prose
+from ..story import Remedy, Step, Story
+from ..text import diff_lines
+from ..wording import call_chain
+
+_DIFF_CLASSES = {"-": "line removed", "+": "line added", " ": "line"}
+
+
+def headline(story: Story) -> Element:
+    return element(
+        "div",
+        "heading",
+        element("div", f"severity {story.severity}", f"{story.severity} · {story.code}"),
+        element("div", "headline", *prose(story.headline), role="heading", aria_level=3),
+    )
+
+
+def steps(story: Story) -> Element:
+    return element("div", "steps", *(_step(number, step) for number, step in enumerate(story.steps, 1)))
+
+
+def excerpt(site: Site) -> Element:
+    start, end = site.underline or (0, len(site.code))
+    running = element("span", "running", site.code[start:end])
+    return element("pre", "excerpt", site.code[:start], running, site.code[end:])
+
+
+def callers(site: Site) -> Iterator[Element]:
+    for caption, other in call_chain(site):
+        yield element("div", "caller", f"{caption}: ", element("code", "caller-code", other.code))
+
+
+def guidance(story: Story, cells: Sequence[Cell]) -> Element:
+    """Everything after the steps. A fix that edits one of `cells` offers the whole fixed cell."""
+    return element(
+        "div",
+        "guidance",
+        *(_row("Or" if number else "Fix", "cure", *_remedy(r, cells)) for number, r in enumerate(story.remedies)),
+        *(_row("Help", "cure", *prose(advice)) for advice in story.advice),
+        *(_row("Avoid", "harm", *prose(warning)) for warning in story.warnings),
+        *(_row("Note", "", *prose(note)) for note in story.notes),
+    )
+
+
+def _step(number: int, step: Step) -> Element:
+    return element(
+        "div",
+        f"step {step.role}",
+        element("span", "number", str(number)),
+        element("div", "step-head", element("b", "step-title", step.title), " ", element("span", "place", step.place)),
+        excerpt(step.site) if step.site else None,
+        *(element("div", "step-note", *prose(note)) for note in step.notes),
+        *(callers(step.site) if step.site else ()),
+        data_step=number,
+        tabindex=0,
+    )
+
+
+def _row(label: str, tone: str, *content: Element | str | None) -> Element:
+    return element("div", "row", element("b", f"label {tone}", label), element("div", "content", *content))
+
+
+def _remedy(remedy: Remedy, cells: Sequence[Cell]) -> Iterator[Element]:
+    yield element("div", "remedy", *prose(remedy.summary))
+    yield from map(_diff, remedy.edits)
+    if remedy.effect:
+        yield element("div", "effect", *prose(remedy.effect))
+    if remedy.edits:
+        classes, sign = ("verdict verified", "✓") if remedy.verified else ("verdict unverified", "?")
+        yield element("div", classes, element("b", "sign", sign, aria_hidden="true"), " ", *prose(remedy.verdict))
+    if edited := [cell for cell in cells if any(edit.where == cell.where for edit in remedy.edits)]:
+        yield _fixed_cells(edited, remedy.edits)
+
+
+def _diff(edit: Edit) -> Element:
+    place = element("span", "place", f"{edit.where}, line {edit.line}")
+    lines = (element("span", _DIFF_CLASSES[sign], f"{sign} {line}") for sign, line in diff_lines(edit))
+    head = element("div", "diff-head", place, copy_button("Copy the new lines", edit.new))
+    return element("div", "diff", head, element("pre", "diff-lines", *lines))
+
+
+def _fixed_cells(cells: list[Cell], edits: tuple[Edit, ...]) -> Element:
+    what = "cell" if len(cells) == 1 else "cells"
+    listings = []
+    for cell in cells:
+        source = cell.edited(edits)
+        lines = (element("span", "line", line or " ") for line in source.split("\n"))
+        head = element("div", "diff-head", element("span", "place", cell.where), copy_button("Copy the cell", source))
+        listings.append(element("div", "diff", head, element("pre", "diff-lines", *lines)))
+    elsewhere = [where for where in dict.fromkeys(e.where for e in edits) if all(c.where != where for c in cells)]
+    return element(
+        "div",
+        "fixed",
+        button("primary", f"Put the fixed {what} below", data_action="insert"),
+        element("span", "outcome", role="status"),
+        *(element("div", "effect", f"The edit to {where} is yours to make.") for where in elsewhere),
+        element("details", None, element("summary", None, f"Show the fixed {what}"), *listings),
+    )
