@@ -9,6 +9,7 @@ function upgrade(name, markup) {
   for (const host of all(document, `.${name}`).filter((host) => !host.shadowRoot)) {
     const root = host.attachShadow({ mode: "open" });
     root.innerHTML = markup;
+    host.replaceChildren();
     const report = one(root, ".report");
     followTheme(host, report);
     wireChapters(report, one(root, "style").textContent ?? "");
@@ -34,8 +35,7 @@ function followTheme(host, report) {
   };
   update();
   host.addEventListener("transitionend", update);
-  // No transition runs while the output is out of sight.
-  new IntersectionObserver(update).observe(host);
+  report.addEventListener("animationend", update);
 }
 
 /**

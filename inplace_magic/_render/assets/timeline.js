@@ -25,7 +25,6 @@ function wireTimeline(report, timeline, explorer) {
     const { step, version, source } = event.dataset;
     caption.replaceChildren(source ? sourceFor(report, event) : event.title);
     caption.style.setProperty("--role", getComputedStyle(one(event, ".dot")).backgroundColor);
-    event.parentElement?.scrollTo({ left: event.offsetLeft - timeline.offsetLeft - timeline.clientWidth / 2 });
     explorer.showMoment({ ticks: ticksOf(event), step, version, isFinal: event.matches(".needed") });
   }
 

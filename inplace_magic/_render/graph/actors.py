@@ -22,7 +22,8 @@ def tensor_node(flow: Flow, cause: Cause) -> Node:
     tensor = cause.finding.tensor
     name = tensor.label or "a saved tensor"
     if not tensor.label and cause.consumer is not None:
-        name = f"{'output' if cause.maker == cause.consumer else 'input'} of {op_title(flow, cause.consumer, by_result=False)}"
+        side = "output" if cause.maker == cause.consumer else "input"
+        name = f"{side} of {op_title(flow, cause.consumer, by_result=False)}"
     lines = [Line(tail(name), "title", sizes(tensor.shape))]
     before, after = tensor.saved_version, tensor.current_version
     if before is not None and after is not None:

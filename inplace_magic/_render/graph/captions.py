@@ -36,16 +36,14 @@ def known(*facts: tuple[str, str | None]) -> tuple[tuple[str, str], ...]:
 
 def op_title(flow: Flow, op: int, by_result: bool = True) -> str:
     """An op goes by the variable that holds its result, unless that is drawn as a node of its own."""
-    node, site, following = flow.nodes[op], flow.site(op), flow.beside(op, 1)
+    node, site = flow.nodes[op], flow.site(op)
     if node.label and by_result:
         return tail(node.label)
     if flow.is_layer(op):
         return tail(_short_name(flow.modules[op]))
     site = site and (site.library or site)
-    ends_its_call = following is None or following.tick != node.tick
-    if site and ends_its_call and not (site.in_layer or site.opaque) and len(site.expression) <= _LONGEST_TITLE:
-        return site.expression
-    return _plain_name(node.name)
+    expression = site.expression if site and flow.ends_its_call(op) and not (site.in_layer or site.opaque) else ""
+    return expression if 0 < len(expression) <= _LONGEST_TITLE else _plain_name(node.name)
 
 
 def op_node(flow: Flow, op: int, by_result: bool) -> Node:
@@ -53,7 +51,10 @@ def op_node(flow: Flow, op: int, by_result: bool) -> Node:
     layer = node.module_type if is_layer else None
     if layer and node.label and by_result:
         layer = f"{layer} {_short_name(flow.modules[op])}"
-    lines = [Line(title, "title", sizes(node.shape)), Line(" · ".join(map(clipped, filter(None, (layer, node.name)))))]
+    notes = [clipped(note) for note in (layer, node.name) if note]
+    if sum(map(len, notes)) <= _LONGEST_TITLE + 6:  # notes are set smaller than titles
+        notes = [" · ".join(notes)]
+    lines = [Line(title, "title", sizes(node.shape)), *map(Line, notes)]
     facts = known(
         ("shape", None if node.shape is None else shape(node.shape)),
         ("module", module(node.module, node.module_type)),

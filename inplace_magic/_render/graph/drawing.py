@@ -21,8 +21,9 @@ def draw(subject: Subject, pieces: list[Piece], in_detail: bool) -> Diagram:
         drawing.mark_path(cause.path)
         drawing.add_story(cause)
     drawing.add_backward(subject)
+    if in_detail and cause:
+        drawing.gather_actors(cause)
     if in_detail:
-        drawing.gather_at_consumer(cause)
         drawing.add_parameters([piece for piece in pieces if not isinstance(piece, Fold)], cause)
     return Diagram(drawing.nodes, list(drawing.edges.values()), _box(flow, drawing.nodes))
 
@@ -67,14 +68,14 @@ class _Drawing:
             if root in self.id_of:
                 self._link(self.id_of[root], BACKWARD, *(["stale-path"] if cause and root in subject.loss else []))
 
-    def gather_at_consumer(self, cause: Cause | None) -> None:
-        """Left outside the consumer's box, a parameter and its step would be laid out far from it."""
-        if cause is None or cause.consumer is None or cause.maker is not None:
-            return
-        guests = [node for node in self.nodes if node.id in (WRITE, TENSOR)]
-        self.nodes = [node for node in self.nodes if node not in guests]
-        place = self._place(self.id_of[cause.consumer])
-        self.nodes[place:place] = [replace(node, module=self.nodes[place].module) for node in guests]
+    def gather_actors(self, cause: Cause) -> None:
+        """Left outside the boxes, the tensor and its write would be laid out far from the op that they concern."""
+        host = cause.consumer if cause.maker is None else cause.maker
+        if host is not None:
+            guests = [node for node in self.nodes if node.id in (WRITE, TENSOR)]
+            self.nodes = [node for node in self.nodes if node not in guests]
+            place = self._place(self.id_of[host])
+            self.nodes[place:place] = [replace(node, module=self.nodes[place].module) for node in guests]
 
     def add_parameters(self, ops: list[int], cause: Cause | None) -> None:
         for op in ops:

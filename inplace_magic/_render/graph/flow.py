@@ -68,15 +68,17 @@ class Flow:
         number = self.nodes[op].site
         return None if number is None else self.graph.sites[number]
 
-    def beside(self, op: int, offset: int) -> GraphNode | None:
-        position = self.position[op] + offset
-        return self.nodes[self.order[position]] if 0 <= position < len(self.order) else None
+    def ends_its_call(self, op: int) -> bool:
+        """One call, such as `cross_entropy`, can make several ops."""
+        following = self.order[self.position[op] + 1 : self.position[op] + 2]
+        return all(self.nodes[other].tick != self.nodes[op].tick for other in following)
 
     def is_layer(self, op: int) -> bool:
         """Whether the op is all that a call of one of torch's layers did, so that it can go by the layer's name."""
-        module, site = self.nodes[op].module, self.site(op)
-        neighbours = (self.beside(op, -1), self.beside(op, 1))
-        return bool(module and site and site.in_layer) and not any(n and n.module == module for n in neighbours)
+        module, site, position = self.modules[op], self.site(op), self.position[op]
+        stretch = self.order[max(position - 1, 0) : position + 2]
+        inside = [other for other in stretch if self.modules[other][: len(module)] == module]
+        return bool(module and site and site.in_layer) and inside == [op]
 
     @functools.cached_property
     def users(self) -> dict[int, list[int]]:

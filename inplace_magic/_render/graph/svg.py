@@ -14,12 +14,12 @@ _MARGIN = 12
 
 
 def picture(diagram: Diagram, layout: Layout) -> Element:
-    boxes = list(_boxes_in(diagram.root))
+    boxes = list(_boxes_in(diagram.root, is_shaded=True))
     return _canvas(
         layout.size,
-        *(_frame(*layout.frames[box.id]) for box in boxes),
+        *(_frame(*layout.frames[box.id], tone) for box, tone in boxes),
         *(_edge(edge, layout.curves[number]) for number, edge in enumerate(diagram.edges)),
-        *(_text("box-label", box.label, _moved(layout.frames[box.id][0], 8, 14)) for box in boxes),
+        *(_text(f"box-label {tone}", box.label, _moved(layout.frames[box.id][0], 8, 14)) for box, tone in boxes),
         *(_node(node, layout.centres[node.id]) for node in diagram.nodes),
     )
 
@@ -39,7 +39,7 @@ def as_file(drawn: Element) -> str:
 def outline(shape: Shape, width: float, height: float) -> list[Element]:
     """Each kind of node has a shape of its own, so that none depends on colour. Its top left is the origin."""
     if shape == "write":
-        cut = min(10, height / 2)
+        cut = min(10, height / 3)
         corners = [(cut, 0), (width - cut, 0), (width, height / 2), (width - cut, height), (cut, height)]
         return [element("polygon", "shape", points=_points([*corners, (0, height / 2)]))]
     radius = {"backward": height / 2, "tensor": min(14, height / 2), "parameter": 2}.get(shape, 5)
@@ -56,15 +56,16 @@ def _canvas(size: Point, *parts: Element) -> Element:
     return element("svg", "picture", paper, *parts, width=width, height=height, viewBox=view)
 
 
-def _boxes_in(box: Box) -> Iterator[Box]:
+def _boxes_in(box: Box, is_shaded: bool) -> Iterator[tuple[Box, str]]:
+    """Each with its tone. Tones alternate, so that deep nesting does not darken the picture."""
     for inner in box.boxes:
-        yield inner
-        yield from _boxes_in(inner)
+        yield inner, "shaded" if is_shaded else "bare"
+        yield from _boxes_in(inner, not is_shaded)
 
 
-def _frame(corner: Point, opposite: Point) -> Element:
+def _frame(corner: Point, opposite: Point, tone: str) -> Element:
     (x, y), (width, height) = _moved(corner), _moved(opposite, -corner[0], -corner[1])
-    return element("rect", "box", x=x, y=y, width=width, height=height, rx=8)
+    return element("rect", f"box {tone}", x=x, y=y, width=width, height=height, rx=8)
 
 
 def _node(node: Node, centre: Point) -> Element:

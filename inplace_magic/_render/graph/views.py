@@ -29,7 +29,7 @@ def select(subject: Subject, view: View, unfolded: Collection[str] = ()) -> list
     """`unfolded` holds the keys of further folds to open."""
     flow, shown = subject.flow, {*subject.actors, *subject.loss}
     if view == "step" or subject.cause is None:
-        pieces = _opened_while_small(flow, _opened(flow, split(flow, flow.order), shown, ()))
+        pieces = _opened_while_small(flow, _opened(flow, split(flow, flow.order), shown, ()), not subject.cause)
     else:
         if view == "nearby":
             shown.update(_nearby(flow, subject.actors or subject.loss))
@@ -72,13 +72,13 @@ def _opened(flow: Flow, pieces: list[Piece], shown: set[int], unfolded: Collecti
     return result
 
 
-def _opened_while_small(flow: Flow, pieces: list[Piece]) -> list[Piece]:
-    """Outer folds first. A repeat opens one pass, and only where the view would show next to nothing otherwise."""
+def _opened_while_small(flow: Flow, pieces: list[Piece], repeats_too: bool) -> list[Piece]:
+    """Outer folds first. A repeat opens no more than its first pass."""
     size, keys = len(pieces), set()
     pending = deque(piece for piece in pieces if isinstance(piece, Fold))
     while pending:
         fold = pending.popleft()
-        if fold.kind == "repeat" and size > _COMFORTABLE // 3:
+        if fold.kind == "repeat" and not repeats_too:
             continue
         inside = unfold(flow, fold, ())
         if size + len(inside) - 1 <= _COMFORTABLE:

@@ -108,8 +108,8 @@ def _legend(pictures: Sequence[Picture]) -> Element:
     entries = []
     for shape, classes, meaning in _LEGEND:
         if (shape, classes.rpartition(" ")[2]) in present:
-            sample = element("g", f"node {shape} {classes}", *svg.outline(shape, 24, 14))
-            entries.append(element("span", None, element("svg", "swatch", sample, width=24, height=14), meaning))
+            sample = element("g", f"node {shape} {classes}", *svg.outline(shape, 18, 12))
+            entries.append(element("span", None, element("svg", "swatch", sample, width=18, height=12), meaning))
     return element("div", "legend", *entries)
 
 

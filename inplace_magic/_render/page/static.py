@@ -39,7 +39,7 @@ def _chapter(chapter: Chapter) -> Iterator[Element]:
             yield element("div", "summary", *prose(picture.reason))
         else:
             source = "data:image/svg+xml;base64," + base64.b64encode(svg.as_file(picture.drawn).encode()).decode()
-            yield element("img", "still beside" if story else "still", src=source, alt=f"Graph of {chapter.title}")
+            yield element("img", "still beside" if story else "still", src=source, alt="The autograd graph")
     if story:
         yield telling.steps(story)
         yield telling.guidance(story, cells=())

@@ -27,9 +27,9 @@ def steps(story: Story) -> Element:
     return element("div", "steps", *(_step(number, step) for number, step in enumerate(story.steps, 1)))
 
 
-def excerpt(site: Site) -> Element:
+def excerpt(site: Site, role: str = "") -> Element:
     start, end = site.underline or (0, len(site.code))
-    running = element("span", "running", site.code[start:end])
+    running = element("span", f"running {role}".strip(), site.code[start:end])
     return element("pre", "excerpt", site.code[:start], running, site.code[end:])
 
 
@@ -54,9 +54,9 @@ def _step(number: int, step: Step) -> Element:
     return element(
         "div",
         f"step {step.role}",
-        element("span", "number", str(number)),
+        element("span", f"number {step.role}", str(number)),
         element("div", "step-head", element("b", "step-title", step.title), " ", element("span", "place", step.place)),
-        excerpt(step.site) if step.site else None,
+        excerpt(step.site, step.role) if step.site else None,
         *(element("div", "step-note", *prose(note)) for note in step.notes),
         *(callers(step.site) if step.site else ()),
         data_step=number,

@@ -1,0 +1,181 @@
+"""The report and the panel in a real JupyterLab, and in what nbconvert exports."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from nbconvert import HTMLExporter
+from playwright.sync_api import expect
+from render.samples import BROKEN, of_cell, with_two_fixes
+
+from inplace_magic import Report
+
+NAME = "</script><img src=x onerror=window.pwned=1>"
+CELLS = [
+    "%load_ext inplace_magic\nimport torch",
+    f"""%%autograd_check
+layers = torch.nn.ModuleDict({{{NAME.replace(".", "")!r}: torch.nn.Tanh()}})
+held = {{{NAME!r}: next(iter(layers.values()))(torch.ones(3, requires_grad=True))}}
+loss = next(iter(held.values())).add_(1).cos().sin().sum()
+loss.backward()""",
+]
+
+
+@dataclass
+class Lab:
+    folder: Path
+    url: str
+    token: str
+
+    def open(self, page, name, notebook=None):
+        if notebook:
+            nbformat.write(notebook, self.folder / name)
+        page.goto(f"{self.url}doc/tree/{name}?reset&token={self.token}")
+        expect(page.locator(".jp-Notebook .jp-Cell").first).to_be_visible()
+        expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def stop_kernels(self, page):
+        headers = {"Authorization": f"token {self.token}"}
+        for session in page.request.get(f"{self.url}api/sessions", headers=headers).json():
+            page.request.delete(f"{self.url}api/sessions/{session['id']}", headers=headers)
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    home = tmp_path_factory.mktemp("lab")
+    settings = home / "config/lab/user-settings/@jupyterlab/apputils-extension/notification.jupyterlab-settings"
+    settings.parent.mkdir(parents=True)
+    settings.write_text(json.dumps({"fetchNews": "false", "checkForUpdates": False}))
+    (home / "notebooks").mkdir()
+    folders = {f"JUPYTER_{kind.upper()}_DIR": str(home / kind) for kind in ("config", "data", "runtime")}
+    token = secrets.token_hex()
+    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
+    command += ["--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
+    environment = {**os.environ, **folders, "JUPYTER_TOKEN": token, "IPYTHONDIR": str(home / "ipython")}
+    with (home / "log").open("w") as log:
+        server = subprocess.Popen(command, cwd=home / "notebooks", env=environment, stdout=log, stderr=log)
+    try:
+        # It writes this page after the file that gives its address.
+        for _ in range(1_200):
+            if server.poll() is not None or any(home.glob("runtime/jpserver-*-open.html")):
+                break
+            time.sleep(0.1)
+        started = list(home.glob("runtime/jpserver-*.json"))
+        assert started, (home / "log").read_text()
+        yield Lab(home / "notebooks", json.loads(started[0].read_text())["url"], token)
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+@pytest.fixture(scope="module")
+def executed():
+    """A notebook that ran elsewhere, so that JupyterLab does not trust it."""
+    return NotebookClient(notebook_of(CELLS), allow_errors=True).execute()
+
+
+def notebook_of(sources):
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    cells = [nbformat.v4.new_code_cell(source) for source in sources]
+    return nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
+
+
+def command(page, name, **options):
+    page.evaluate("async ([name, options]) => void await jupyterapp.commands.execute(name, options)", [name, options])
+
+
+def run_all(page):
+    page.wait_for_function("jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
+    command(page, "notebook:run-all-cells")
+
+
+def sources(page):
+    return page.evaluate("[...jupyterapp.shell.currentWidget.model.cells].map((cell) => cell.sharedModel.getSource())")
+
+
+def assert_interactive(page):
+    page.locator(".canvas .node.mutated:visible").click()
+    expect(page.locator(".card-title")).to_have_text(f"held[{NAME!r}]")
+    expect(page.locator(".inplace-magic img")).to_have_count(0)
+
+
+def test_live_and_reopened_without_its_kernel(lab, page):
+    lab.open(page, "live.ipynb", notebook_of(CELLS))
+    run_all(page)
+    assert_interactive(page)
+
+    page.keyboard.type("abxdd00")  # each is a shortcut of JupyterLab's
+    page.keyboard.press("ArrowUp")
+    expect(page.locator(".inspector")).to_contain_text("TanhBackward0")
+    page.get_by_role("searchbox", name="Search the graph").press_sequentially("cos")
+    expect(page.locator(".matches")).to_have_text("1 found")
+    assert sources(page) == CELLS
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+    command(page, "apputils:change-theme", theme="JupyterLab Dark")
+    expect(page.locator(".report")).to_contain_class("dark")
+
+    command(page, "docmanager:save")
+    page.goto("about:blank")
+    lab.stop_kernels(page)
+    lab.open(page, "live.ipynb")
+    assert_interactive(page)
+
+
+def test_untrusted_shows_the_story_and_a_picture(lab, page, executed):
+    lab.open(page, "untrusted.ipynb", executed)
+    report = page.locator(".inplace-magic")
+    expect(report.locator(".headline")).to_contain_text(f"held[{NAME!r}]")
+    expect(report.locator(".step.overwritten .running")).to_have_css("border-bottom-color", "rgb(224, 69, 79)")
+    expect(report.locator("img")).to_be_visible()
+    assert report.locator("img").evaluate("async (image) => (await image.decode(), image.naturalHeight)") > 200
+    expect(page.locator(".canvas")).to_have_count(0)
+    assert "upgrade(" not in page.locator(".jp-Notebook").inner_text()
+
+
+def test_an_export_is_interactive_offline(page, executed, tmp_path):
+    # By default nbconvert itself loads these two from a CDN.
+    html, _ = HTMLExporter(require_js_url="data:,", mathjax_url="data:,").from_notebook_node(executed)
+    (tmp_path / "export.html").write_text(html, "utf-8")
+    page.goto((tmp_path / "export.html").as_uri())
+    assert_interactive(page)
+
+
+def test_the_panel_unfolds_filters_and_adds_the_fixed_cell(lab, page, shell):
+    diagnosis = with_two_fixes(of_cell(shell, BROKEN.replace("y.sum()", "y.sin().cos().sum()")))
+    Report(diagnosis).save(lab.folder / "report.json")
+    cells = ["import inplace_magic\ninplace_magic.Report.load('report.json').widget()", "# the user's next cell"]
+    lab.open(page, "panel.ipynb", notebook_of(cells))
+    run_all(page)
+
+    page.locator(".canvas .node.fold").click()
+    page.get_by_role("button", name="Unfold").click()
+    expect(page.locator(".canvas .node", has_text="CosBackward0")).to_be_visible()
+    page.get_by_role("button", name="Fold again").click()
+    expect(page.locator(".canvas .node", has_text="CosBackward0")).to_have_count(0)
+    page.get_by_placeholder("Filter by name").fill("sin")
+    page.keyboard.press("Enter")
+    expect(page.locator(".canvas .node", has_text="SinBackward0")).to_be_visible()
+
+    page.get_by_role("button", name="Put the fixed cell below").last.click()
+    expect(page.locator(".outcome").last).to_contain_text("Added below")
+    fixed = diagnosis.cells[0].edited(diagnosis.findings[0].fixes[1].edits)
+    assert sources(page) == [cells[0], fixed, cells[1]]
+
+
+def test_elsewhere_the_fixed_cell_is_offered_to_copy(page, shell):
+    diagnosis = with_two_fixes(of_cell(shell, BROKEN))
+    _, output = Report(diagnosis).widget().children
+    page.set_content(output.outputs[0]["data"]["text/html"])
+    page.get_by_role("button", name="Put the fixed cell below").first.click()
+    expect(page.locator(".outcome").first).to_contain_text("does not let the panel add a cell")
+    expect(page.locator(".fixed pre").first).to_contain_text("y = y + 1", use_inner_text=True)
+    expect(page.get_by_role("button", name="Copy the cell")).to_be_visible()

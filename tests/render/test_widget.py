@@ -1,0 +1,87 @@
+"""The panel's kernel side, on whichever ipywidgets is installed."""
+
+import re
+
+import ipywidgets
+from render.samples import BROKEN, GAN, of_case, of_cell, with_two_fixes
+
+from inplace_magic import Report
+from inplace_magic._render import widget
+
+LOOP = BROKEN.replace("y += 1", "for _ in range(50):\n    y = y.sin()")
+
+
+class Panel:
+    def __init__(self, diagnosis):
+        controls, self.output = Report(diagnosis).widget().children
+        self.finding, self.view, self.filter, self.unfold, self.refold, self.status = controls.children
+
+    @property
+    def html(self):
+        (output,) = self.output.outputs
+        return output["data"]["text/html"]
+
+    @property
+    def nodes(self):
+        return re.findall("<title>(.*?)</title>", self.html)
+
+    def open(self, name):
+        self.unfold.label = name
+
+
+def test_choosing_a_finding(shell):
+    diagnosis = of_case(shell, "two_bugs_residual_add_and_attention_mask")
+    panel = Panel(diagnosis)
+    for number, finding in enumerate(diagnosis.findings):
+        panel.finding.index = number
+        assert finding.mutation.site.expression in panel.nodes
+    assert number == 1
+
+
+def test_unfolding_a_run_and_folding_it_again(shell):
+    panel = Panel(of_case(shell, GAN))
+    before = panel.nodes
+    panel.open("2 ops: neg, softplus")
+    assert set(panel.nodes) - set(before) == {"-self.critic(restored)", "F.softplus(-self.critic(restored))"}
+    assert panel.unfold.label == "Unfold…"
+    panel.refold.click()
+    assert panel.nodes == before
+    assert panel.refold.disabled
+
+
+def test_a_clean_step_unfolds_pass_by_pass_up_to_a_limit(shell, monkeypatch):
+    panel = Panel(of_cell(shell, LOOP))
+    panel.open("sin × 49")
+    assert "sin × 48" in panel.nodes
+    monkeypatch.setattr(widget, "_MOST_PIECES", 5)
+    panel.open("sin × 48")
+    assert "sin × 48" in panel.nodes
+    assert "over 5 nodes" in panel.status.value
+
+
+def test_the_filter_shows_the_matches_and_keeps_the_cause(shell):
+    panel = Panel(of_case(shell, GAN))
+    panel.filter.value = "RESTORER.module.layers.0.bias"
+    assert panel.status.value == "1 op matches."
+    assert {"layers.0", "model.critic_opt.step()"} <= set(panel.nodes)
+    assert "restored" not in panel.nodes
+    panel.filter.value = "no such name"
+    assert panel.status.value == "0 ops match."
+
+
+def test_only_the_panel_offers_the_fixed_cell(shell):
+    diagnosis = with_two_fixes(of_cell(shell, BROKEN))
+    assert Panel(diagnosis).html.count("Put the fixed cell below") == 2
+    assert "Put the fixed cell below" not in Report(diagnosis).to_html()
+
+
+def test_a_finding_without_a_graph_keeps_its_story(shell):
+    panel = Panel(of_case(shell, "leaf_updated_in_place_outside_no_grad"))
+    assert "is being trained" in panel.html
+    assert panel.filter.disabled
+
+
+def test_nothing_to_explore_is_said(shell):
+    shown = Report(of_cell(shell, "1 + 1")).widget()
+    assert isinstance(shown, ipywidgets.HTML)
+    assert "no backward pass ran" in shown.value
