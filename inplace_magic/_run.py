@@ -10,7 +10,7 @@ from dataclasses import replace
 from types import CodeType, FrameType
 
 from ._diagnose.investigation import Investigation
-from ._facts import Diagnosis, Finding, Graph
+from ._facts import OVERWRITES, Clues, Diagnosis, Finding, Graph
 from ._options import Options
 from ._record.disguise import remove_our_frames
 from ._record.recorder import Recorder
@@ -50,10 +50,19 @@ class Run:
         diagnosis = Diagnosis("unchecked")
         with self.faults.contained():
             diagnosis = self._investigation.conclude(error)
-        return replace(diagnosis, incomplete=self.faults.first is not None)
+        kept_going = self.options.keep_going and any(f.kind in OVERWRITES for f in diagnosis.findings)
+        return replace(diagnosis, kept_going=kept_going, incomplete=self.faults.first is not None)
 
     def clean_graphs(self) -> Callable[[], tuple[Graph, ...]]:
         return self._investigation.sketched_graphs()
+
+    def clues(self, graph: Graph | None) -> Clues:
+        return self._investigation.clues(graph)
+
+    @property
+    def first_finding_at(self) -> int:
+        """How many backward calls had ended by then."""
+        return self._investigation.first_finding_at
 
     def objection(self, diagnosis: Diagnosis) -> Exception | None:
         """What `strict` raises at the end of a run that got there in spite of a finding."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import re
 import sys
 from types import CodeType
 from typing import Any, TypeAlias
@@ -45,3 +46,23 @@ def cell_label(filename: str) -> str | None:
     source, inputs = "".join(linecache.getlines(filename)).strip(), shell.history_manager.input_hist_parsed
     numbers = [number for number, text in enumerate(inputs) if text.strip() == source]
     return f"Cell In[{numbers[-1]}]" if numbers else "Cell"
+
+
+def cell_files() -> dict[str, str]:
+    """The file name of every cell that has run, by its label, the latest first."""
+    names = {*linecache.cache, *getattr(linecache, "_ipython_cache", ())} if running_shell() else ()
+    labels = {label: name for name in names if (label := cell_label(name))}
+    return dict(sorted(labels.items(), key=lambda entry: -int(re.sub(r"\D", "", entry[0]) or 0)))
+
+
+def file_of_cell(shell: Shell, typed: str) -> str | None:
+    parsed = shell.transform_cell(typed).strip()
+    return next((name for name in cell_files().values() if "".join(linecache.getlines(name)).strip() == parsed), None)
+
+
+def typed_source(parsed: str) -> str | None:
+    """A cell as the user typed it, given the Python that IPython made of it."""
+    shell = running_shell()
+    history = shell.history_manager if shell else None
+    pairs = zip(history.input_hist_parsed, history.input_hist_raw, strict=False) if history else ()
+    return next((str(raw) for text, raw in reversed(list(pairs)) if text.strip() == parsed.strip()), None)

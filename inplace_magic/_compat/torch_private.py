@@ -92,6 +92,17 @@ def unwrapped(tensor: Tensor) -> Tensor:
     return tensor
 
 
+TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+
+
+def set_version(tensor: Tensor, version: int) -> None:
+    if version_of(tensor) != version:
+        try:
+            _C._autograd._unsafe_set_version_counter((tensor,), (version,))
+        except TypeError:  # 2.6 takes one tensor
+            _C._autograd._unsafe_set_version_counter(tensor, version)
+
+
 def tensors_sharing(storage: UntypedStorage) -> int:
     count: int = _C._storage_Use_Count(storage._cdata)
     return count - 1  # the Python object holds one

@@ -47,7 +47,7 @@ def forward_error(error: BaseException, sources: Sources) -> Finding | None:
     kind, detail = known
     frames = _frames(error.__traceback__)
     callers = [frame for frame, _ in traceback.walk_stack(frames[-1][0])]  # `check()` may be inside a helper
-    stack, names = Stack.of(frames), Names([*(frame for frame, _, _ in frames[:-1]), *callers])
+    stack, names = Stack.of(frames), Names.in_frames([*(frame for frame, _, _ in frames[:-1]), *callers])
     call = next((frame.f_locals for frame, _, _ in frames if frame.f_code is HANDLER), None)
     arguments = [*tensors_in((call["kwargs"].get("out"), *call["args"], *call["kwargs"].values()))] if call else []
     op = name_of(call["func"]) if call else None

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._compat.torch_private import without_torch_function
-from .._facts import Diagnosis, Finding, Graph, Outcome, Status, Tally
+from .._facts import OVERWRITES, Clues, Diagnosis, Finding, Graph, Outcome, Status, Tally
 from .._record.log import LOG
 from .._record.numpy_aliases import ALIASES
 from .._record.recorder import BackwardCall, Recorder
@@ -26,7 +26,6 @@ from .stale import find_stale
 from .witness import Witness
 
 _MOST_SKETCHES = 4
-_OVERWRITES = ("activation", "stale_parameter", "buffer", "input")
 
 
 class _Failure(NamedTuple):
@@ -50,6 +49,8 @@ class Investigation:
         self._unstamped: deque[BackwardCall] = deque(maxlen=1_000)
         self._repeats: set[object] = set()
         self._graphs: list[Graph] = []
+        self._clues: dict[int, Clues] = {}  # by the id of a graph
+        self._first_finding_at: int | None = None
         self._overwrites: dict[object, Finding] = {}  # by cause; those that did not stop their backward
         self._failures: dict[object, list[Finding]] = {}  # by where it happened
         self._last_failure: _Failure | None = None
@@ -82,7 +83,7 @@ class Investigation:
         self._backwards += error is None
         if witness.found:
             scene = self._scene(witness)
-            findings = self._with_graph(*scene.explain(witness.found, scene.sketch(witness.sound_saves)))
+            findings = self._with_graph(scene, *scene.explain(witness.found, scene.sketch(witness.sound_saves)))
             self._kept_going |= any(finding.status == "raised" for finding in findings)
             for finding in findings:
                 self._overwrites.setdefault(_cause(finding), finding)
@@ -118,16 +119,26 @@ class Investigation:
         if raised:
             stale = find_stale(scene.live, raised, failed_at, scene.names)
             found: list[tuple[Spoiled, Status]] = [(s, "raised" if s is stale[0] else "waiting") for s in stale]
-            return self._with_graph(*scene.explain(found, sketch))
+            return self._with_graph(scene, *scene.explain(found, sketch))
         graph = sketch.to_graph(self.sources)
         if nan_node:
             finding = backward_errors.nan_backward(scene, graph, failed_at, nan_node)
         else:
             finding = backward_errors.freed_graph(scene, graph, failed_at, list(self._unstamped))
-        return self._with_graph([replace(finding, message=text)], graph)
+        return self._with_graph(scene, [replace(finding, message=text)], graph)
 
-    def _with_graph(self, findings: list[Finding], graph: Graph) -> list[Finding]:
+    @property
+    def first_finding_at(self) -> int:
+        return self._backwards if self._first_finding_at is None else self._first_finding_at
+
+    def clues(self, graph: Graph | None) -> Clues:
+        return self._clues.get(id(graph), Clues())
+
+    def _with_graph(self, scene: Scene, findings: list[Finding], graph: Graph) -> list[Finding]:
         self._graphs.append(graph)
+        self._clues[id(graph)] = scene.clues()
+        if self._first_finding_at is None:
+            self._first_finding_at = self._backwards
         return [replace(finding, graph=len(self._graphs) - 1) for finding in findings]
 
     def conclude(self, error: BaseException | None) -> Diagnosis:
@@ -139,7 +150,7 @@ class Investigation:
             for findings in self._failures.values()
             if findings is not fatal
             for finding in findings
-            if finding.kind in _OVERWRITES
+            if finding.kind in OVERWRITES
         ]
         by_cause: dict[object, Finding] = {}
         earlier = sorted(self._overwrites.values(), key=lambda finding: finding.status == "silent")
@@ -154,7 +165,6 @@ class Investigation:
             tuple(self._graphs[number] for number in used),
             tally=Tally(self._backwards, recorder.writes.count - writes, recorder.steps - steps),
             ended_by=type(error).__name__ if error and not fatal else None,
-            kept_going=self._kept_going,
         )
 
     def sketched_graphs(self) -> Callable[[], tuple[Graph, ...]]:
@@ -163,7 +173,7 @@ class Investigation:
 
     def _outcome(self, findings: list[Finding], fatal: list[Finding], error: BaseException | None) -> Outcome:
         if fatal:
-            return "error" if fatal[0].kind in _OVERWRITES else "related"
+            return "error" if fatal[0].kind in OVERWRITES else "related"
         if findings:
             return "error" if self._kept_going else "silent"
         return "clean" if self._backwards and error is None and not self._recorder.faults.first else "unchecked"

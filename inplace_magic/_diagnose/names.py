@@ -35,7 +35,7 @@ _MACHINERY = ("IPython", "ipykernel", "logging", "_pytest", "matplotlib", "panda
 class Names:
     """Holds the user's objects, so it must not outlive the diagnosis."""
 
-    def __init__(self, frames: Iterable[FrameType], effort: int = THOROUGH) -> None:
+    def __init__(self, scopes: Iterable[dict[str, object]], effort: int = THOROUGH) -> None:
         self._effort = effort
         self._objects: dict[int, object] = {}
         self._holders: defaultdict[int, list[tuple[int | None, str]]] = defaultdict(list)
@@ -44,8 +44,15 @@ class Names:
         self._paths: dict[int, list[str]] = {}
         self._by_node: dict[Node, Tensor] = {}
         self.optimizers: list[Optimizer] = []
-        for scope in _scopes([frame for frame in frames if is_users(frame.f_code)]):
+        for scope in scopes:
             self._explore(scope)
+
+    @classmethod
+    def in_frames(cls, frames: Iterable[FrameType], effort: int = THOROUGH) -> Names:
+        return cls(_scopes([frame for frame in frames if is_users(frame.f_code)]), effort)
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for sharing in self._by_memory.values() for tensor in sharing]
 
     def paths(self, target: object) -> list[str]:
         """Shortest first."""
@@ -69,6 +76,17 @@ class Names:
     def of_result(self, node: Node) -> str | None:
         tensor = self._by_node.get(node)
         return None if tensor is None else self.best(tensor)
+
+    def holders_of_results(self) -> dict[str, str | None]:
+        """The paths of tensors that have a graph, and of the tuples and lists that hold them."""
+        found: dict[str, str | None] = {}
+        for tensor in self._by_node.values():
+            for holder, _ in self._holders[id(tensor)]:
+                sequence: Any = self._objects.get(holder or 0)
+                if type(sequence) in (tuple, list):
+                    found.update(dict.fromkeys(self.paths(sequence), type(sequence).__name__))
+            found.update(dict.fromkeys(self.paths(tensor)))
+        return found
 
     def _explore(self, scope: dict[str, object]) -> None:
         variables = {

@@ -11,7 +11,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from .._facts import Backward, Consumer, Finding, Graph, GraphSave, Kind, Mutation, OtherSave, Status
+from torch import Tensor
+
+from .._facts import Backward, Clues, Consumer, Finding, Graph, GraphSave, Kind, Mutation, OtherSave, Status, Trainer
 from .._record.log import Write
 from .._record.memory import Layout, memory_of
 from .._record.optimizers import Step
@@ -37,7 +39,7 @@ class Scene:
         effort: int,
     ) -> None:
         self.live, self.call, self.activity, self.sources = live, call, list(activity), sources
-        self.names = Names((frame for frame, _ in traceback.walk_stack(sys._getframe())), effort)
+        self.names = Names.in_frames((frame for frame, _ in traceback.walk_stack(sys._getframe())), effort)
 
     def sketch(self, saves: dict[int, tuple[GraphSave, ...]] | None = None) -> Sketch:
         saves = describe_saves(self.live, self.names) if saves is None else saves
@@ -63,6 +65,18 @@ class Scene:
             listed = tuple(replace(other, count=count) for other, count in others.items())
             findings.append(replace(self._finding(first, status, graph), others=listed))
         return findings, graph
+
+    def clues(self) -> Clues:
+        leaves = {id(leaf): n for n, node in enumerate(self.live.nodes) if (leaf := leaf_of(node)) is not None}
+        trainers = []
+        for optimizer in self.names.optimizers:
+            parameters = _parameters(optimizer)
+            held = frozenset(leaves[id(parameter)] for parameter in parameters if id(parameter) in leaves)
+            has_frozen = not all(parameter.requires_grad for parameter in parameters)
+            trainers.append(Trainer(tuple(self.names.paths(optimizer)), held, has_frozen))
+        moments = (entry.moment for entry in self.activity if isinstance(entry, BackwardCall))
+        backwards = tuple((moment.tick, site) for moment in moments if (site := self.sources.of(moment.stack)))
+        return Clues(tuple(trainers), backwards, self.names.holders_of_results())
 
     def consumer(self, number: int | None, slot: str | None = None) -> Consumer:
         if number is None:
@@ -188,10 +202,13 @@ def _as_other_save(spoiled: Spoiled, label: str | None, graph: Graph) -> OtherSa
     return OtherSave(label, node.name, None if node.site is None else graph.sites[node.site])
 
 
+def _parameters(optimizer: object) -> list[Tensor]:
+    return [parameter for group in vars(optimizer).get("param_groups", ()) for parameter in group["params"]]
+
+
 def _holds(optimizer: object, spoiled: Spoiled) -> bool:
-    groups = vars(optimizer).get("param_groups", ())
     key = spoiled.saved and spoiled.saved.history.key
-    return any(id(memory_of(parameter)) == key for group in groups for parameter in group["params"])
+    return any(id(memory_of(parameter)) == key for parameter in _parameters(optimizer))
 
 
 def _misses_saved_part(spoiled: Spoiled) -> bool:

@@ -39,9 +39,13 @@ def _owner(filename: str) -> Literal["user", "library", "machinery"]:
     return "machinery" if filename.startswith(_STANDARD_LIBRARY) else "user"
 
 
+def is_users_file(filename: str) -> bool:
+    return _owner(filename) == "user"
+
+
 def is_users(code: CodeType) -> bool:
     # A mode or tensor subclass only passes the op on.
-    return _owner(code.co_filename) == "user" and code.co_name not in ("__torch_function__", "__torch_dispatch__")
+    return is_users_file(code.co_filename) and code.co_name not in ("__torch_function__", "__torch_dispatch__")
 
 
 def user_calls(stack: Stack) -> list[Call]:
@@ -99,6 +103,7 @@ class Sources:
     def __init__(self) -> None:
         self._sites: dict[Stack, Site | None] = {}
         self.filenames: dict[str, str] = {}  # by `Site.where`
+        self.stand_ins: dict[str, str] = {}  # the `Site.where` of each edited copy that a trial runs, by file name
 
     def at(self, moment: Moment | None) -> Site | None:
         site = self.of(moment.stack) if moment else None
@@ -117,7 +122,7 @@ class Sources:
 
     def of_call(self, call: Call) -> Site:
         filename, name = call.code.co_filename, call.code.co_name
-        where = _where(filename)
+        where = self.stand_ins.get(filename) or where_is(filename)
         self.filenames[where] = filename
         text = linecache.getline(filename, call.line).rstrip()
         function = None if name.startswith(("<module>", "<cell line")) else name
@@ -156,7 +161,7 @@ class Sources:
         )
 
 
-def _where(filename: str) -> str:
+def where_is(filename: str) -> str:
     if label := cell_label(filename):
         return label
     if installed := _INSTALLED.search(filename):

@@ -1,6 +1,8 @@
 """What a check found, as plain data: no tensor, node, frame or module, and no import of torch."""
 
+from .clues import Clues, Trainer
 from .findings import (
+    OVERWRITES,
     Backward,
     Carrier,
     Cell,
@@ -24,9 +26,11 @@ from .graph import Graph, GraphNode, GraphSave
 from .site import Site
 
 __all__ = [
+    "OVERWRITES",
     "Backward",
     "Carrier",
     "Cell",
+    "Clues",
     "Consumer",
     "Diagnosis",
     "Edit",
@@ -45,5 +49,6 @@ __all__ = [
     "Status",
     "Tally",
     "TensorFacts",
+    "Trainer",
     "Trial",
 ]

@@ -23,6 +23,8 @@ Kind = Literal[
     "nan_backward",
 ]
 
+OVERWRITES: tuple[Kind, ...] = ("activation", "stale_parameter", "buffer", "input")
+
 Status = Literal[
     "raised",  # torch raised for it
     "waiting",  # in the same graph: torch would raise for it next
@@ -133,6 +135,7 @@ class Trial:
     stopped: tuple[str, ...] = ()  # parameters that learn in the reference run and no longer do
     compared: bool = True  # False where no reference run exists
     with_later_fixes: int = 0  # fixes for further bugs that had to be applied too
+    backwards: int | None = None  # after how many backward calls the run was cut short, if it was
 
 
 @dataclass(frozen=True)
@@ -156,7 +159,7 @@ class Finding:
     carrier: Carrier | None = None
     others: tuple[OtherSave, ...] = ()
     message: str | None = None  # torch's own, without its hint
-    detail: str | None = None  # which variety of a related error; see `_diagnose/neighbours.py`
+    detail: str | None = None  # which variety of a related error; see `_diagnose/forward_errors.py`
     noticed: Site | None = None  # where torch raised a related error, if that is not the write
     gradient_error: float | None = None  # of a silent finding: relative, at the consuming op
     stepped_between: str | None = None  # of a freed graph: the optimizer that would make retain_graph fail
@@ -164,6 +167,7 @@ class Finding:
     path: tuple[int, ...] = ()  # graph nodes from the loss to the consumer
     timeline: tuple[Event, ...] = ()
     fixes: tuple[Fix, ...] = ()
+    uncovered: bool = False  # `--verify` met it in a trial run, once an earlier finding was fixed
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,21 @@ import contextlib
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from .._check import conclude, remember, show
-from .._compat.ipython_private import Shell, cell_runner, running_cell_result, statement_runner
+from .._check import remember
+from .._compat.ipython_private import Shell, cell_runner, file_of_cell, running_cell_result, statement_runner
+from .._inspection import Inspection
 from .._options import Options
 from .._record.patching import replaced
-from .._run import Run
+from .._repair.trials.program import Program
 
 
 @dataclass
 class _CellCheck:
-    run: Run
+    inspection: Inspection
     cell: FrameType | None
     is_automatic: bool
     patches: contextlib.ExitStack
@@ -35,16 +36,19 @@ class Cells:
     def events(self) -> list[tuple[str, Callable[..., None]]]:
         return [("pre_run_cell", self._cell_starts), ("post_execute", self._cell_ended)]
 
-    def check_this_cell(self, options: Options, is_automatic: bool = False) -> None:
+    def check_this_cell(self, options: Options, is_automatic: bool = False, info: Any = None) -> None:
         cell = next(iter(_running_cells()), None)
         if self._open and self._open[-1].is_automatic and self._open[-1].cell is cell:
             self._close(self._open.pop(), None)  # the cell's own options take over
-        run, patches = Run(options, runner=statement_runner(self._shell)), contextlib.ExitStack()
-        self._open.append(_CellCheck(run, cell, is_automatic, patches))
-        show_traceback = self._shell.showtraceback
+        shell, patches = self._shell, contextlib.ExitStack()
+        typed = getattr(info or getattr(running_cell_result(shell), "info", None), "raw_cell", "")
+        program = Program(shell.user_ns, lambda: file_of_cell(shell, typed))
+        inspection = Inspection(options, lambda: program, runner=statement_runner(shell))
+        self._open.append(_CellCheck(inspection, cell, is_automatic, patches))
+        show_traceback = shell.showtraceback
 
         def show_without_our_frames(*args: Any, **kwargs: Any) -> None:
-            run.examine(sys.exc_info()[1])
+            inspection.run.examine(sys.exc_info()[1])
             show_traceback(*args, **kwargs)
 
         patches.enter_context(replaced((self._shell, "showtraceback"), show_without_our_frames))
@@ -66,20 +70,21 @@ class Cells:
         __tracebackhide__ = True
         shell = self._shell
         statements, last = _compile(shell, body)
-        run = Run(options, outermost=sys._getframe())
+        program = Program(shell.user_ns, lambda: statements.co_filename)
+        inspection = Inspection(options, lambda: program, outermost=sys._getframe())
         try:
             exec(statements, shell.user_global_ns, shell.user_ns)
             value = last and eval(last, shell.user_global_ns, shell.user_ns)
         except BaseException as error:
-            self._report(run, error)
+            self._report(inspection, error)
             raise
-        if objection := self._report(run, None):
+        if objection := self._report(inspection, None):
             raise objection
         return None if body.rstrip().endswith(";") else value
 
     def _cell_starts(self, info: object) -> None:
         if self._every_cell and not self._open:
-            self.check_this_cell(self._every_cell, is_automatic=True)
+            self.check_this_cell(self._every_cell, is_automatic=True, info=info)
 
     def _cell_ended(self) -> None:
         """Also called after an interrupt, and for each cell that runs within a cell."""
@@ -92,16 +97,18 @@ class Cells:
 
     def _close(self, check: _CellCheck, error: BaseException | None) -> Exception | None:
         check.patches.close()
-        return self._report(check.run, error, check.is_automatic)
+        return self._report(check.inspection, error, check.is_automatic)
 
-    def _report(self, run: Run, error: BaseException | None, is_automatic: bool = False) -> Exception | None:
-        diagnosis, report = conclude(run, replace(run.finish(error), in_notebook=True))
-        if not is_automatic or diagnosis.outcome != "unchecked":
+    def _report(
+        self, inspection: Inspection, error: BaseException | None, is_automatic: bool = False
+    ) -> Exception | None:
+        report = inspection.finish(error, in_notebook=True)
+        if not is_automatic or inspection.diagnosis.outcome != "unchecked":
             remember(report)
-        if not is_automatic or diagnosis.findings:
-            show(run, diagnosis, in_cell=True)
-        run.warn_of_fault()
-        return None if error else run.objection(diagnosis)
+        if not is_automatic or inspection.diagnosis.findings:
+            inspection.show()
+        inspection.run.warn_of_fault()
+        return None if error else inspection.objection()
 
 
 def _running_cells() -> list[FrameType]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -199,8 +200,20 @@ class WriteLog:
         here = history.escapes.after(earlier[-1].tick if earlier else tick) if history and history.escapes else []
         return earlier + here
 
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """For a trial run, which winds versions back: its writes must not be blamed for anything afterwards."""
+        kept = vars(self).copy()
+        vars(self).update(vars(WriteLog()))
+        try:
+            yield
+        finally:
+            vars(self).update(kept)
+            self._histories = {key: history for key, history in self._histories.items() if history() is not None}
+
     def _forget(self, history: History) -> None:
-        self._histories.pop(history.key, None)
+        if self._histories.get(history.key) is history:
+            del self._histories[history.key]
 
 
 # One log for all checks, so that a write in one checked cell explains a failure in the next.

@@ -37,10 +37,11 @@ class Opaque(Exception):
 class Packed:
     """What the program's pack hook returned, and what it was given."""
 
-    __slots__ = ("payload", "saved", "tick")
+    __slots__ = ("copy", "payload", "saved", "tick")
 
-    def __init__(self, payload: object, saved: Operand) -> None:
-        self.payload, self.saved, self.tick = payload, saved, next_tick()
+    def __init__(self, saved: Operand, copy: Tensor | None) -> None:
+        self.payload: object = None
+        self.saved, self.copy, self.tick = saved, copy, next_tick()
         history = saved.history
         history.unguarded += 1
         if history.packed_at is None or len(history.packed_at) > _MOST_PACKED_VERSIONS:
@@ -66,6 +67,7 @@ class SaveHooks:
         self, faults: Faults, on_unpack: Callable[[Packed, Tensor], None], on_kept: Callable[[Kept], None]
     ) -> None:
         self._faults, self._on_unpack, self._on_kept = faults, on_unpack, on_kept
+        self._keeps_copies = False
 
     def wrapped(self) -> contextlib.AbstractContextManager[None]:
         return replaced(PUSH_SAVE_HOOKS, self._push)
@@ -81,7 +83,8 @@ class SaveHooks:
             packed = None
             if not is_tracing():
                 with self._faults.contained(), without_torch_function():
-                    packed = Packed(None, operand(tensor))  # first, since a checkpoint's hook raises to stop early
+                    copy = tensor.detach().clone() if self._keeps_copies else None
+                    packed = Packed(operand(tensor), copy)  # first, since a checkpoint's hook raises to stop early
             payload = pack_hook(tensor)
             if packed is None:
                 return payload
@@ -97,7 +100,7 @@ class SaveHooks:
             tensor = unpack_hook(packed.payload)
             if isinstance(tensor, Tensor):
                 self._on_unpack(packed, tensor)
-            return tensor
+            return tensor if packed.copy is None else packed.copy.clone()
 
         push_save_hooks(pack, unpack)
 
@@ -125,9 +128,11 @@ class SaveHooks:
 
         with replaced(DISABLE_SAVE_HOOKS, step_aside), replaced(ENABLE_SAVE_HOOKS, come_back):
             set_pushed(True)
+            self._keeps_copies = True
             try:
                 yield
             finally:
+                self._keeps_copies = False
                 set_pushed(False)
 
     def _keep(self, tensor: Tensor) -> Kept | Tensor:

@@ -9,8 +9,6 @@ from . import advice
 from .phrases import count, listing, module, named, near, percent, place, shape
 from .story import Remedy, Step, Story
 
-KINDS = ("activation", "stale_parameter", "buffer", "input")
-
 _LONGEST_QUOTE = 48
 
 _WHY_UNNOTICED: dict[Route, str] = {

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 import textwrap
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TextIO
 
 from .._facts import Diagnosis, Edit, Site
 from .story import Remedy, Step, Story
@@ -30,6 +32,10 @@ def to_text(diagnosis: Diagnosis, colour: bool = False) -> str:
     return "\n\n".join(blocks)
 
 
+def print_text(diagnosis: Diagnosis, stream: TextIO) -> None:
+    print(to_text(diagnosis, colour=stream.isatty() and not os.environ.get("NO_COLOR")), file=stream, flush=True)
+
+
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\t", "    "))
 
@@ -38,7 +44,10 @@ def diff_lines(edit: Edit) -> Iterator[tuple[str, str]]:
     """An edit as ("-", "+" or " ", line) pairs, without the indentation that all its lines share."""
     old, new = edit.old.split("\n"), edit.new.split("\n")
     margin = min((len(line) - len(line.lstrip()) for line in old + new if line.strip()), default=0)
-    for change, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+    changes = difflib.SequenceMatcher(None, old, new).get_opcodes()
+    if changes[0][0] == "insert" and changes[-1][0] == "delete":  # lines change places, which reads better whole
+        changes = [("replace", 0, len(old), 0, len(new))]
+    for change, old_start, old_end, new_start, new_end in changes:
         yield from ((" " if change == "equal" else "-", line[margin:]) for line in old[old_start:old_end])
         if change != "equal":
             yield from (("+", line[margin:]) for line in new[new_start:new_end])

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from .._facts import Diagnosis, Finding, Fix, Site
+from dataclasses import replace
+
+from .._facts import OVERWRITES, Diagnosis, Finding, Fix, Site
 from . import neighbours, overwrites
 from .phrases import count, line_of, listing, percent
 from .story import Remedy, Story
 
+_UNCOVERED = "Your run did not get this far. `--verify` met this problem once an earlier one was fixed."
+
 
 def tell(finding: Finding, diagnosis: Diagnosis) -> Story:
     remedies = tuple(_remedy(fix) for fix in finding.fixes)
-    if finding.kind in overwrites.KINDS:
-        return overwrites.tell(finding, remedies, diagnosis.in_notebook)
-    return neighbours.tell(finding, remedies)
+    if finding.kind in OVERWRITES:
+        story = overwrites.tell(finding, remedies, diagnosis.in_notebook)
+    else:
+        story = neighbours.tell(finding, remedies)
+    return replace(story, notes=(_UNCOVERED, *story.notes)) if finding.uncovered else story
 
 
 def summary(diagnosis: Diagnosis) -> str | None:
@@ -33,7 +39,8 @@ def summary(diagnosis: Diagnosis) -> str | None:
     if diagnosis.kept_going:
         parts.append(
             "With `--keep-going`, backward used the values that its forward saved, so this run differs from "
-            "an unchecked one, which stops at the first error."
+            "an unchecked one, which "
+            + ("uses the overwritten values." if diagnosis.outcome == "silent" else "stops at the first error.")
         )
     if diagnosis.incomplete:
         parts.append("A fault in inplace_magic cut the check short, so it may have missed something.")
@@ -58,10 +65,12 @@ def _verdict(fix: Fix) -> str:
     if trial is None:
         return f"unverified: {fix.unverified}" if fix.unverified else "not measured; `--verify` tries it on your data"
     runs = "verified: runs clean"
+    if trial.backwards:
+        runs += f" for the first {trial.backwards:,} backward passes"
     if trial.with_later_fixes:
-        runs += f" together with {count(trial.with_later_fixes, 'further fix', 'further fixes')} in this report"
+        runs += f" together with {count(trial.with_later_fixes, 'other fix', 'other fixes')} in this report"
     if not trial.compared:
-        return f"{runs}; the original cannot run, so there are no gradients to compare with"
+        return f"{runs}; the code as written gives no gradients to compare with"
     if fix.gradients == "same":
         return f"{runs}, with the same gradients that the forward pass implies"
     verdict = f"{runs}; gradients differ from those of the code as written, by up to {percent(trial.difference)}"

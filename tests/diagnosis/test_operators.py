@@ -45,10 +45,11 @@ def program(op, sample, victim):
 
     args, kwargs = tree_map_only(torch.Tensor, fresh, ((sample.input, *sample.args), sample.kwargs))
     results = op.op(*args, **kwargs)  # <- consumer
-    loss = sum(result.to_dense().sum().real for result in tensors_in(results) if result.requires_grad)
+    outputs = [result for result in tensors_in(results) if result.requires_grad]
+    weights = [output.detach().clone() for output in outputs]
     target = tensors_in((args, kwargs, results))[victim].detach()
     target.copy_(target.clone())  # <- mutation
-    return [gradient.to_dense() for gradient in torch.autograd.grad(loss, leaves, materialize_grads=True)]
+    return [gradient.to_dense() for gradient in torch.autograd.grad(outputs, leaves, weights, materialize_grads=True)]
 
 
 def outcome(way, *arguments):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..._facts import Diagnosis, Event, Finding
-from .. import overwrites
+from ..._facts import OVERWRITES, Diagnosis, Event, Finding
 from ..story import Role, Step, Story
 from ..wording import tell
 from .flow import Flow
@@ -25,7 +24,7 @@ class Cause:
     def of(cls, finding: Finding, story: Story, flow: Flow) -> Cause:
         path = flow.ops(finding.path)
         consumer = path[-1] if path else None
-        maker = flow.op(finding.tensor.maker) if finding.kind in overwrites.KINDS else None
+        maker = flow.op(finding.tensor.maker) if finding.kind in OVERWRITES else None
         carrier = flow.op(finding.carrier.node) if finding.carrier else None
         ticks = {event.ticks[1] for event in finding.timeline if event.role == "overwritten" and event.kind == "write"}
         writes = (op for op in reversed(flow.order) if flow.nodes[op].tick in ticks and op not in (consumer, maker))
@@ -34,7 +33,7 @@ class Cause:
 
     @property
     def is_overwrite(self) -> bool:
-        return self.finding.kind in overwrites.KINDS
+        return self.finding.kind in OVERWRITES
 
     def step(self, role: Role) -> tuple[int, Step] | None:
         """The story's step in that role, with its number."""

@@ -1,0 +1,61 @@
+"""A check as its user meets it: the run, then the fixes, the report, and showing it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from types import CodeType, FrameType
+
+from ._compat.ipython_private import running_shell
+from ._facts import Diagnosis
+from ._options import Options
+from ._render.text import print_text, to_text
+from ._repair.fixes import with_fixes
+from ._repair.trials.program import Program
+from ._repair.trials.verification import Verification
+from ._report import Report
+from ._run import Run
+
+
+class Inspection:
+    def __init__(
+        self,
+        options: Options,
+        program: Callable[[], Program],
+        outermost: FrameType | None = None,
+        runner: CodeType | None = None,
+    ) -> None:
+        """Starts recording. `program` says how to run the code again, and is called only for `verify`."""
+        self._verification = Verification(program(), options.nan) if options.verify else None
+        self.run = Run(options, outermost, runner)
+        self.diagnosis = Diagnosis("unchecked")
+        self.was_interrupted = False
+
+    def finish(self, error: BaseException | None, in_notebook: bool = False, label: str | None = None) -> Report:
+        verification, self._verification = self._verification, None  # it holds copies of all the user's tensors
+        diagnosis = self.diagnosis = replace(self.run.finish(error), in_notebook=in_notebook, label=label)
+        if not diagnosis.findings:
+            graphs = self.run.clean_graphs()
+            return Report(lambda: replace(diagnosis, graphs=graphs()))
+        with self.run.faults.contained():
+            is_wanted = not isinstance(error, KeyboardInterrupt)
+            self.diagnosis = with_fixes(diagnosis, self.run, verification if is_wanted else None)
+        self.was_interrupted = bool(verification and verification.was_interrupted)
+        return Report(self.diagnosis)
+
+    def show(self) -> None:
+        with self.run.faults.contained():
+            if not (self.diagnosis.in_notebook or hasattr(running_shell(), "kernel")):
+                print_text(self.diagnosis, sys.stderr)
+                return
+            from IPython.display import display
+
+            bundle = {"text/plain": to_text(self.diagnosis)}
+            if not self.run.options.text:
+                with self.run.faults.contained():
+                    bundle["text/html"] = Report(self.diagnosis).to_html()
+            display(bundle, raw=True)
+
+    def objection(self) -> Exception | None:
+        return self.run.objection(self.diagnosis)

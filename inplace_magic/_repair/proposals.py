@@ -1,0 +1,98 @@
+"""Which fixes to try for which finding, in which order."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+
+from .._facts import Edit, Fix
+from .edits import copies, detach, layers, neighbours, order, out_of_place, recompute
+from .edits.candidate import Bug, Candidate, Strategy
+from .source.differences import as_typed, edits_between
+from .source.documents import NoEdit, Workspace
+from .source.splices import spliced
+
+_MOST_FIXES = 3
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A candidate that applies to the source."""
+
+    candidate: Candidate
+    texts: dict[str, str]  # of the documents that it changes
+    untidied: dict[str, str] | None  # the same without its tidying
+
+    def as_fix(self, workspace: Workspace) -> Fix:
+        return Fix(self.candidate.summary, edits=typed_edits(workspace, self.texts), effect=self.candidate.effect)
+
+
+def typed_edits(workspace: Workspace, texts: dict[str, str]) -> tuple[Edit, ...]:
+    documents = [(workspace[where], text) for where, text in texts.items()]
+    return tuple(as_typed(edit, document) for document, text in documents for edit in edits_between(document, text))
+
+
+def propose(bug: Bug) -> list[Proposal]:
+    """The likeliest first."""
+    proposals = []
+    for strategy in _strategies(bug):
+        with contextlib.suppress(NoEdit):
+            candidate = strategy(bug)
+            texts = spliced(bug.workspace, [*candidate.splices, *candidate.tidying])
+            untidied = spliced(bug.workspace, candidate.splices) if candidate.tidying else None
+            if candidate.splices and typed_edits(bug.workspace, texts):
+                proposals.append(Proposal(candidate, texts, untidied))
+    if bug.finding.kind in ("activation", "input") and bug.finding.mutation.route is None:
+        proposals.sort(key=lambda proposal: proposal.candidate.differs)
+    return proposals
+
+
+def shortlist(proposals: list[Proposal]) -> list[Proposal]:
+    return ([each for each in proposals if not each.candidate.last_resort] or proposals)[:_MOST_FIXES]
+
+
+def _strategies(bug: Bug) -> list[Strategy]:
+    mutation = bug.finding.mutation
+    if mutation.site and mutation.site.library and not mutation.optimizer:
+        return []
+    at_the_write: list[Strategy] = [
+        out_of_place.make_new_tensor,
+        layers.remove_inplace_flag,
+        out_of_place.write_to_copy,
+    ]
+    match bug.finding.kind:
+        case _ if mutation.route == "numpy":
+            return [copies.copy_from_numpy, copies.copy_to_numpy, copies.clone_at_save]
+        case "activation" | "input" if out_of_place.is_repeated_partial_write(bug):
+            return [copies.clone_at_save, *at_the_write]
+        case "activation" | "input":
+            return [*at_the_write, copies.clone_at_save, order.write_after_backward]
+        case "buffer":
+            return [order.write_after_backward, copies.clone_at_save, copies.keep_copies_of_saves]
+        case "stale_parameter":
+            reordered: list[Strategy] = [order.write_after_backward, order.take_gradient_first, order.delay_step]
+            return [
+                *reordered,
+                copies.clone_at_save,
+                *_at_the_carrier(bug),
+                order.step_once,
+                copies.keep_copies_of_saves,
+            ]
+        case "freed_graph" if bug.finding.stepped_between:
+            return [detach.detach_for_earlier_loss, *_at_the_carrier(bug)]
+        case "freed_graph":
+            return [neighbours.add_losses, detach.detach_for_earlier_loss, neighbours.retain_graph]
+        case "leaf_inplace":
+            return [neighbours.update_without_gradients] if neighbours.is_update(bug) else at_the_write
+        case "view_inplace" | "overlap" | "inference_tensor" if bug.finding.detail not in ("partial", "saved"):
+            return at_the_write
+        case "nan_backward":
+            return [neighbours.clamp_input]
+        case _:
+            return [neighbours.clone_source, neighbours.clone_inference_tensor]
+
+
+def _at_the_carrier(bug: Bug) -> list[Strategy]:
+    if detach.is_constant_to_loss(bug):
+        return [detach.detach_carrier, order.limit_backward, recompute.recompute]
+    return [recompute.recompute, detach.detach_carrier, order.limit_backward]

@@ -1,0 +1,163 @@
+"""Changes to the text of a document. Whatever they do not touch keeps its formatting and comments."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .documents import NoEdit, Workspace
+from .syntax import block_of, document_of, source_of
+
+_ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Constant)
+
+
+@dataclass(frozen=True)
+class Splice:
+    where: str
+    start: int
+    end: int
+    text: str
+
+
+def spliced(workspace: Workspace, splices: Iterable[Splice]) -> dict[str, str]:
+    """The new text of each document that changes. Insertions at one place keep their order."""
+    texts: dict[str, str] = {}
+    limits: dict[str, int] = {}
+    in_order = sorted(dict.fromkeys(splices), key=lambda splice: (splice.start, splice.end))
+    for splice in reversed(in_order):
+        text = texts.get(splice.where) or workspace[splice.where].text
+        if splice.end > limits.get(splice.where, splice.end):
+            raise NoEdit  # they overlap
+        if splice.start > len(text):
+            text += "\n"
+        texts[splice.where] = text[: splice.start] + splice.text + text[splice.end :]
+        limits[splice.where] = splice.start
+    try:
+        for text in texts.values():
+            ast.parse(text)
+    except SyntaxError:
+        raise NoEdit from None
+    return texts
+
+
+def replace(node: ast.AST, text: str) -> Splice:
+    document = document_of(node)
+    return Splice(document.where, *document.span(node), text)
+
+
+def prefix(node: ast.AST, text: str) -> Splice:
+    document = document_of(node)
+    start, _ = document.span(node)
+    return Splice(document.where, start, start, text)
+
+
+def bracketed(node: ast.AST) -> str:
+    """The node's source, safe to put an operator or a method next to."""
+    return source_of(node) if isinstance(node, _ATOMS) else f"({source_of(node)})"
+
+
+def call_method(node: ast.AST, call: str) -> Splice:
+    return replace(node, f"{bracketed(node)}.{call}")
+
+
+def rename_call(call: ast.Call, name: str) -> Splice:
+    document = document_of(call)
+    _, end = document.span(call.func)
+    old = call.func.attr if isinstance(call.func, ast.Attribute) else source_of(call.func)
+    return Splice(document.where, end - len(old), end, name)
+
+
+def add_argument(call: ast.Call, text: str) -> Splice:
+    document = document_of(call)
+    end = document.span(call)[1] - 1
+    given = document.text[document.span(call.func)[1] : end]
+    if "#" in given:
+        raise NoEdit
+    end -= len(given) - len(given.rstrip())
+    separator = "" if not (call.args or call.keywords) else " " if given.rstrip().endswith(",") else ", "
+    return Splice(document.where, end, end, separator + text)
+
+
+def drop_argument(call: ast.Call, argument: ast.AST) -> Splice:
+    document = document_of(call)
+    start, end = document.span(argument)
+    comma_before, comma_after = re.search(r",[ \t]*$", document.text[:start]), re.match(r"\s*,\s*", document.text[end:])
+    if comma_before and document.text[start - 1] != "\n":
+        return Splice(document.where, comma_before.start(), end, "")
+    return Splice(document.where, start, end + (comma_after.end() if comma_after else 0), "")
+
+
+def _own_lines(statement: ast.stmt) -> tuple[int, int, str]:
+    """The first and last line of a statement that shares them with no other, and its indentation."""
+    document = document_of(statement)
+    start, end = document.span(statement)
+    indent, rest = document.text[document.start_of_line(statement.lineno) : start], document.text[end:].split("\n")[0]
+    if indent.strip() or rest.partition("#")[0].strip() or getattr(statement, "decorator_list", None):
+        raise NoEdit
+    return statement.lineno, statement.end_lineno or statement.lineno, indent
+
+
+def _with_comments(statement: ast.stmt) -> tuple[int, int, str]:
+    first, last, indent = _own_lines(statement)
+    while first > 1 and document_of(statement).lines[first - 2].startswith(indent + "#"):
+        first -= 1
+    return first, last, indent
+
+
+def lines_of(statement: ast.stmt, with_comments: bool = False) -> list[str]:
+    """Without their indentation."""
+    first, last, indent = _with_comments(statement) if with_comments else _own_lines(statement)
+    strings = (node for node in ast.walk(statement) if isinstance(node, (ast.Constant, ast.JoinedStr)))
+    if any(node.lineno != node.end_lineno for node in strings):
+        raise NoEdit  # indenting them anew would change the string
+    return [line.removeprefix(indent) for line in document_of(statement).lines[first - 1 : last]]
+
+
+def _lines(statement: ast.stmt, first: int, last: int, lines: Iterable[str]) -> Splice:
+    document, (_, _, indent) = document_of(statement), _own_lines(statement)
+    text = "".join(f"{indent}{line}\n" if line else "\n" for line in lines)
+    return Splice(document.where, document.start_of_line(first), document.start_of_line(last + 1), text)
+
+
+def insert_before(statement: ast.stmt, lines: Iterable[str]) -> Splice:
+    first, _, _ = _with_comments(statement)
+    return _lines(statement, first, first - 1, lines)
+
+
+def insert_after(statement: ast.stmt, lines: Iterable[str]) -> Splice:
+    _, last, _ = _own_lines(statement)
+    return _lines(statement, last + 1, last, lines)
+
+
+def remove(statement: ast.stmt) -> Splice:
+    """Together with the comments above it."""
+    first, last, _ = _with_comments(statement)
+    return _lines(statement, first, last, ["pass"] if len(block_of(statement)) == 1 else [])
+
+
+def move_after(statement: ast.stmt, place: ast.stmt) -> list[Splice]:
+    return [remove(statement), insert_after(place, lines_of(statement, with_comments=True))]
+
+
+def wrap(statements: list[ast.stmt], head: str) -> Splice:
+    """Put neighbouring statements in a block, indented as the document's other blocks are."""
+    document = document_of(statements[0])
+    (first, _, indent), (_, last, _) = _own_lines(statements[0]), _own_lines(statements[-1])
+    for statement in statements:
+        lines_of(statement)
+    indents = re.findall(r":[ \t]*\n([ \t]+)\S", document.text)
+    step = min(indents, key=len, default="    ")
+    body = [step + line.removeprefix(indent) if line.strip() else "" for line in document.lines[first - 1 : last]]
+    return _lines(statements[0], first, last, [head, *body])
+
+
+def torch_import(statement: ast.stmt, workspace: Workspace) -> list[Splice]:
+    """Nothing where the name `torch` is there already."""
+    for document in workspace.sharing_globals(document_of(statement)):
+        for node in ast.walk(document.tree):
+            names = node.names if isinstance(node, ast.Import) else []
+            if any((alias.asname or alias.name.split(".")[0]) == "torch" for alias in names):
+                return []
+    return [insert_before(statement, ["import torch"])]

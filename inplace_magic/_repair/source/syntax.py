@@ -1,0 +1,131 @@
+"""Moving about in a document's tree."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .documents import Document, NoEdit
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+LOOPS = (ast.For, ast.While)
+
+
+def document_of(node: Any) -> Document:
+    document: Document = node.document
+    return document
+
+
+def parent(node: ast.AST) -> ast.AST | None:
+    return getattr(node, "outer", None)
+
+
+def ancestors(node: ast.AST) -> Iterator[ast.AST]:
+    while outer := parent(node):
+        yield (node := outer)
+
+
+def contains(outer: ast.AST, node: ast.AST) -> bool:
+    return node is outer or outer in ancestors(node)
+
+
+def statement_of(node: ast.AST) -> ast.stmt:
+    return next(each for each in (node, *ancestors(node)) if isinstance(each, ast.stmt))
+
+
+def scope_of(node: ast.AST) -> ast.AST:
+    return next(each for each in ancestors(node) if isinstance(each, (*FUNCTIONS, ast.Module)))
+
+
+def class_of(node: ast.AST) -> ast.ClassDef | None:
+    return next((each for each in ancestors(node) if isinstance(each, ast.ClassDef)), None)
+
+
+def enclosing(node: ast.AST) -> list[ast.stmt]:
+    """The node's statement and those around it within its function, innermost first."""
+    scope = scope_of(node)
+    outwards = [node, *ancestors(node)]
+    return [each for each in outwards[: outwards.index(scope)] if isinstance(each, ast.stmt)]
+
+
+def loops_around(node: ast.AST) -> list[ast.For | ast.While]:
+    return [each for each in enclosing(node)[1:] if isinstance(each, LOOPS)]
+
+
+def block_of(statement: ast.stmt) -> list[ast.stmt]:
+    outer = parent(statement)
+    blocks: list[list[ast.stmt]] = [getattr(outer, name, []) for name in ("body", "orelse", "finalbody")]
+    return next(block for block in blocks if statement in block)
+
+
+def before(statement: ast.stmt) -> list[ast.stmt]:
+    block = block_of(statement)
+    return block[: block.index(statement)]
+
+
+def after(statement: ast.stmt) -> list[ast.stmt]:
+    block = block_of(statement)
+    return block[block.index(statement) + 1 :]
+
+
+def between(first: ast.stmt, last: ast.stmt) -> list[ast.stmt]:
+    return [statement for statement in after(first) if statement in before(last)]
+
+
+def siblings(first: list[ast.AST], second: list[ast.AST]) -> tuple[ast.stmt, ast.stmt]:
+    """The two statements of one block at which two call chains part."""
+    for ours, theirs in zip(reversed(first), reversed(second), strict=False):
+        if ours is not theirs:
+            for one in enclosing(ours):
+                for other in enclosing(theirs):
+                    if one is not other and block_of(one) is block_of(other):
+                        return one, other
+            break
+    raise NoEdit
+
+
+def statements_in(scope: ast.AST) -> list[ast.stmt]:
+    """In source order, without those of inner functions."""
+    found = [node for node in ast.walk(scope) if isinstance(node, ast.stmt) and node is not scope]
+    return sorted((node for node in found if scope_of(node) is scope), key=lambda node: node.lineno)
+
+
+def source_of(node: ast.AST) -> str:
+    document = document_of(node)
+    return document.text[slice(*document.span(node))]
+
+
+def dotted(node: ast.AST | None) -> str | None:
+    """ "self.state" for a variable or a chain of attributes, and otherwise None."""
+    if isinstance(node, ast.Attribute):
+        owner = dotted(node.value)
+        return owner and f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def called(node: ast.AST | None) -> str:
+    """The last part of the name that a call calls; empty for any other node."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return function.attr if isinstance(function, ast.Attribute) else dotted(function) or ""
+
+
+def receiver(node: ast.AST | None) -> ast.expr | None:
+    """The `x` of `x.method(...)`, unless that is one of torch's or NumPy's modules."""
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)):
+        return None
+    is_module = (dotted(node.func.value) or "").split(".")[0] in ("torch", "th", "F", "nn", "init", "np", "autograd")
+    return None if is_module else node.func.value
+
+
+def calls_in(nodes: Iterable[ast.AST], *names: str) -> list[ast.Call]:
+    return [each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Call) and called(each) in names]
+
+
+def keyword(call: ast.AST, name: str) -> ast.keyword | None:
+    return next((each for each in getattr(call, "keywords", ()) if each.arg == name), None)
+
+
+def is_true(node: ast.AST | None) -> bool:
+    value = node.value if isinstance(node, ast.keyword) else node
+    return isinstance(value, ast.Constant) and value.value is True

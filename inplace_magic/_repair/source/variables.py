@@ -1,0 +1,136 @@
+"""Which statements set and read which variables. A variable is a name or a chain of attributes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from .documents import NoEdit, Workspace
+from .syntax import (
+    FUNCTIONS,
+    LOOPS,
+    after,
+    before,
+    block_of,
+    calls_in,
+    class_of,
+    document_of,
+    dotted,
+    enclosing,
+    parent,
+    receiver,
+    scope_of,
+    statements_in,
+)
+
+
+def uses(name: str, node: ast.AST) -> list[ast.expr]:
+    """The places within the node that read the variable."""
+    return [each for each in ast.walk(node) if isinstance(each, ast.expr) and dotted(each) == name and _is_read(each)]
+
+
+def reads(*nodes: ast.AST) -> set[str]:
+    return {name for node in nodes for each in ast.walk(node) if (name := dotted(each)) and _is_read(each)}
+
+
+def _is_read(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Load) or isinstance(parent(node), ast.AugAssign)
+
+
+def sets(*nodes: ast.AST) -> set[str]:
+    """The variables that the nodes assign, and the containers that they add to."""
+    found = [dotted(receiver(call)) for call in calls_in(nodes, "append", "extend")]
+    for each in (each for node in nodes for each in ast.walk(node)):
+        if isinstance(getattr(each, "ctx", None), ast.Store) and not _is_local_to_comprehension(each):
+            found.append(dotted(each.value if isinstance(each, ast.Subscript) else each))
+    return {name for name in found if name}
+
+
+def _is_local_to_comprehension(target: ast.AST | None) -> bool:
+    while isinstance(target, ast.expr):
+        target = parent(target)
+    return isinstance(target, ast.comprehension)
+
+
+def is_read_after(name: str, statement: ast.stmt) -> bool:
+    """Whether its function may read the variable's present value later, if only in the next pass of a loop."""
+    for current in enclosing(statement):
+        if (verdict := _first_use(name, after(current))) is not None:
+            return verdict
+        loop = parent(current)
+        if isinstance(loop, LOOPS) and block_of(current) is loop.body:
+            head = loop.target if isinstance(loop, ast.For) else loop.test
+            if _first_use(name, [head, *before(current), current]):
+                return True
+    return False
+
+
+def _first_use(name: str, nodes: Iterable[ast.AST]) -> bool | None:
+    """True if it is read first, False if it is assigned first."""
+    for node in nodes:
+        if uses(name, node):
+            return True
+        if isinstance(node, (ast.Assign, ast.expr)) and name in sets(node):
+            return False
+    return None
+
+
+def feeding(statement: ast.stmt) -> list[ast.stmt]:
+    """The statement, and the earlier ones of its function that its values may come from."""
+    found, needed = [statement], reads(statement)
+    for earlier in reversed(statements_in(scope_of(statement))):
+        if earlier.lineno < statement.lineno and not hasattr(earlier, "body") and sets(earlier) & needed:
+            found.append(earlier)
+            needed |= reads(earlier)
+    return found
+
+
+def parameters(scope: ast.AST) -> list[str]:
+    """Without `self`."""
+    if not isinstance(scope, FUNCTIONS):
+        return []
+    names = [argument.arg for argument in (*scope.args.posonlyargs, *scope.args.args, *scope.args.kwonlyargs)]
+    return names[1:] if names[:1] == ["self"] else names
+
+
+def definition(name: str, used_at: ast.AST, workspace: Workspace) -> ast.Assign:
+    """The one assignment that gives a variable or an attribute of `self` its value."""
+    scope, owner = scope_of(used_at), class_of(used_at)
+    if name.split(".")[0] in parameters(scope):
+        raise NoEdit
+    places: Iterable[Iterable[ast.AST]]
+    if name.startswith("self.") and owner:
+        places = [ast.walk(owner)]
+    else:
+        trees = (document.tree for document in workspace.sharing_globals(document_of(used_at)))
+        places = map(statements_in, (scope, *trees))
+    for nodes in places:
+        found = [node for node in nodes if isinstance(node, (ast.Assign, ast.For)) and name in _targets(node)]
+        if len(found) == 1 and isinstance(found[0], ast.Assign):
+            return found[0]
+        if found:
+            break
+    raise NoEdit
+
+
+def _targets(statement: ast.Assign | ast.For) -> set[str]:
+    return sets(*statement.targets) if isinstance(statement, ast.Assign) else sets(statement.target)
+
+
+def value_of(name: str, assignment: ast.Assign) -> ast.expr:
+    target, value = assignment.targets[0], assignment.value
+    pairs = [(target, value)]
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        pairs = list(zip(target.elts, value.elts, strict=False))
+    for left, right in pairs:
+        if dotted(left) == name:
+            return right
+    raise NoEdit
+
+
+def unused_name(wanted: str, node: ast.AST) -> str:
+    tree = document_of(node).tree
+    taken = reads(tree) | sets(tree)
+    while wanted in taken:
+        wanted += "_"
+    return wanted
