@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from ipywidgets import Widget
 
 
+SUFFIXES = (".html", ".json", ".txt", ".svg", ".dot")
+
+
 class Report:
     """What a check found. It holds no tensors, and it loads and renders without torch."""
 
@@ -74,8 +77,8 @@ class Report:
             ".dot": self.to_dot,
         }
         target = Path(path)
-        if target.suffix.lower() not in formats:
-            raise ValueError(f"cannot save a report as {target.name!r}: end the name in one of {', '.join(formats)}")
+        if target.suffix.lower() not in SUFFIXES:
+            raise ValueError(f"cannot save a report as {target.name!r}: end the name in one of {', '.join(SUFFIXES)}")
         # Encoded before the file is opened, so that a failure leaves an existing file whole.
         target.write_bytes(formats[target.suffix.lower()]().encode("utf-8", "backslashreplace"))
 

@@ -63,6 +63,6 @@ def file_of_cell(shell: Shell, typed: str) -> str | None:
 def typed_source(parsed: str) -> str | None:
     """A cell as the user typed it, given the Python that IPython made of it."""
     shell = running_shell()
-    history = shell.history_manager if shell else None
+    history, words = shell.history_manager if shell else None, parsed.split()
     pairs = zip(history.input_hist_parsed, history.input_hist_raw, strict=False) if history else ()
-    return next((str(raw) for text, raw in reversed(list(pairs)) if text.strip() == parsed.strip()), None)
+    return next((str(raw).replace("\r\n", "\n") for text, raw in reversed(list(pairs)) if text.split() == words), None)

@@ -75,13 +75,15 @@ def freed_graph(scene: Scene, graph: Graph, failed_at: Moment | None, unstamped:
 def _update_that_spoils(scene: Scene, failing: int, earlier: BackwardCall | None) -> str | None:
     """What has since changed a parameter that the freed part of the graph had saved."""
     live, ahead, seen = scene.live, [failing], {failing}
+    in_loop = earlier is not None and earlier.moment.stack is scene.call.moment.stack
     while ahead:
         number = ahead.pop()
         leaves = [_leaf_behind(live, following) for following in live.inputs[number]]
         with probing():
             slots = freed_slots(live.nodes[number]) if any(leaf is not None for leaf in leaves) else []
         # A layer keeps its weight only for the gradient of its input, but a convolution always does.
-        if "weight" in slots or (slots and any(leaf is None for leaf in leaves)):
+        # In a loop, the next pass hands it an input that needs one.
+        if "weight" in slots or (slots and (in_loop or any(leaf is None for leaf in leaves))):
             since = live.tick(number) or (earlier.moment.tick if earlier else 0)
             histories = [LOG.find(memory_of(leaf)) for leaf in leaves if leaf is not None]
             writes = [write for history in histories if history for write in history.recent if write.tick > since]

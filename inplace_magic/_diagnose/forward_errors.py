@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._facts import Consumer, Finding, Kind, Mutation, TensorFacts
 from .._record.log import LOG, Write
-from .._record.memory import memory_of, shape_of, tensors_in, version_or_none
+from .._record.memory import is_broken_view, memory_of, shape_of, tensors_in, version_or_none
 from .._record.mode import HANDLER
 from .._record.plans import name_of
 from .._record.stacks import Stack
@@ -55,7 +55,7 @@ def forward_error(error: BaseException, sources: Sources) -> Finding | None:
     if detail == "saved":
         tensor = next((argument for argument in arguments if argument.is_inference()), None)
     if _NOTICED_LATER in text:
-        tensor, noticed = next(filter(_is_broken_view, arguments), None), sources.of(stack)
+        tensor, noticed = next(filter(is_broken_view, arguments), None), sources.of(stack)
         write = _last_write(tensor)
         mutation = _mutation(write.op, write.moment.stack, names, sources) if write else Mutation()
     else:
@@ -93,14 +93,6 @@ def _describe(tensor: Tensor, names: Names, written: str | None, kind: Kind) -> 
     return TensorFacts(label, tuple(names.paths(subject)), shape_of(subject), current_version=version_or_none(subject))
 
 
-def _is_broken_view(tensor: Tensor) -> bool:
-    try:
-        _ = tensor.grad_fn
-    except RuntimeError:
-        return True
-    return False
-
-
 def _last_write(view: Tensor | None) -> Write | None:
     """Any write since the view was made breaks it, and the last one certainly came after that."""
     history = None if view is None else LOG.find(memory_of(view))
@@ -110,5 +102,5 @@ def _last_write(view: Tensor | None) -> Write | None:
 
 
 def _maker_of_view(view: Tensor | None, sources: Sources) -> Consumer:
-    node = None if view is None or _is_broken_view(view) else view.grad_fn
+    node = None if view is None or is_broken_view(view) else view.grad_fn
     return Consumer() if node is None else Consumer(node.name(), site=sources.at(moment_of(node)))

@@ -86,7 +86,7 @@ class Investigation:
             findings = self._with_graph(scene, *scene.explain(witness.found, scene.sketch(witness.sound_saves)))
             self._kept_going |= any(finding.status == "raised" for finding in findings)
             for finding in findings:
-                self._overwrites.setdefault(_cause(finding), finding)
+                self._overwrites.setdefault(finding.cause, finding)
             silent = [finding for finding in findings if finding.status == "silent"]
             if silent and self._on_silent and error is None:
                 return self._on_silent(silent[0])
@@ -155,7 +155,7 @@ class Investigation:
         by_cause: dict[object, Finding] = {}
         earlier = sorted(self._overwrites.values(), key=lambda finding: finding.status == "silent")
         for finding in [*fatal, *earlier, *caught]:
-            by_cause.setdefault(_cause(finding), finding)
+            by_cause.setdefault(finding.cause, finding)
         findings = list(by_cause.values())
         used = list(dict.fromkeys(finding.graph for finding in findings if finding.graph is not None))
         recorder, (writes, steps) = self._recorder, self._counted_before
@@ -177,11 +177,6 @@ class Investigation:
         if findings:
             return "error" if self._kept_going else "silent"
         return "clean" if self._backwards and error is None and not self._recorder.faults.first else "unchecked"
-
-
-def _cause(finding: Finding) -> object:
-    site = finding.mutation.site
-    return finding.kind, site and (site.where, site.line)
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

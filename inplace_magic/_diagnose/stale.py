@@ -6,7 +6,7 @@ import torch
 
 from .._compat.torch_private import identity_of, run_on_ones, sequence_number, unobserved
 from .._record.log import LOG, History, Operand, Write
-from .._record.memory import Layout
+from .._record.memory import Layout, is_broken_view
 from .._record.stacks import Moment
 from .live_graph import LiveGraph, moment_of, name_of
 from .messages import StaleMessage, read_stale
@@ -155,7 +155,7 @@ def _tracked_writer(spoiled: Spoiled, moment: Moment, names: Names | None, write
     """A write that autograd tracked became the tensor's node. Trust that only if it accounts for every version."""
     aliases = names.sharing(spoiled.saved.history.key) if names and spoiled.saved else []
     for tensor in [spoiled.root, *aliases]:
-        node, writers = None if tensor is None else tensor.grad_fn, []
+        node, writers = None if tensor is None or is_broken_view(tensor) else tensor.grad_fn, []
         while node is not None and (made := moment_of(node)) and made.tick > moment.tick:
             writers.append((name_of(node), made))
             node = node.next_functions[0][0] if node.next_functions else None

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._facts import Kind, Site, TensorFacts
 from .._record.log import Write
-from .._record.memory import Layout, layout_of, overlap
+from .._record.memory import Layout, is_leaf, layout_of, overlap
 from .._record.stacks import Stack
 from .names import Names
 from .regions import as_index, relation
@@ -26,7 +26,7 @@ def kind_of(spoiled: Spoiled, names: Names) -> Kind:
         return "stale_parameter" if spoiled.write and spoiled.write.step else "activation"
     aliases = names.sharing(saved.history.key)
     root = spoiled.root
-    if saved.is_parameter or (root is None and any(alias.requires_grad and alias.is_leaf for alias in aliases)):
+    if saved.is_parameter or (root is None and any(alias.requires_grad and is_leaf(alias) for alias in aliases)):
         return "stale_parameter"
     if any(map(names.is_buffer, aliases)):
         return "buffer"
@@ -59,7 +59,7 @@ def describe(
     view = relation(saved, whole) if saved and whole else None
     if saved is None and whole and saved_shape and whole.shape != saved_shape:
         view = "transpose" if whole.shape[::-1] == saved_shape else "view"
-    if aliases and (names.is_registered(aliases[0]) or (aliases[0].requires_grad and aliases[0].is_leaf)):
+    if aliases and (names.is_registered(aliases[0]) or (aliases[0].requires_grad and is_leaf(aliases[0]))):
         label = names.best(aliases[0])
     else:
         mentioned = set(re.findall(r"[\w.]+", saved_at.code)) if saved_at else set()

@@ -23,6 +23,7 @@ from .findings import (
     Trial,
 )
 from .graph import Graph, GraphNode, GraphSave
+from .merging import merged
 from .site import Site
 
 __all__ = [
@@ -51,4 +52,5 @@ __all__ = [
     "TensorFacts",
     "Trainer",
     "Trial",
+    "merged",
 ]

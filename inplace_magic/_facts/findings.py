@@ -169,6 +169,12 @@ class Finding:
     fixes: tuple[Fix, ...] = ()
     uncovered: bool = False  # `--verify` met it in a trial run, once an earlier finding was fixed
 
+    @property
+    def cause(self) -> tuple[Kind, str | None, int | None]:
+        """A report has one finding for each."""
+        site = self.mutation.site
+        return (self.kind, site.where, site.line) if site else (self.kind, None, None)
+
 
 @dataclass(frozen=True)
 class Cell:

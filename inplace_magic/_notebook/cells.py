@@ -13,6 +13,7 @@ from typing import Any
 
 from .._check import remember
 from .._compat.ipython_private import Shell, cell_runner, file_of_cell, running_cell_result, statement_runner
+from .._facts import Diagnosis
 from .._inspection import Inspection
 from .._options import Options
 from .._record.patching import replaced
@@ -32,6 +33,7 @@ class Cells:
         self._shell = shell
         self._open: list[_CellCheck] = []
         self._every_cell: Options | None = None
+        self.on_report: Callable[[Diagnosis], None] | None = None  # for the command, which reports on all cells
 
     def events(self) -> list[tuple[str, Callable[..., None]]]:
         return [("pre_run_cell", self._cell_starts), ("post_execute", self._cell_ended)]
@@ -107,6 +109,8 @@ class Cells:
             remember(report)
         if not is_automatic or inspection.diagnosis.findings:
             inspection.show()
+        if self.on_report:
+            self.on_report(inspection.diagnosis)
         inspection.run.warn_of_fault()
         return None if error else inspection.objection()
 

@@ -78,6 +78,11 @@ class AutogradMagics(Magics):
         display(report.widget())
 
 
+def cells_of(shell: Shell) -> Cells:
+    cells: Cells = shell.magics_manager.registry[AutogradMagics.__name__].cells
+    return cells
+
+
 def load(shell: Shell) -> None:
     unload(shell)
     magics = AutogradMagics(shell)

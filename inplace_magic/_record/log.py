@@ -118,6 +118,8 @@ class History(weakref.ref[UntypedStorage | Tensor]):
         return memory
 
     def add(self, write: Write) -> None:
+        while self.recent and self.recent[-1].before >= write.before and self.recent[-1].owner == write.owner:
+            self.recent.pop()  # the version has been wound back since, as DistributedDataParallel does
         self.recent.append(write)
         if len(self.recent) > 2 * _RECENT:
             self._fold()

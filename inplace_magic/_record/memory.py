@@ -97,6 +97,19 @@ def version_or_none(tensor: Tensor) -> int | None:
         return None
 
 
+def is_broken_view(tensor: Tensor) -> bool:
+    """After a forbidden write to its base, merely asking a view for its node raises."""
+    try:
+        _ = tensor.grad_fn
+    except RuntimeError:
+        return True
+    return False
+
+
+def is_leaf(tensor: Tensor) -> bool:
+    return not is_broken_view(tensor) and tensor.is_leaf
+
+
 def tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
     """The tensors among a call's arguments, and in its lists."""
     for value in values:

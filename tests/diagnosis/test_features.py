@@ -10,6 +10,8 @@ from support import assert_marked, failing, findings, leaf, mlp, the_finding
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from inplace_magic._compat.torch_private import set_version
+
 
 @pytest.mark.parametrize("foreach", [False, True])
 @pytest.mark.parametrize("optimizer_type", [torch.optim.SGD, torch.optim.AdamW, torch.optim.RMSprop])
@@ -575,3 +577,26 @@ def test_a_graph_deeper_than_the_recursion_limit():
         x.detach().zero_()  # <- mutation
         y.backward()
     assert len(the_finding(run)["path"]) == 5_001
+
+
+def test_a_write_whose_version_was_wound_back_is_not_blamed():
+    scale = torch.ones(3)
+    with failing() as run:
+        loss = (leaf(3) * scale).sum()  # <- consumer
+        scale.mul_(1)
+        set_version(scale, 0)
+        scale.mul_(2)  # <- mutation
+        loss.backward()
+    the_finding(run)
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.7", reason="later releases hide the broadcast from the version check")
+@pytest.mark.usefixtures("process_group")
+def test_the_buffer_broadcast_of_distributed_data_parallel():
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)))
+    with failing() as run:
+        first = model(torch.randn(2, 3))  # <- consumer
+        second = model(torch.randn(2, 3))  # <- mutation
+        (first + second).sum().backward()
+    assert the_finding(run, kind="buffer")["tensor"]["label"].startswith("model.module.1.running_")
+    assert "broadcast_buffers=False" in str(run.report)

@@ -40,6 +40,11 @@ def detach_carrier(bug: Bug) -> Candidate:
         change = _detach_at_end_of_pass(names, old.loop, bug)
         effect = "The value is carried over, but gradients no longer flow back into earlier passes."
         return Candidate(f"Detach {listed} at the end of each pass.", [change], effect, True, tidying)
+    if index := _own_index(old, names, bug):
+        others = f"[part if n == {index} else part.detach() for n, part in enumerate({names[0]})]"
+        changes = [splices.replace(use, others) for name, statement in carriers for use in _plain_uses(name, statement)]
+        effect = "Each loss then trains only its own model, and takes the results of the others as given."
+        return Candidate(f"Detach all of {listed} but the one that this pass trains.", changes, effect, differs=True)
     if old.learners - still_used:
         raise NoEdit  # something would stop learning
     changes = [_detached(use, name, bug) for name, statement in carriers for use in _plain_uses(name, statement)]
@@ -71,6 +76,15 @@ def is_constant_to_loss(bug: Bug) -> bool:
         return old.is_only_compared or not old.learners & old.reached(made for _, made in old.handovers)
     except NoEdit:
         return False
+
+
+def _own_index(old: OldGraph, names: list[str], bug: Bug) -> str | None:
+    """The `i` of `optimizers[i].step()`, where a list carries one result for each of them."""
+    optimizers = [receiver(step) for step in old.next_steps]
+    if len(names) != 1 or len(optimizers) != 1 or not bug.clues.container(names[0]):
+        return None
+    index = dotted(optimizers[0].slice) if isinstance(optimizers[0], ast.Subscript) else None
+    return index if index not in ("n", "part") else None
 
 
 def _carriers(old: OldGraph) -> list[tuple[str, ast.stmt]]:

@@ -9,7 +9,18 @@ from collections.abc import Iterator
 from ..source import splices
 from ..source.aliasing import is_seen_elsewhere, viewed
 from ..source.documents import NoEdit, Workspace
-from ..source.syntax import FUNCTIONS, called, class_of, document_of, dotted, is_true, keyword, parent, scope_of
+from ..source.syntax import (
+    FUNCTIONS,
+    called,
+    class_of,
+    document_of,
+    dotted,
+    is_true,
+    keyword,
+    parent,
+    scope_of,
+    statements_in,
+)
 from ..source.variables import definition, sets, value_of
 from .candidate import Bug, Candidate, Switch
 
@@ -25,15 +36,17 @@ def remove_inplace_flag(bug: Bug) -> Candidate:
     if not isinstance(call, ast.Call) or isinstance(parent(call), ast.Expr):
         raise NoEdit
     variable, start = _holder(call, path, bug.workspace)
-    built, depth = _descend(value_of(variable, definition(variable, call, bug.workspace)), path[start:], bug.workspace)
-    flags = dict(_inplace_flags(built, mutation.module_type, bug.workspace, _DEEPEST))
-    if not flags:
-        raise NoEdit
-    owner = class_of(call) if variable.startswith("self.") else None
-    members = (*variable.removeprefix("self.").split("."), *path[start : start + depth])
+    holder, layer_type = value_of(variable, definition(variable, call, bug.workspace)), mutation.module_type
+
+    def flags_at(members: list[str]) -> dict[ast.Call, ast.AST]:
+        return dict(_inplace_flags(_descend(holder, members, bug.workspace), layer_type, bug.workspace, _DEEPEST))
+
+    flags = flags_at(path[start:])
     changes = [splices.drop_argument(builder, flag) for builder, flag in flags.items()]
-    summary = f"Remove `inplace=True` from the {mutation.module_type}."
-    switch = Switch(owner.name if owner else None, members, mutation.module_type)
+    summary = f"Remove `inplace=True` from the {layer_type}."
+    owner = class_of(call) if variable.startswith("self.") else None
+    members = tuple(variable.removeprefix("self.").split("."))
+    switch = Switch(owner.name if owner else None, members, layer_type, lambda path: flags_at(path) == flags)
     name = viewed(call.args[0]) if call.args else None
     is_first_layer = set(path[start:]) <= {"0"}
     if name and is_first_layer and is_seen_elsewhere(name, chain, is_rebound=False):
@@ -57,16 +70,16 @@ def _holder(call: ast.Call, path: list[str], workspace: Workspace) -> tuple[str,
     raise NoEdit
 
 
-def _descend(node: ast.AST, members: list[str], workspace: Workspace) -> tuple[ast.AST, int]:
-    """The expression that builds as much of the path as can be followed, and how much that is."""
-    for depth, member in enumerate(members):
+def _descend(node: ast.AST, members: list[str], workspace: Workspace) -> ast.AST:
+    """The expression that builds as much of the path as can be followed."""
+    for member in members:
         returns = [each.value for each in ast.walk(_helper(node, workspace) or node) if isinstance(each, ast.Return)]
         container = returns[0] if len(returns) == 1 and returns[0] else node
         items = container.args if isinstance(container, ast.Call) and called(container) == "Sequential" else []
         if not member.isdigit() or int(member) >= len(items) or any(isinstance(each, ast.Starred) for each in items):
-            return node, depth
+            break
         node = items[int(member)]
-    return node, len(members)
+    return node
 
 
 def _helper(node: ast.AST, workspace: Workspace) -> ast.AST | None:
@@ -89,17 +102,17 @@ def _inplace_flags(
         if isinstance(each, ast.Call) and called(each) == layer_type:
             flag = keyword(each, "inplace") or (each.args[-1] if each.args else None)
             yield from [(each, flag)] if flag and is_true(flag) else []
-        elif depth and (source := _helper(each, workspace) or _list_builder(each, node)):
+        elif depth and (source := _helper(each, workspace) or _list_builder(each)):
             yield from _inplace_flags(source, layer_type, workspace, depth - 1)
 
 
-def _list_builder(node: ast.AST, searched: ast.AST) -> ast.AST | None:
-    """For `*layers`, the code that fills the list."""
-    if not (isinstance(node, ast.Starred) and (name := dotted(node.value))) or searched is scope_of(node):
+def _list_builder(node: ast.AST) -> ast.AST | None:
+    """For the `layers` of `Sequential(*layers)` or `ModuleList(layers)`, the values that fill it."""
+    is_member = isinstance(parent(node), ast.Starred) or called(parent(node)) in ("Sequential", "ModuleList")
+    if not (isinstance(node, ast.Name) and is_member):
         return None
-    filling: list[ast.stmt] = [
-        each
-        for each in ast.walk(scope_of(node))
-        if isinstance(each, (ast.Assign, ast.AugAssign, ast.Expr)) and name in sets(each)
-    ]
-    return ast.Module(filling, [])
+    values = []
+    for each in statements_in(scope_of(node)):
+        if isinstance(each, (ast.Assign, ast.AugAssign, ast.Expr)) and node.id in sets(each):
+            values.append(value_of(node.id, each) if isinstance(each, ast.Assign) else each.value)
+    return ast.Tuple(values, ast.Load())

@@ -97,7 +97,7 @@ class Workspace:
         @functools.cache
         def load(where: str) -> Document | None:
             filename = filenames.get(where) or cells.get(where)
-            text = "".join(linecache.getlines(filename)) if filename else ""
+            text = "".join(linecache.getlines(filename)).replace("\r\n", "\n") if filename else ""
             if not (filename and text):
                 return None
             return Document(where, filename, text, (typed_source(text) or text) if where in cells else None)

@@ -21,6 +21,7 @@ from ..._diagnose.live_graph import LiveGraph, leaf_of
 from ..._facts import Clues, Diagnosis
 from ..._options import Options
 from ..._record.log import LOG
+from ..._record.memory import is_leaf
 from ..._record.numpy_aliases import ALIASES
 from ..._record.patching import replaced
 from ..._record.stacks import next_tick
@@ -60,13 +61,13 @@ class Bench:
         after, modes = State(self._before.objects), _torch_modes()
         tensors = [each for each in after.objects if issubclass(type(each), torch.Tensor)]
         with without_torch_function():
-            leaves = [tensor for tensor in tensors if tensor.is_leaf and not tensor.requires_grad]
+            leaves = [tensor for tensor in tensors if is_leaf(tensor) and not tensor.requires_grad]
         try:
             yield
         finally:
             with _uninterrupted(), without_torch_function():
                 for tensor in leaves:  # one inside a tuple has no stand-in, and may have joined a trial's graph
-                    if not tensor.is_leaf:
+                    if not is_leaf(tensor):
                         with contextlib.suppress(RuntimeError):
                             tensor.detach_()
                 after.restore()
@@ -85,7 +86,13 @@ class Bench:
         with contextlib.ExitStack() as stage:
             for document in edited.edited.values():
                 stage.enter_context(functions_edited(original[document.where], document))
-            for part in (_hidden(), LOG.set_aside(), ALIASES.set_aside(), self._limited(backwards), learned.watching()):
+            for part in (
+                _hidden(),
+                LOG.set_aside(),
+                ALIASES.set_aside(),
+                self._limited(backwards, learned),
+                learned.watching(),
+            ):
                 stage.enter_context(part)
             run = Run(Options(nan=self._nan, keep_going=copying), outermost=sys._getframe())
             run.sources.stand_ins.update({document.filename: where for where, document in edited.edited.items()})
@@ -105,7 +112,7 @@ class Bench:
         learned.note_end(scope)
         return attempt
 
-    def _limited(self, backwards: int) -> contextlib.AbstractContextManager[None]:
+    def _limited(self, backwards: int, learned: Learned) -> contextlib.AbstractContextManager[None]:
         run_backward, started, calls = getattr(*RUN_BACKWARD), next_tick(), iter(range(backwards))
 
         def limited(
@@ -113,10 +120,11 @@ class Bench:
         ) -> Any:
             if next(calls, None) is None:
                 raise _Enough
-            if self._stand_ins.has_old_graph and not retains_graph:
-                graph = LiveGraph(outputs, inputs)
-                if any(graph.tick(n) < started and leaf_of(graph.nodes[n]) is None for n in graph.running):
-                    raise Unrepeatable("its backward frees a graph that was built before the check")
+            graph = LiveGraph(outputs, inputs)
+            learned.note_backward(graph)
+            older = (n for n in graph.running if graph.tick(n) < started and leaf_of(graph.nodes[n]) is None)
+            if self._stand_ins.has_old_graph and not retains_graph and next(older, None) is not None:
+                raise Unrepeatable("its backward frees a graph that was built before the check")
             return run_backward(outputs, gradients, retains_graph, creates, inputs, *args, **kwargs)
 
         return replaced(RUN_BACKWARD, limited)

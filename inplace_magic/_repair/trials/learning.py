@@ -15,7 +15,9 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ..._compat.torch_private import base_of, unobserved
+from ..._diagnose.live_graph import LiveGraph, leaf_of
 from ..._diagnose.names import Names
+from ..._record.memory import is_leaf
 
 _WIDTH = 16_381  # a longer tensor is folded to this length, so that a large model's steps fit in memory
 _CLOSE = {"rtol": 5e-5, "atol": 5e-7}
@@ -24,9 +26,16 @@ _CLOSE = {"rtol": 5e-5, "atol": 5e-7}
 @dataclass
 class Learned:
     gradients: dict[str, list[Tensor]] = field(default_factory=dict)  # one for each step, or else the last one
+    unused: dict[str, list[Tensor]] = field(default_factory=dict)  # the last gradients of what no optimizer stepped
     values: dict[str, list[Tensor]] = field(default_factory=dict)
     is_whole: bool = True  # False where the run was cut short
     _stepped: dict[int, tuple[str, Tensor]] = field(default_factory=dict)
+    _reached: dict[int, Tensor] = field(default_factory=dict)
+
+    def note_backward(self, graph: LiveGraph) -> None:
+        for number in sorted(graph.running, key=graph.tick):
+            if (leaf := leaf_of(graph.nodes[number])) is not None:
+                self._reached[id(leaf)] = leaf
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -49,12 +58,16 @@ class Learned:
         with unobserved():
             names, is_comparable = Names([scope]), self.is_whole or not self._stepped
             for tensor in names.tensors() if is_comparable else ():
-                is_trained = tensor.is_leaf and tensor.requires_grad and base_of(tensor) is None
+                is_trained = is_leaf(tensor) and tensor.requires_grad and base_of(tensor) is None
                 if (is_trained or names.is_buffer(tensor)) and not tensor.is_meta and (name := names.best(tensor)):
                     self.values[name] = [_folded(tensor)]
                     if is_trained and id(tensor) not in self._stepped and tensor.grad is not None:
-                        self.gradients[name] = [_folded(tensor.grad)]
+                        (self.unused if self._stepped else self.gradients)[name] = [_folded(tensor.grad)]
+            # With no optimizer and no variable to go by, the leaves go by the order of their first use.
+            for number, leaf in enumerate(() if self.gradients else self._reached.values(), 1):
+                self.gradients[f"leaf {number}"] = [] if leaf.grad is None else [_folded(leaf.grad)]
         self._stepped.clear()
+        self._reached.clear()
 
 
 def _folded(tensor: Tensor) -> Tensor:
@@ -71,6 +84,7 @@ class Difference(NamedTuple):
     size: float  # relative
     parameter: str | None
     stopped: tuple[str, ...]
+    is_used: bool = True  # False where only gradients that no step used differ
 
 
 def difference(ours: Learned, reference: Learned) -> Difference:
@@ -81,12 +95,16 @@ def difference(ours: Learned, reference: Learned) -> Difference:
         if any(map(torch.any, wanted)) and not any(map(torch.any, ours.gradients.get(name, ())))
     )
     is_whole = ours.is_whole and reference.is_whole
-    for got, wanted in ((ours.gradients, reference.gradients), (ours.values, reference.values)):
+    for got, wanted in (
+        (ours.gradients, reference.gradients),
+        (ours.values, reference.values),
+        (ours.unused, reference.unused),
+    ):
         names = wanted if is_whole else wanted.keys() & got.keys()
         sizes = {name: _relative(got.get(name, []), wanted[name], is_whole) for name in names}
         worst = max(sizes, key=sizes.__getitem__, default=None)
         if worst and sizes[worst]:
-            return Difference(sizes[worst], worst, stopped)
+            return Difference(sizes[worst], worst, stopped, is_used=wanted is not reference.unused)
     return Difference(float(bool(stopped)), None, stopped)
 
 

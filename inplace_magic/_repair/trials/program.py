@@ -116,13 +116,13 @@ def _functions(document: Document) -> dict[tuple[str, int], CodeType]:
 def switch_off(switch: Switch, scope: dict[str, Any], objects: list[Any]) -> None:
     """Restoring the state undoes this."""
     if switch.owner_type is None:
-        starts = [(scope.get(switch.path[0]), switch.path[1:])]
+        starts = [(scope.get(switch.holder[0]), switch.holder[1:])]
     else:
         owners = [each for each in objects if switch.owner_type in (kind.__name__ for kind in type(each).__mro__)]
-        starts = [(owner, switch.path) for owner in owners]
+        starts = [(owner, switch.holder) for owner in owners]
     for holder, path in starts:
         for name in path:
             holder = getattr(holder, name, None)
-        for layer in holder.modules() if isinstance(holder, Module) else ():
-            if type(layer).__name__ == switch.layer_type and vars(layer).get("inplace"):
+        for name, layer in holder.named_modules() if isinstance(holder, Module) else ():
+            if type(layer).__name__ == switch.layer_type and switch.covers(name.split(".")):
                 vars(layer)["inplace"] = False

@@ -15,7 +15,7 @@ from torch.nn import Module
 
 from ..._compat.torch_private import members_of
 from ..._diagnose.source import is_users, is_users_file
-from ..._record.memory import memory_of
+from ..._record.memory import is_leaf, memory_of
 
 _MOST_OBJECTS = 2_000_000
 _LEAVES = frozenset((int, float, complex, bool, str, bytes, type(None), types.CodeType, types.FrameType))
@@ -91,7 +91,7 @@ def _children(value: Any) -> Iterator[object]:
     yield attributes_of(value)
     if issubclass(kind, Tensor):
         yield memory_of(value)
-        yield value.grad if value.is_leaf or value.retains_grad else None
+        yield value.grad if is_leaf(value) or value.retains_grad else None
     elif kind is types.FunctionType:
         yield from value.__closure__ or ()
         yield from (value.__globals__, value.__defaults__, value.__kwdefaults__) if is_users(value.__code__) else ()

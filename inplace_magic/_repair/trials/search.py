@@ -95,10 +95,12 @@ class Search:
         trial = trial if result.learned.is_whole else replace(trial, backwards=self._backwards)
         if self._reference is None:
             return replace(fix, trial=trial), result
-        size, parameter, stopped = difference(result.learned, self._reference)
+        size, parameter, stopped, is_used = difference(result.learned, self._reference)
         if size <= 10 * self._noise and not stopped:
             return replace(fix, gradients="same", trial=replace(trial, compared=True)), result
-        if not any(each and each.candidate.differs for each in (proposal, *(u.proposal for u in result.uncovered))):
+        if is_used and not any(
+            each and each.candidate.differs for each in (proposal, *(u.proposal for u in result.uncovered))
+        ):
             return None  # it was meant to change nothing
         trial = replace(trial, compared=True, difference=size, parameter=parameter, stopped=stopped)
         return replace(fix, gradients="different", trial=trial), result

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from ..._compat.torch_private import base_of, unobserved, without_torch_function
+from ..._record.memory import is_broken_view
 from .reachable import Unrepeatable, attributes_of, is_one_way, reachable
 from .tensor_state import Swap, save_storage, save_tensor
 
@@ -61,7 +62,7 @@ class StandIns:
         base = base_of(tensor)
         if not tensor.requires_grad:
             self._makers[id(tensor)] = tensor.detach().detach
-        elif not (tensor.is_leaf or (base is not None and base.is_leaf)):
+        elif not (is_broken_view(tensor) or tensor.is_leaf or (base is not None and base.is_leaf)):
             self.has_old_graph = True
             self._makers[id(tensor)] = torch.enable_grad()(tensor.clone().clone)
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from ..._compat.torch_private import TENSOR_HOOKS, set_version, unobserved
-from ..._record.memory import flat_view, layout_of, memory_of, version_or_none
+from ..._record.memory import flat_view, is_leaf, layout_of, memory_of, version_or_none
 
 Swap = Callable[[Any], Any]
 
@@ -34,7 +34,7 @@ def save_storage(storage: UntypedStorage) -> Callable[[Swap], None]:
 def save_tensor(tensor: Tensor) -> Callable[[Swap], None]:
     has_storage = isinstance(memory_of(tensor), UntypedStorage)
     data = tensor.data if has_storage else tensor.data.clone()
-    version, was_leaf, requires_grad = version_or_none(tensor), tensor.is_leaf, tensor.requires_grad
+    version, was_leaf, requires_grad = version_or_none(tensor), is_leaf(tensor), tensor.requires_grad
     gradient = tensor.grad if was_leaf or tensor.retains_grad else None
     hooks = {name: dict(getattr(tensor, name) or {}) for name in TENSOR_HOOKS}
 
@@ -46,9 +46,9 @@ def save_tensor(tensor: Tensor) -> Callable[[Swap], None]:
                 tensor.grad, tensor.data = None, data
         if version is not None:
             set_version(tensor, version)
-        if was_leaf and tensor.is_leaf and tensor.requires_grad != requires_grad:
+        if was_leaf and is_leaf(tensor) and tensor.requires_grad != requires_grad:
             tensor.requires_grad_(requires_grad)
-        if tensor.is_leaf or tensor.retains_grad:
+        if is_leaf(tensor) or tensor.retains_grad:
             with contextlib.suppress(RuntimeError):  # its gradient gets its old shape back only later
                 tensor.grad = gradient
         for name, saved in hooks.items():

@@ -1,0 +1,67 @@
+"""Reads the command line."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from .._options import Options
+from .._render.text import printable
+from .outputs import Outputs, UsageFault
+
+_USAGE = """%(prog)s [options] script.py [args ...]
+       %(prog)s [options] -m module [args ...]
+       %(prog)s [options] notebook.ipynb"""
+
+
+def main() -> int:
+    parser = _parser()
+    flags = parser.parse_args()
+    is_module = flags.module is not None
+    target, *arguments = (flags.module + flags.program if is_module else flags.program) or [None]
+    if target == "--" and arguments:
+        target, *arguments = arguments
+    if target is None:
+        parser.error("name a script, a module or a notebook to check")
+    is_notebook = not is_module and target.lower().endswith(".ipynb")
+    if is_notebook and parser.parse_args(arguments, flags).program:  # so options may also follow it
+        parser.error("a notebook takes no arguments")
+    try:
+        options = Options.from_flags(flags)
+        outputs = Outputs.checked(flags.output, None if is_module else Path(target), is_notebook)
+        # Imported late, so that a usage fault does not wait for torch.
+        if is_notebook:
+            from .notebooks import check_notebook
+
+            return check_notebook(Path(target), options, outputs)
+        from .scripts import check_module, check_script
+
+        return (check_module if is_module else check_script)(target, arguments, options, outputs)
+    except UsageFault as fault:
+        print(f"inplace-magic: {printable(str(fault))}", file=sys.stderr)
+        return 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="inplace-magic",
+        usage=_USAGE,
+        description="Run a PyTorch program, and name the lines that overwrite tensors which backward needs.",
+        epilog="Exit status: 0 when clean, 1 on findings, 2 on a usage fault. A program that fails keeps its own.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=version("inplace-magic"))
+    parser.add_argument(
+        "-o",
+        "--output",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="save the report as .html, .json, .txt, .svg or .dot, or a notebook's copy as .ipynb; may be repeated",
+    )
+    Options.add_flags(parser)
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="check a module, as `python -m` runs it")
+    parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    return parser

@@ -1,0 +1,91 @@
+"""Runs a notebook in a kernel of this Python, with every cell checked."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+import json
+import re
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from .._facts import Diagnosis, merged, serial
+from .._options import Options
+from .._report import Report
+from .notebook_files import read_notebook
+from .outputs import Outputs, UsageFault
+
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
+
+
+def check_notebook(path: Path, options: Options, outputs: Outputs) -> int:
+    notebook = read_notebook(path)
+    if not all(map(importlib.util.find_spec, ("nbclient", "ipykernel"))):
+        raise UsageFault("running a notebook needs two more packages: pip install nbclient ipykernel")
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "reports.jsonl")
+        log.touch()
+        status = _execute(notebook, path, options, log)
+        diagnoses = [serial.from_data(json.loads(line)) for line in log.read_text().splitlines()]
+    diagnosis = merged(diagnoses)
+    if status and not diagnosis.findings:
+        diagnosis = dataclasses.replace(diagnosis, outcome="unchecked", ended_by=diagnosis.ended_by or "an error")
+    outputs.write(diagnosis, Report(diagnosis), json.dumps(notebook, indent=1, ensure_ascii=False) + "\n")
+    return status or int(bool(diagnosis.findings))
+
+
+def _execute(notebook: Any, path: Path, options: Options, log: Path) -> int:
+    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.manager import AsyncKernelManager
+    from nbclient import NotebookClient
+    from nbclient.exceptions import CellExecutionError, DeadKernelError
+
+    # With no folders to look in, the one kernel is this Python's own, which has the package.
+    manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    client = NotebookClient(notebook, km=manager, resources={"metadata": {"path": str(path.absolute().parent)}})
+    start = f"__import__({__name__!r}, fromlist=['_']).log_every_cell({dataclasses.asdict(options)!r}, {str(log)!r})"
+    cells = [
+        (index, cell) for index, cell in enumerate(notebook.cells) if cell.cell_type == "code" and cell.source.strip()
+    ]
+    with client.setup_kernel(cleanup_kc=True):
+        assert client.kc is not None
+        reply: Any = client.wait_for_reply(client.kc.execute(start, silent=True))
+        if reply["content"]["status"] != "ok":
+            raise UsageFault(f"the kernel could not start the check: {reply['content'].get('evalue')}")
+        for number, (index, cell) in enumerate(cells, 1):
+            print(f"inplace-magic: {path.name}, cell {number} of {len(cells)}", file=sys.stderr, flush=True)
+            try:
+                client.execute_cell(cell, index, execution_count=number)
+            except CellExecutionError:
+                return 1
+            except DeadKernelError:
+                print("inplace-magic: the kernel died", file=sys.stderr)
+                return 1
+            finally:
+                _echo(cell)
+    return 0
+
+
+def _echo(cell: Any) -> None:
+    for output in cell.outputs:
+        if output.output_type == "stream":
+            print(output.text, end="", file=sys.stdout if output.name == "stdout" else sys.stderr, flush=True)
+        elif output.output_type == "error":
+            print(_COLOURS.sub("", "\n".join(output.traceback)), file=sys.stderr)
+
+
+def log_every_cell(options: dict[str, bool], log: str) -> None:
+    """Runs in the kernel."""
+    from .._compat.ipython_private import running_shell
+    from .._notebook.magics import cells_of
+
+    def append(diagnosis: Diagnosis) -> None:
+        with open(log, "a") as file:
+            print(json.dumps(serial.to_data(diagnosis)), file=file)
+
+    shell: Any = running_shell()
+    shell.run_line_magic("load_ext", "inplace_magic")
+    cells_of(shell).on_report = append
+    cells_of(shell).check_every_cell(Options(**options))

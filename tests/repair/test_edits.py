@@ -1,0 +1,218 @@
+"""The first fix is the edit that a person would make, with or without `--verify`, and it holds up when run."""
+
+import pytest
+
+from inplace_magic import last_report
+
+X = "w = torch.randn(3, 3, requires_grad=True)\nx = torch.randn(3, 3)\n"
+GAN = """
+G = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 2))
+D = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 1))
+opt_g, opt_d = torch.optim.Adam(G.parameters()), torch.optim.Adam(D.parameters())
+x = torch.randn(5, 2)
+"""
+
+
+@pytest.fixture
+def first_fix(findings_of):
+    """Returns the lines that it adds, and its verdict."""
+
+    def run(cell, setup=X):
+        guessed, fix = (findings_of(cell, setup, flags)[0]["fixes"][0] for flags in ("", "--verify"))
+        assert (guessed["gradients"], guessed["trial"]) == (None, None)
+        assert [edit["new"] for edit in guessed["edits"]] == [edit["new"] for edit in fix["edits"]]
+        assert fix["trial"], fix["unverified"]
+        assert not fix["trial"]["stopped"]
+        old = [line for edit in fix["edits"] for line in edit["old"].split("\n")]
+        new = [line for edit in fix["edits"] for line in edit["new"].split("\n")]
+        return [line.strip() for line in new if line not in old], fix["gradients"]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("write", "fixed"),
+    [
+        ("y -= x + 1  # é, kept", "y = y - (x + 1)  # é, kept"),
+        ("y += 2 * x", "y = y + 2 * x"),
+        ("y /= (x * x + 1)", "y = y / (x * x + 1)"),
+        ("y **= 2", "y = y ** 2"),
+        ("y.add_(1).clamp_( max = 2 )", "y = y.add(1).clamp( max = 2 )"),
+        ("y = y.mul_(2).sin()", "y = y.mul(2).sin()"),
+        ("torch.relu_(y)", "y = torch.relu(y)"),
+        ("y = F.leaky_relu(y, 0.1, inplace=True)", "y = F.leaky_relu(y, 0.1)"),
+        ("F.dropout(y, inplace=True, p=0.5)", "y = F.dropout(y, p=0.5)"),
+        ("y[x > 0] = 0", "y = y.clone()"),
+        ("y[:, 0] += 1", "y = y.clone()"),
+        ("y.fill_diagonal_(0)", "y = y.clone()"),
+        ("if True: y += 1", "if True: y = y + 1"),
+    ],
+)
+def test_at_the_write(first_fix, write, fixed):
+    assert first_fix(f"y = w.sigmoid()\n{write}\n(y * x).sum().backward()") == ([fixed], "same")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "row = y[0]\nrow += 1",
+        "alias = y\nalias *= 2\nalias.sum()",
+        "for row in y.detach():\n    row *= 2",
+        "def bump(t):\n    t += 1\n    return t\nbump(y)",
+        "with torch.no_grad():\n    y += 1",
+    ],
+)
+def test_a_write_that_other_names_rely_on_stays_in_place(first_fix, write):
+    assert first_fix(f"y = w.sigmoid()\n{write}\n(y * y).sum().backward()") == (["y = w.sigmoid().clone()"], "same")
+
+
+def test_a_view_that_the_write_has_made_unusable_is_no_obstacle(first_fix):
+    assert first_fix("y = w.sigmoid()\nfor row in y: pass\ny.t().mul_(2)\n(y * y).sum().backward()")[1] == "same"
+
+
+def test_a_list_that_holds_the_tensor(first_fix):
+    cell = "outputs = []\ny = w.exp()\noutputs.append(y)\ny += 1\n(y * outputs[0]).sum().backward()"
+    assert first_fix(cell) == (["y = w.exp().clone()"], "same")
+
+
+@pytest.mark.parametrize(
+    ("setup", "fixed"),
+    [
+        ("net = nn.Sequential(nn.ReLU(True), nn.Linear(3, 3), nn.Tanh(), nn.ReLU(True))", "nn.Tanh(), nn.ReLU())"),
+        (
+            "def block():\n    return nn.Sequential(nn.Sigmoid(), nn.ELU(0.5, inplace=True))\n"
+            "net = nn.Sequential(nn.Linear(3, 3), block(), block())",
+            "nn.ELU(0.5))",
+        ),
+        (
+            "class Net(nn.Module):\n"
+            "    def __init__(self):\n"
+            "        super().__init__()\n"
+            "        self.other, layers = nn.ReLU(inplace=True), []\n"
+            "        for _ in range(2):\n"
+            "            layers += [nn.Linear(3, 3), nn.Sigmoid(), nn.ReLU(inplace=True)]\n"
+            "        self.layers = nn.ModuleList(layers)\n"
+            "    def forward(self, x):\n"
+            "        for layer in self.layers:\n"
+            "            x = layer(x)\n"
+            "        return x\n"
+            "net = nn.Sequential(Net(), Net())",
+            "nn.Sigmoid(), nn.ReLU()]",
+        ),
+    ],
+)
+def test_inplace_true_goes_where_the_layer_is_built(first_fix, shell, setup, fixed):
+    (line,), verdict = first_fix("net(x).sum().backward()", X + setup)
+    assert (line[-len(fixed) :], verdict) == (fixed, "same")
+    assert list(shell.user_ns["net"].modules())[-1].inplace
+
+
+@pytest.mark.parametrize("retain", ["retain_graph=True", ""])
+@pytest.mark.parametrize(
+    ("layer", "start", "forward", "fixed"),
+    [
+        ("LSTM", "state = None", "out, state = rnn(x, state)", ["state = tuple(part.detach() for part in state)"]),
+        ("LSTMCell", "h = c = x", "h, c = rnn(x, (h, c))\n    out = h", ["c = c.detach()", "h = h.detach()"]),
+        ("GRUCell", "h = x", "out = rnn(x, h)\n    h = out", ["h = h.detach()"]),
+    ],
+)
+def test_a_carried_state(first_fix, layer, start, forward, fixed, retain):
+    setup = X + f"rnn = nn.{layer}(3, 3)\nopt = torch.optim.SGD(rnn.parameters(), lr=0.1)"
+    body = [forward, "opt.zero_grad()", f"out.sum().backward({retain})", "opt.step()"]
+    cell = "\n    ".join([f"{start}\nfor _ in range(3):", *body])
+    assert first_fix(cell, setup)[0] == ["out.sum().backward()"] * bool(retain) + fixed
+
+
+def test_a_fake_batch_that_the_first_loss_should_not_go_through(first_fix):
+    cell = """
+        fake = G(x)
+        d_loss = D(fake).mean() - D(x).mean()
+        opt_d.zero_grad()
+        d_loss.backward()
+        opt_d.step()
+        opt_g.zero_grad()
+        (-D(fake).mean()).backward()
+        opt_g.step()
+    """
+    assert first_fix(cell, GAN)[0] == ["d_loss = D(fake.detach()).mean() - D(x).mean()"]
+
+
+def test_two_cures_that_are_different_algorithms_are_both_offered(findings_of):
+    cell = """
+        score = D(G(x)).mean()
+        opt_d.zero_grad()
+        score.backward(retain_graph=True)
+        opt_d.step()  # the critic first
+        opt_g.zero_grad()
+        (-score).backward()
+        opt_g.step()
+    """
+    together, in_turn = findings_of(cell, GAN)[0]["fixes"]
+    assert together["edits"][0]["new"].endswith(
+        "backward(inputs=list(G.parameters()))\nopt_d.step()  # the critic first"
+    )
+    assert (together["gradients"], in_turn["gradients"]) == ("same", "different")
+    assert in_turn["trial"]["parameter"].startswith("G.")
+    assert "take turns" in in_turn["effect"]
+
+
+def test_a_step_is_not_delayed_past_its_own_zero_grad(findings_of):
+    cell = """
+        first, second = D(x).mean(), D(-x).mean()
+        first.backward()
+        opt_d.step()
+        opt_d.zero_grad()
+        second.backward()
+        opt_d.step()
+    """
+    summaries = [fix["summary"] for fix in findings_of(cell, GAN, flags="")[0]["fixes"]]
+    assert summaries == ["Compute `second` after the update.", "Take one step for both losses."]
+
+
+def test_a_target_is_detached_and_not_computed_again(findings_of):
+    cell = """
+        target = D(-x)
+        for _ in range(2):
+            opt_d.zero_grad()
+            F.mse_loss(D(x), target).backward(retain_graph=True)
+            opt_d.step()
+    """
+    (fix,) = findings_of(cell, GAN)[0]["fixes"]
+    assert fix["edits"][0]["new"].strip() == "F.mse_loss(D(x), target.detach()).backward()"
+
+
+def test_batch_norm_statistics(first_fix):
+    cell = "loss = norm.eval()(w).square().sum()\nnorm.train()(x)\nloss.backward()"
+    assert first_fix(cell, X + "norm = nn.BatchNorm1d(3)") == ([], "same")
+
+
+def test_a_write_within_a_checkpoint(first_fix):
+    setup = X + "def block(t):\n    y = t.sigmoid()\n    y *= 2\n    return y * t"
+    cell = "torch.utils.checkpoint.checkpoint(block, w, use_reentrant=False).sum().backward()"
+    assert first_fix(cell, setup + "\nimport torch.utils.checkpoint") == (["y = y * 2"], "same")
+
+
+@pytest.mark.parametrize(
+    ("cell", "fixed"),
+    [
+        (
+            "w.sum().backward()\nw -= w.grad\nw -= 0.1 * w.grad",
+            ["with torch.no_grad():", "w -= w.grad", "w -= 0.1 * w.grad"],
+        ),
+        ("y = w * 1\ny[1:] = y[:-1]\ny.sum().backward()", ["y[1:] = y[:-1].clone()"]),
+        ("with torch.inference_mode():\n    t = x + 1\n(w * t).sum().backward()", ["(w * t.clone()).sum().backward()"]),
+        ("y = w.exp()\ny.sum().backward()\nx += 1\ny.mean().backward()", ["y.sum().backward(retain_graph=True)"]),
+    ],
+)
+def test_the_neighbouring_errors(first_fix, cell, fixed):
+    assert first_fix(cell) == (fixed, None)
+
+
+def test_an_edit_is_in_the_lines_that_the_user_typed(findings_of, shell):
+    setup = X + "!true\ndef f():\n\ty = w.exp()\n\ty += 1\n\treturn y"
+    fix = findings_of("\n\n    %env A=1\n    z = f().sigmoid()\n    z *= 2\n    z.sum().backward()", setup, "")
+    assert fix[0]["fixes"][0]["edits"][0]["old"] == "z *= 2"
+    assert fix[1]["fixes"][0]["edits"][0]["new"] == "\ty = y + 1"
+    shell.run_cell("\n\n%%autograd_check\n  y = w.exp()\n  y[0] = 1\n  y.sum().backward()", store_history=True)
+    (edit,) = last_report().to_dict()["findings"][0]["fixes"][0]["edits"]
+    assert (edit["line"], edit["old"], edit["new"]) == (5, "  y[0] = 1", "  y = y.clone()\n  y[0] = 1")
