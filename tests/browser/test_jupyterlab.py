@@ -27,6 +27,7 @@ held = {{{NAME!r}: next(iter(layers.values()))(torch.ones(3, requires_grad=True)
 loss = next(iter(held.values())).add_(1).cos().sin().sum()
 loss.backward()""",
 ]
+PANEL = "import inplace_magic\ninplace_magic.Report.load('report.json').widget()"
 
 
 @dataclass
@@ -92,9 +93,9 @@ def command(page, name, **options):
     page.evaluate("async ([name, options]) => void await jupyterapp.commands.execute(name, options)", [name, options])
 
 
-def run_all(page):
+def run(page, how="notebook:run-all-cells"):
     page.wait_for_function("jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
-    command(page, "notebook:run-all-cells")
+    command(page, how)
 
 
 def sources(page):
@@ -109,7 +110,7 @@ def assert_interactive(page):
 
 def test_live_and_reopened_without_its_kernel(lab, page):
     lab.open(page, "live.ipynb", notebook_of(CELLS))
-    run_all(page)
+    run(page)
     assert_interactive(page)
 
     page.keyboard.type("abxdd00")  # each is a shortcut of JupyterLab's
@@ -152,9 +153,9 @@ def test_an_export_is_interactive_offline(page, executed, tmp_path):
 def test_the_panel_unfolds_filters_and_adds_the_fixed_cell(lab, page, shell):
     diagnosis = with_two_fixes(of_cell(shell, BROKEN.replace("y.sum()", "y.sin().cos().sum()")))
     Report(diagnosis).save(lab.folder / "report.json")
-    cells = ["import inplace_magic\ninplace_magic.Report.load('report.json').widget()", "# the user's next cell"]
+    cells = [PANEL, "# the user's next cell"]
     lab.open(page, "panel.ipynb", notebook_of(cells))
-    run_all(page)
+    run(page)
 
     page.locator(".canvas .node.fold").click()
     page.get_by_role("button", name="Unfold").click()
@@ -165,17 +166,31 @@ def test_the_panel_unfolds_filters_and_adds_the_fixed_cell(lab, page, shell):
     page.keyboard.press("Enter")
     expect(page.locator(".canvas .node", has_text="SinBackward0")).to_be_visible()
 
-    page.get_by_role("button", name="Put the fixed cell below").last.click()
+    page.get_by_role("button", name="Put the fixed cells below").click()
     expect(page.locator(".outcome").last).to_contain_text("Added below")
-    fixed = diagnosis.cells[0].edited(diagnosis.findings[0].fixes[1].edits)
-    assert sources(page) == [cells[0], fixed, cells[1]]
+    fixed = [cell.edited(diagnosis.findings[0].fixes[1].edits) for cell in diagnosis.cells]
+    assert sources(page) == [cells[0], *fixed, cells[1]]
+
+
+def test_in_an_untrusted_notebook_jupyterlab_asks_before_the_cell_is_added(lab, page, shell, executed):
+    diagnosis = with_two_fixes(of_cell(shell, BROKEN))
+    Report(diagnosis).save(lab.folder / "report.json")
+    notebook = notebook_of([PANEL])
+    notebook.cells.append(executed.cells[1])
+    lab.open(page, "downloaded.ipynb", notebook)
+    run(page, "notebook:run-cell")
+    page.get_by_role("button", name="Put the fixed cell below").click()
+    for action in ("notebook:insert-cell-below", "notebook:replace-selection"):
+        page.locator(".jp-Dialog", has_text=action).get_by_role("button", name="Run Once").click()
+    expect(page.locator(".outcome").first).to_contain_text("Added below")
+    assert sources(page) == [PANEL, diagnosis.cells[1].edited(diagnosis.findings[0].fixes[0].edits), CELLS[1]]
 
 
 def test_elsewhere_the_fixed_cell_is_offered_to_copy(page, shell):
     diagnosis = with_two_fixes(of_cell(shell, BROKEN))
     _, output = Report(diagnosis).widget().children
     page.set_content(output.outputs[0]["data"]["text/html"])
-    page.get_by_role("button", name="Put the fixed cell below").first.click()
+    page.get_by_role("button", name="Put the fixed cell below").click()
     expect(page.locator(".outcome").first).to_contain_text("does not let the panel add a cell")
     expect(page.locator(".fixed pre").first).to_contain_text("y = y + 1", use_inner_text=True)
     expect(page.get_by_role("button", name="Copy the cell")).to_be_visible()

@@ -32,15 +32,16 @@ def of_case(shell, name):
 
 
 def with_two_fixes(diagnosis):
-    """The diagnosis of BROKEN, with one fix that is verified and one that is not."""
+    """The diagnosis of BROKEN, with one fix that is verified and one, over two cells, that is not."""
     (finding,) = diagnosis.findings
     where = finding.mutation.site.where
+    setup = Edit("Cell In[0]", 1, "COPY = False", "COPY = True")
     fixes = (
         Fix("Make a new tensor.", "same", (Edit(where, 5, "y += 1", "y = y + 1"),), trial=Trial()),
-        Fix("Write to a copy.", None, (Edit(where, 5, "y += 1", "y = y.clone()\ny += 1\t# `${x}`"),)),
+        Fix("Write to a copy.", None, (setup, Edit(where, 5, "y += 1", "y = y.clone()\ny += 1\t# `${x}`"))),
     )
-    cell = Cell(where, "%%autograd_check\n" + BROKEN)
-    return replace(diagnosis, findings=(replace(finding, fixes=fixes),), cells=(cell,))
+    cells = (Cell(setup.where, setup.old), Cell(where, "%%autograd_check\n" + BROKEN))
+    return replace(diagnosis, findings=(replace(finding, fixes=fixes),), cells=cells)
 
 
 def made_hostile(diagnosis):

@@ -71,6 +71,11 @@ def test_a_stale_parameter_is_one_path_from_the_step_to_the_backward(shell):
     assert box_labels(drawn.root) == ["model.critic.module.layers"]
 
 
+def test_other_stale_saves_are_marked(shell):
+    marked = [words(node) for node in diagram(of_case(shell, GAN), "step").nodes if "stale save" in words(node)]
+    assert marked == ["layers.0 [2, 8, 4, 4] | Conv2d · ConvolutionBackward0 | 1 stale save"]
+
+
 def test_a_tracked_write_is_an_op_on_the_path(shell):
     drawn = diagram(of_cell(shell, BROKEN), "cause")
     names = {node.id: node.name for node in drawn.nodes}
@@ -135,6 +140,26 @@ def test_numbered_layers_fold_and_open_one_pass_at_a_time(shell):
 def test_a_module_that_is_called_twice_has_two_boxes(shell):
     source = STACK.replace("model(torch.ones(3, 4, 2))", "model[0](model[0](torch.ones(2)) * 2)")
     assert box_labels(diagram(of_cell(shell, source), "step").root) == ["model.0"] * 2
+
+
+def test_a_crowded_step_keeps_only_what_is_near_the_cause(shell):
+    def lines(count):
+        return "    x = x.sin()\n" * count  # each is a line of its own, so none repeats
+
+    source = f"""
+import torch
+class Inner(torch.nn.Module):
+  def forward(self, x):
+{lines(18)}    x = x.exp().add_(1)
+{lines(18)}    return x
+def outer(x):
+{lines(18)}    x = inner(x)
+{lines(18)}    return x
+inner = Inner()
+outer(torch.ones(2, requires_grad=True)).sum().backward()"""
+    drawn = diagram(of_cell(shell, source), "step")
+    assert len(drawn.nodes) < 30
+    assert "ExpBackward0" in words(with_class(drawn, "consumer"))
 
 
 @st.composite

@@ -49,6 +49,18 @@ def test_unfolding_a_run_and_folding_it_again(shell):
     assert panel.refold.disabled
 
 
+def test_folds_with_the_same_name_are_told_apart(shell):
+    source = """import torch
+model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(9)))
+model(model(torch.ones(2)).sin()).cos().sum().backward()"""
+    panel = Panel(of_cell(shell, source))
+    (_, (first, first_key), (second, second_key)) = panel.unfold.options
+    assert first == second
+    panel.unfold.index = 2
+    keys = [key for _, key in panel.unfold.options]
+    assert (first_key in keys, second_key in keys) == (True, False)
+
+
 def test_a_clean_step_unfolds_pass_by_pass_up_to_a_limit(shell, monkeypatch):
     panel = Panel(of_cell(shell, LOOP))
     panel.open("sin × 49")
@@ -71,7 +83,10 @@ def test_the_filter_shows_the_matches_and_keeps_the_cause(shell):
 
 def test_only_the_panel_offers_the_fixed_cell(shell):
     diagnosis = with_two_fixes(of_cell(shell, BROKEN))
-    assert Panel(diagnosis).html.count("Put the fixed cell below") == 2
+    assert re.findall("Put the fixed cells? below", Panel(diagnosis).html) == [
+        "Put the fixed cell below",
+        "Put the fixed cells below",
+    ]
     assert "Put the fixed cell below" not in Report(diagnosis).to_html()
 
 

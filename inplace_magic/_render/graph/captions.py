@@ -113,7 +113,7 @@ def fold_node(flow: Flow, fold: Fold) -> Node:
     leaves = _distinct(flow.nodes[leaf].label for op in fold.ops for leaf in flow.parameters[op])
     stale = sum(save.stale for node in nodes for save in node.saves)
     if stale:
-        lines.append(Line(count(stale, "stale save"), "alert"))
+        lines.append(Line(count(stale, "stale save"), "stale"))
     words = (_distinct(node.label for node in nodes), _distinct(node.module for node in nodes), torch_names)
     return Node(
         id_of(fold),

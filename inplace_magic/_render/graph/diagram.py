@@ -11,7 +11,7 @@ from ..text import printable
 from .flow import ModulePath
 
 Shape = Literal["op", "fold", "parameter", "tensor", "write", "backward"]
-Style = Literal["title", "note", "alert", "version"]
+Style = Literal["title", "note", "alert", "stale", "version"]
 
 # Labels are set in a monospaced font, so their size is known without measuring. In pixels, as in picture.css.
 TITLE_SIZE, NOTE_SIZE = 12.5, 10.5

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import replace
 
+from ..phrases import count
 from .actors import BACKWARD, TENSOR, WRITE, backward_node, step_number, tensor_node, write_node
 from .captions import box_label, fold_node, op_node, parameters_node, tail
 from .diagram import Box, Diagram, Edge, Line, Node
@@ -17,14 +18,16 @@ def draw(subject: Subject, pieces: list[Piece], in_detail: bool) -> Diagram:
     """`in_detail` is for the views that show more than the failing path."""
     flow, cause = subject.flow, subject.cause
     drawing = _Drawing(flow, pieces, cause.maker if cause else None)
+    ops = [piece for piece in pieces if not isinstance(piece, Fold)]
     if cause:
         drawing.mark_path(cause.path)
         drawing.add_story(cause)
+        drawing.mark_stale_saves([op for op in ops if op != cause.consumer])
     drawing.add_backward(subject)
     if in_detail and cause:
         drawing.gather_actors(cause)
     if in_detail:
-        drawing.add_parameters([piece for piece in pieces if not isinstance(piece, Fold)], cause)
+        drawing.add_parameters(ops, cause)
     return Diagram(drawing.nodes, list(drawing.edges.values()), _box(flow, drawing.nodes))
 
 
@@ -60,6 +63,13 @@ class _Drawing:
         elif cause.finding.kind == "freed_graph" and consumer:
             self.nodes.insert(0, write_node(cause))
             self._link(WRITE, consumer, "overwritten", "stale-path", label="frees")
+
+    def mark_stale_saves(self, ops: list[int]) -> None:
+        for op in ops:
+            if stale := sum(save.stale for save in self.flow.nodes[op].saves):
+                place = self._place(self.id_of[op])
+                lines = (*self.nodes[place].lines, Line(count(stale, "stale save"), "stale"))
+                self.nodes[place] = replace(self.nodes[place], lines=lines)
 
     def add_backward(self, subject: Subject) -> None:
         cause = subject.cause

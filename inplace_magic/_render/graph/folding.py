@@ -55,8 +55,13 @@ def around(flow: Flow, ops: Sequence[int], shown: Collection[int]) -> list[Piece
         else:
             repeats = _repeats([_signature(flow, op) for op in stretch])
             loops = (times for _, period, times in repeats if 2 * period * times > len(stretch))
-            pieces.append(Fold("run", stretch, 0, next(loops, 1)))
+            pieces.append(run_of(flow, stretch, next(loops, 1)))
     return pieces
+
+
+def run_of(flow: Flow, pieces: Iterable[Piece], times: int = 1) -> Fold:
+    ops = _all_ops(pieces)
+    return Fold("run", ops, len(flow.shared_module(ops)), times)
 
 
 def split(flow: Flow, ops: Sequence[int], depth: int = 0) -> list[Piece]:
@@ -69,7 +74,7 @@ def split(flow: Flow, ops: Sequence[int], depth: int = 0) -> list[Piece]:
     if len(pieces) <= _MOST_SIBLINGS:
         return pieces
     size = math.ceil(len(pieces) / (_MOST_SIBLINGS // 4))
-    return [Fold("run", _all_ops(pieces[start : start + size]), depth) for start in range(0, len(pieces), size)]
+    return [run_of(flow, pieces[start : start + size]) for start in range(0, len(pieces), size)]
 
 
 def unfold(flow: Flow, fold: Fold, wanted: Collection[int]) -> list[Piece]:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import Literal
 
 from .flow import Flow
-from .folding import Fold, Piece, around, split, unfold
+from .folding import Fold, Piece, around, run_of, split, unfold
 from .subject import Subject
 
 View = Literal["cause", "nearby", "step"]
@@ -17,6 +17,8 @@ TITLES: dict[View, str] = {"cause": "Cause", "nearby": "Neighbourhood", "step": 
 
 _MOST_NEARBY = 8
 _COMFORTABLE = 24  # pieces, up to which the whole step opens its modules unasked
+_CROWDED = 60
+_KEPT_BESIDE = 5  # pieces on each side of an actor, in a crowded view
 MOST_MATCHES = 30
 
 
@@ -29,7 +31,10 @@ def select(subject: Subject, view: View, unfolded: Collection[str] = ()) -> list
     """`unfolded` holds the keys of further folds to open."""
     flow, shown = subject.flow, {*subject.actors, *subject.loss}
     if view == "step" or subject.cause is None:
-        pieces = _opened_while_small(flow, _opened(flow, split(flow, flow.order), shown, ()), not subject.cause)
+        pieces = _opened(flow, split(flow, flow.order), shown, ())
+        if len(pieces) > _CROWDED:
+            pieces = _thinned(flow, pieces, shown)
+        pieces = _opened_while_small(flow, pieces, repeats_too=subject.cause is None)
     else:
         if view == "nearby":
             shown.update(_nearby(flow, subject.actors or subject.loss))
@@ -69,6 +74,17 @@ def _opened(flow: Flow, pieces: list[Piece], shown: set[int], unfolded: Collecti
             pending += reversed(unfold(flow, piece, shown))
         else:
             result.append(piece)
+    return result
+
+
+def _thinned(flow: Flow, pieces: list[Piece], shown: set[int]) -> list[Piece]:
+    """Opening every module around the actors can still show too much, so what is far from them is folded again."""
+    places = [place for place, piece in enumerate(pieces) if not isinstance(piece, Fold) and piece in shown]
+    kept = {place + offset for place in places for offset in range(-_KEPT_BESIDE, _KEPT_BESIDE + 1)}
+    result: list[Piece] = []
+    for is_kept, members in itertools.groupby(enumerate(pieces), lambda entry: entry[0] in kept):
+        stretch = [piece for _, piece in members]
+        result += stretch if is_kept or len(stretch) == 1 else [run_of(flow, stretch)]
     return result
 
 

@@ -109,7 +109,8 @@ def _legend(pictures: Sequence[Picture]) -> Element:
     for shape, classes, meaning in _LEGEND:
         if (shape, classes.rpartition(" ")[2]) in present:
             sample = element("g", f"node {shape} {classes}", *svg.outline(shape, 18, 12))
-            entries.append(element("span", None, element("svg", "swatch", sample, width=18, height=12), meaning))
+            swatch = element("svg", "swatch", sample, width=18, height=12, aria_hidden="true")
+            entries.append(element("span", None, swatch, meaning))
     return element("div", "legend", *entries)
 
 

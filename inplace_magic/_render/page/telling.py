@@ -81,9 +81,11 @@ def _remedy(remedy: Remedy, cells: Sequence[Cell]) -> Iterator[Element]:
 
 
 def _diff(edit: Edit) -> Element:
-    place = element("span", "place", f"{edit.where}, line {edit.line}")
+    last = edit.line + edit.old.count("\n")
+    span = f"line {last}" if last == edit.line else f"lines {edit.line}–{last}"
+    place = element("span", "place", f"{edit.where}, {span}")
     lines = (element("span", _DIFF_CLASSES[sign], f"{sign} {line}") for sign, line in diff_lines(edit))
-    head = element("div", "diff-head", place, copy_button("Copy the new lines", edit.new))
+    head = element("div", "diff-head", place, copy_button("Copy the new lines", edit.new) if edit.new else None)
     return element("div", "diff", head, element("pre", "diff-lines", *lines))
 
 
