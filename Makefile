@@ -1,0 +1,67 @@
+# Each environment is a folder under .venv*, made on first use. See docs/contributing.md.
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+OLDEST_PYTHON ?= python3.10
+NEWEST_PYTHON ?= python3.13
+PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist loadfile
+
+BIN = .venv/bin
+COLAB_NOTEBOOK = ipython==7.34.0 ipywidgets==7.7.1 ipykernel==6.17.1
+DEMO = build/demo.html
+
+# $(call environment,FOLDER,PYTHON,PINS,EXTRAS). Torch goes first, so that the project's open range settles for it.
+define environment
+	$(2) -m venv $(1)
+	$(1)/bin/pip install --quiet $(3)
+	$(1)/bin/pip install --quiet $(3) --editable '.[$(4)]'
+endef
+
+# $(call test_on,FOLDER,PYTHON,PINS). Each takes gigabytes, so it goes once its tests have passed.
+define test_on
+	$(call environment,$(1),$(2),$(3),test)
+	$(1)/bin/pytest $(PYTEST_FLAGS) --ignore tests/browser
+	rm -rf $(1)
+endef
+
+.PHONY: test lint demo bench screenshot test-ipython7 matrix matrix-oldest matrix-colab matrix-newest
+.NOTPARALLEL:
+
+test: .venv/ready
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	npm install --silent --no-package-lock --no-audit --no-fund
+	npm run --silent check
+
+# The notebook holds a bug, so the status to expect is 1.
+demo: .venv/ready
+	@mkdir -p build && rm -f $(DEMO)
+	@$(BIN)/inplace-magic --output $(DEMO) notebooks/gan_critic_steps_too_early.ipynb; test $$? = 1 -a -s $(DEMO)
+	@echo "Open $(abspath $(DEMO)) in a browser to explore the graph."
+
+bench: .venv/ready
+	$(BIN)/python benchmarks/run.py
+
+screenshot: .venv/ready
+	$(BIN)/python scripts/screenshot.py
+
+test-ipython7:
+	$(call test_on,.venv-ipython7,$(PYTHON),$(TORCH) $(COLAB_NOTEBOOK))
+
+matrix: matrix-oldest matrix-colab matrix-newest
+
+matrix-oldest:
+	$(call test_on,.venv-oldest,$(OLDEST_PYTHON),torch==2.6.0 $(COLAB_NOTEBOOK))
+
+matrix-colab:
+	$(call test_on,.venv-colab,$(NEWEST_PYTHON),torch==2.11.0 $(COLAB_NOTEBOOK))
+
+matrix-newest:
+	$(call test_on,.venv-newest,$(NEWEST_PYTHON),torch ipython ipywidgets)
+
+.venv/ready: pyproject.toml
+	$(call environment,.venv,$(PYTHON),$(TORCH),dev)
+	touch $@

@@ -1,0 +1,101 @@
+"""Prints the tables of docs/figures.md. Exits 1 if a report is over its budget of size or time."""
+
+import contextlib
+import io
+import resource
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from traitlets.config import Config
+from workloads import WORKLOADS, Step, Unrolled, mlp
+
+from inplace_magic import check, last_report
+
+ROUNDS, STEPS = 15, 5
+SEED_BYTES, UNROLLED_BYTES, UNROLLED_SECONDS = 150_000, 400_000, 2.0
+
+
+def cpu_seconds(way: Callable[[], contextlib.AbstractContextManager[object]], step: Step) -> float:
+    start = time.process_time()
+    with way():
+        for _ in range(STEPS):
+            step()
+    return time.process_time() - start
+
+
+def recording_time() -> None:
+    print("| Step | Plain | Anomaly mode | Checked |\n|---|---|---|---|")
+    for name, build in WORKLOADS.items():
+        step, ways = build(), (contextlib.nullcontext, torch.autograd.detect_anomaly, check)
+        _, *rounds = ([cpu_seconds(way, step) for way in ways] for _ in range(1 + ROUNDS))
+        plain = statistics.median(times[0] for times in rounds) / STEPS
+        anomaly, checked = (statistics.median(times[way] / times[0] for times in rounds) for way in (1, 2))
+        print(f"| {name} | {plain * 1e3:.1f} ms | {anomaly:.2f} × | {checked:.2f} × |")
+
+
+def memory() -> None:
+    step, peaks = mlp(), {}
+    with check():
+        for number in range(1, 3_001):
+            step()
+            if number in (300, 3_000):
+                peaks[number] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    megabytes = (peaks[3_000] - peaks[300]) / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+    print(f"Peak memory grew by {megabytes:.1f} MB from step 300 to step 3,000.\n")
+
+
+def failure_to_html(length: int) -> tuple[int, float, int]:
+    """Nodes, seconds and bytes."""
+    cell = Unrolled(8, 8)
+    optimizer = torch.optim.SGD(cell.parameters(), lr=0.1)
+    with contextlib.suppress(RuntimeError), contextlib.redirect_stderr(io.StringIO()), check() as run:
+        loss = cell(torch.randn(length, 2, 8)).sum()
+        loss.backward(retain_graph=True)
+        optimizer.step()
+        start = time.perf_counter()
+        loss.backward()
+    size = len(run.report.to_html().encode())
+    seconds = time.perf_counter() - start
+    return len(run.report.to_dict()["graphs"][0]["nodes"]), seconds, size
+
+
+def diagnosis_time() -> bool:
+    print("\n| Unrolled steps | Graph nodes | Failure to HTML | HTML |\n|---|---|---|---|")
+    failure_to_html(10)
+    results = {length: failure_to_html(length) for length in (2_000, 20_000)}
+    for length, (nodes, seconds, size) in results.items():
+        print(f"| {length:,} | {nodes:,} | {seconds:.1f} s | {size / 1e3:.0f} kB |")
+    _, seconds, size = results[2_000]
+    return seconds <= UNROLLED_SECONDS and size <= UNROLLED_BYTES
+
+
+def seed_sizes() -> bool:
+    sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+    import case_files
+
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    shell.run_line_magic("load_ext", "inplace_magic")
+    sizes = []
+    for case in (case_files.load(name) for name in case_files.NAMES if name.startswith("seed")):
+        with capture_output():
+            shell.run_cell(case.setup, store_history=True)
+            shell.run_cell("%%autograd_check --text" + case.check, store_history=True)
+        sizes.append(len(last_report().to_html().encode()))
+    print(f"\nThe HTML of the {len(sizes)} seed cases takes {min(sizes) / 1e3:.0f} to {max(sizes) / 1e3:.0f} kB.")
+    return max(sizes) <= SEED_BYTES
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    memory()  # first, while the peak is still its own
+    recording_time()
+    sys.exit(not all([diagnosis_time(), seed_sizes()]))

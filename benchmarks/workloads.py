@@ -1,0 +1,56 @@
+"""Training steps to time: two made of many small ops, where recording shows most, and two of a few large ones."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+Step = Callable[[], None]
+
+
+class Unrolled(nn.GRUCell):
+    def forward(self, series: Tensor) -> Tensor:
+        hidden = None
+        for row in series:
+            hidden = super().forward(row, hidden)
+        return hidden
+
+
+def training(model: nn.Module, batch: Tensor, fused: bool | None = None) -> Step:
+    optimizer = torch.optim.Adam(model.parameters(), fused=fused)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss = model(batch).pow(2).mean()
+        loss.backward()
+        optimizer.step()
+
+    return step
+
+
+def mlp() -> Step:
+    blocks = [nn.Sequential(nn.Linear(64, 64), nn.ReLU(inplace=True)) for _ in range(20)]
+    return training(nn.Sequential(*blocks), torch.randn(32, 64))
+
+
+def rnn() -> Step:
+    return training(Unrolled(32, 64), torch.randn(200, 16, 32))
+
+
+def conv() -> Step:
+    blocks = [nn.Sequential(nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU(True)) for _ in range(8)]
+    return training(nn.Sequential(*blocks), torch.randn(8, 32, 32, 32))
+
+
+def transformer(fused: bool | None = None) -> Step:
+    layer = nn.TransformerEncoderLayer(d_model=128, nhead=4, dim_feedforward=512, batch_first=True)
+    return training(nn.TransformerEncoder(layer, num_layers=4), torch.randn(8, 64, 128), fused)
+
+
+WORKLOADS: dict[str, Callable[[], Step]] = {
+    "MLP, 20 layers": mlp,
+    "GRU cell, 200 steps": rnn,
+    "Convolutions, 8 blocks": conv,
+    "Transformer, 4 layers": transformer,
+    "The same with fused Adam": lambda: transformer(fused=True),
+}

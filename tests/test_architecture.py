@@ -1,0 +1,60 @@
+"""Imports go one way, and only the stages that touch live tensors import torch."""
+
+import ast
+import importlib.util
+import re
+from pathlib import Path
+
+import pytest
+
+import inplace_magic
+
+PACKAGE = Path(inplace_magic.__file__).parent
+MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
+
+# A part may import only from those before it.
+PARTS = [
+    "_compat",
+    "_facts",
+    "_options",
+    "_record",
+    "_diagnose",
+    "_render",
+    "_report",
+    "_run",
+    "_repair",
+    "_inspection",
+    "_check",
+    "_notebook",
+    "_cli",
+]
+PARTS += ["__init__", "__main__"]
+PLAIN_DATA = {"_facts", "_options", "_render", "_report"}
+
+
+def part_of(path):
+    return path.parts[0].removesuffix(".py")
+
+
+def imports_of(path):
+    package = ".".join(["inplace_magic", *path.parent.parts])
+    for node in ast.walk(ast.parse((PACKAGE / path).read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("path", MODULES, ids=str)
+def test_imports(path):
+    names = [name.split(".") for name in imports_of(path)]
+    ours = {name[1] for name in names if name[0] == "inplace_magic"}
+    assert ours <= set(PARTS[: PARTS.index(part_of(path)) + 1])
+    if part_of(path) in PLAIN_DATA:
+        assert not {"torch", "_record", "_diagnose"} & {*ours, *(name[0] for name in names)}
+
+
+def test_private_names_of_torch_stay_in_one_place():
+    elsewhere = [path for path in MODULES if part_of(path) != "_compat"]
+    assert [path for path in elsewhere if re.search(r"\btorch(\.\w+)*\._[a-zA-Z]", (PACKAGE / path).read_text())] == []

@@ -1,0 +1,109 @@
+"""What differs on a GPU: the optimizers' defaults, the engine's device thread, mixed precision and cuDNN."""
+
+import contextlib
+
+import pytest
+import torch
+from support import assert_clean, failing, mlp, the_finding
+from torch import nn
+
+from inplace_magic import check
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def rows(*shape):
+    return torch.randn(*shape, device="cuda")
+
+
+def test_the_default_foreach_step():
+    model = mlp().cuda()
+    optimizer = torch.optim.Adam(model.parameters())
+    with failing() as run:
+        loss = model(rows(2, 3)).sum()  # <- consumer
+        loss.backward(retain_graph=True)
+        optimizer.step()  # <- mutation
+        loss.backward()
+    assert the_finding(run, kind="stale_parameter")["tensor"]["names"] == ["model.2.weight"]
+
+
+def test_a_fused_step():
+    model = mlp().cuda()
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.1, fused=True)
+    with check() as run:
+        loss = model(rows(2, 3)).sum()  # <- consumer
+        loss.backward(retain_graph=True)
+        optimizer.step()  # <- mutation
+        loss.backward()
+    assert the_finding(run, "silent")["mutation"]["route"] == "fused"
+
+
+def test_a_write_on_the_device_thread():
+    def spoil(_):
+        y.detach().zero_()  # <- mutation
+
+    with failing() as run:
+        y = rows(3).requires_grad_().exp()  # <- consumer
+        z = y + 1
+        z.register_hook(spoil)
+        z.sum().backward()
+    the_finding(run)
+
+
+def train(way, build, fused):
+    """Returns the check, the weights, and the peak memory."""
+    torch.manual_seed(0)
+    model, x = build().cuda(), rows(16, 8, 32)
+    optimizer, scaler = torch.optim.Adam(model.parameters(), fused=fused), torch.amp.GradScaler()
+    torch.cuda.reset_peak_memory_stats()
+    with way() as run:
+        for _ in range(4):
+            optimizer.zero_grad()
+            with torch.autocast("cuda"):
+                output = model(x)
+                loss = (output[0] if isinstance(output, tuple) else output).square().mean()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    return run, [parameter.tolist() for parameter in model.parameters()], torch.cuda.max_memory_allocated()
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(
+    "build", [lambda: nn.LSTM(32, 32), lambda: nn.Sequential(nn.Linear(32, 64), nn.ReLU(True), nn.Linear(64, 1))]
+)
+def test_mixed_precision_gives_the_same_weights_in_the_same_memory(build, fused):
+    train(contextlib.nullcontext, build, fused)  # the libraries allocate their workspaces once
+    _, *unchecked = train(contextlib.nullcontext, build, fused)
+    run, *checked = train(check, build, fused)
+    assert_clean(run)
+    assert checked == unchecked
+
+
+def test_the_hidden_state_of_a_cudnn_rnn():
+    rnn, hidden = nn.GRU(4, 4).cuda(), None
+    optimizer = torch.optim.SGD(rnn.parameters(), lr=0.1)
+    with pytest.raises(RuntimeError, match="inplace"), check(verify=True) as run:
+        for _ in range(3):
+            output, hidden = rnn(rows(5, 2, 4), hidden)  # <- consumer
+            optimizer.zero_grad()
+            output.sum().backward(retain_graph=True)
+            optimizer.step()  # <- mutation
+    finding = the_finding(run, kind="stale_parameter")
+    assert finding["tensor"]["label"].startswith("rnn.weight_")
+    assert finding["fixes"][0]["trial"]
+
+
+def test_recording_never_waits_for_the_device():
+    model, x = mlp().cuda(), rows(2, 3)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with check() as run:
+            for _ in range(3):
+                model(x).sum().backward()
+                optimizer.step()
+                model[0].weight.data.clamp_(-1, 1)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_clean(run)

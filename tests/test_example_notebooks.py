@@ -1,0 +1,30 @@
+"""The notebooks that we ship, in a real kernel."""
+
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_it_runs_as_it_says(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    assert "widgets" not in notebook.metadata
+    nbclient.execute(notebook, cwd=tmp_path, timeout=180)
+
+    install, *cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert "%pip install" in install.source
+    assert install.outputs == []
+    for cell in cells:
+        errors = [output.evalue for output in cell.outputs if output.output_type == "error"]
+        assert len(errors) == ("raises-exception" in cell.metadata.get("tags", []))
+        assert all("modified by an inplace operation" in error for error in errors)
+
+    reports = {cell.source: cell.outputs[-1].data for cell in cells if cell.source.startswith("%%autograd_check")}
+    (verified,) = [report for source, report in reports.items() if "--verify" in source]
+    assert "(verified: runs clean" in verified["text/plain"]
+    assert "mutated" in verified["text/html"]
+    assert "no overwritten values" in list(reports.values())[-1]["text/plain"]

@@ -1,0 +1,114 @@
+"""A report as text and as a file."""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import run_cells
+
+from inplace_magic import Report, check, last_report
+
+SETUP = "import torch\nnet = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Sigmoid())\ntorch.manual_seed(0)"
+CELL = "%%autograd_check\nscores = net(torch.ones(2, 3))\nscores *= 5\nloss = scores.sum()\nloss.backward()"
+TEXT = """\
+error[activation]: `scores *= 5` changed `scores` while `loss` still needed the old value
+
+ 1. saved        Cell In[2], line 2 · Sigmoid net.1
+                 scores = net(torch.ones(2, 3))
+                          ^^^^^^^^^^^^^^^^^^^^^
+                 `SigmoidBackward0` keeps `scores` [2, 3] for its gradient, at version 0
+ 2. overwritten  Cell In[2], line 3
+                 scores *= 5
+                 ^^^^^^^^^^^
+                 `mul_` overwrites it in place (now version 1)
+ 3. needed       Cell In[2], line 5
+                 loss.backward()
+                 ^^^^^^^^^^^^^^^
+                 backward reads the saved value here
+
+ note:  In torch's message, `Mul` [2, 3] is `scores`.
+ fix:   Make a new tensor instead of changing `scores`.
+          Cell In[2], line 3
+          - scores *= 5
+          + scores = scores * 5
+"""
+SAVED = sorted((Path(__file__).parent / "saved_reports").glob("format_*.json"))
+
+
+@pytest.fixture
+def report(shell):
+    run_cells(shell, SETUP, CELL)
+    return last_report()
+
+
+def test_the_text(report):
+    assert str(report).replace("`MulBackward0`", "`Mul`").replace("`Sigmoid` [", "`Mul` [").startswith(TEXT)
+
+
+def test_it_survives_json_and_pickle(report, tmp_path):
+    report.save(tmp_path / "report.JSON")
+    for copy in (Report.load(str(tmp_path / "report.JSON")), pickle.loads(pickle.dumps(report))):
+        assert (copy.to_dict(), str(copy)) == (report.to_dict(), str(report))
+
+
+def holds(whole, part):
+    """Later formats may add keys."""
+    if isinstance(part, dict):
+        return all(holds(whole[key], value) for key, value in part.items() if key != "format")
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
+def test_a_report_from_a_release_opens_whole_and_without_torch(path, tmp_path):
+    assert holds(Report.load(path).to_dict(), json.loads(path.read_text()))
+    code = (
+        "import sys; sys.modules['torch'] = None; import inplace_magic as m; m.Report.load(sys.argv[1]).save('a.html')"
+    )
+    subprocess.run([sys.executable, "-c", code, path], cwd=tmp_path, check=True)
+    assert "stale-path" in (tmp_path / "a.html").read_text()
+
+
+def test_every_format_has_a_saved_report(report):
+    assert [path.stem for path in SAVED] == [f"format_{n + 1}" for n in range(report.to_dict()["format"])]
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data.update(format=2), "format 2 is newer"),
+        (lambda data: data.pop("format"), "not an inplace_magic report"),
+        (lambda data: data.pop("outcome"), "outcome is missing"),
+        (lambda data: data["findings"][0].update(kind="<b>"), r"findings\[0\].kind"),
+        (lambda data: data["findings"][0]["mutation"]["site"].update(line="3"), "site.line"),
+        (lambda data: data["findings"][0].update(path=[99]), "refers to a node"),
+    ],
+)
+def test_a_file_that_cannot_be_read_says_why(report, tmp_path, damage, cause):
+    damage(data := report.to_dict())
+    (tmp_path / "report.json").write_text(json.dumps(data))
+    with pytest.raises(ValueError, match=cause):
+        Report.load(tmp_path / "report.json")
+
+
+def test_loaded_text_cannot_steer_a_terminal(report, tmp_path):
+    (tmp_path / "report.json").write_text(json.dumps(report.to_dict()).replace("scores", r"\u001b[2J\u202e"))
+    text = str(Report.load(tmp_path / "report.json"))
+    assert not {"\x1b", "\u202e"} & set(text)
+    assert r"\x1b[2J" in text
+
+
+def test_an_unknown_suffix_leaves_the_file_alone(report, tmp_path):
+    (tmp_path / "train.py").write_text("mine")
+    with pytest.raises(ValueError, match=r"\.html, \.json"):
+        report.save(tmp_path / "train.py")
+    assert (tmp_path / "train.py").read_text() == "mine"
+
+
+def test_there_is_no_report_before_the_block_ends():
+    with check() as run, pytest.raises(RuntimeError, match="no report until"):
+        run.report  # noqa: B018
