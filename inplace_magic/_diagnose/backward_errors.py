@@ -108,7 +108,9 @@ def _writer(scene: Scene, write: Write) -> str:
     return site.expression if site else write.op
 
 
-def nan_backward(scene: Scene, graph: Graph, failed_at: Moment | None, node_name: str) -> Finding:
+def nan_backward(
+    scene: Scene, graph: Graph, failed_at: Moment | None, node_name: str, infinity_from: dict[int, int]
+) -> Finding:
     named = [n for n in scene.live.made_at(failed_at) if scene.live.nodes[n].name() == node_name]
     failing = named[0] if named and (failed_at or len(named) == 1) else None
     consumer = replace(scene.consumer(failing), node=node_name)
@@ -121,4 +123,5 @@ def nan_backward(scene: Scene, graph: Graph, failed_at: Moment | None, node_name
         mutation=Mutation(node_name, None, consumer.module, consumer.module_type, consumer.site),
         backward=scene.backward(graph),
         path=() if failing is None else tuple(scene.live.path_to(failing)),
+        infinite_at=None if failing is None else scene.consumer(infinity_from.get(failing)).site,
     )

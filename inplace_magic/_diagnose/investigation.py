@@ -72,6 +72,8 @@ class Investigation:
                 self._unstamped.append(call)
         if is_first or max(LOG.last_escape, ALIASES.last_watch) > self._started:
             witness.look_for_silent_writes(self._started)
+        if self._recorder.anomaly.is_asked_for_nan:
+            witness.look_for_infinities()
         return witness
 
     def _scene(self, witness: Witness, effort: int = THOROUGH) -> Scene:
@@ -122,7 +124,7 @@ class Investigation:
             return self._with_graph(scene, *scene.explain(found, sketch))
         graph = sketch.to_graph(self.sources)
         if nan_node:
-            finding = backward_errors.nan_backward(scene, graph, failed_at, nan_node)
+            finding = backward_errors.nan_backward(scene, graph, failed_at, nan_node, witness.infinity_from)
         else:
             finding = backward_errors.freed_graph(scene, graph, failed_at, list(self._unstamped))
         return self._with_graph(scene, [replace(finding, message=text)], graph)

@@ -24,6 +24,7 @@ from .._record.stacks import PACKAGE, Call, Moment, Stack
 _MOST_CALLERS = 6
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_LAUNCHERS = sysconfig.get_path("scripts") + os.sep  # `pytest`, `accelerate` and their like
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](.*)")
 _GENERATED = re.compile(r"^<(eval_with_key|frozen )|codegen\(|fx_generated|torchinductor_")
 _SINGLE_OP = re.compile(r"[/\\](overrides|functional|_tensor|autograd.\w+|optimizer|lr_scheduler)\.py$")
@@ -36,6 +37,8 @@ def _owner(filename: str) -> Literal["user", "library", "machinery"]:
         return "machinery"
     if installed := _INSTALLED.search(filename):
         return "machinery" if _HOSTS.match(installed[1]) else "library"
+    if filename.startswith(_LAUNCHERS):
+        return "library"
     return "machinery" if filename.startswith(_STANDARD_LIBRARY) else "user"
 
 

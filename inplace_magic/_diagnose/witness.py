@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .._compat.torch_private import Node, revive, running_node, without_torch_function
+from .._compat.torch_private import Node, revive, running_node, unobserved, without_torch_function
 from .._facts import GraphSave, Status
 from .._record.faults import Faults
 from .._record.log import LOG, Write
@@ -40,6 +41,7 @@ class Witness:
         self._reported, self._faults, self._on_end = reported, faults, on_end
         self.found: list[tuple[Spoiled, Status]] = []
         self.sound_saves: dict[int, tuple[GraphSave, ...]] | None = None  # where they were read before being freed
+        self.infinity_from: dict[int, int] = {}  # for a node that was handed an infinite gradient, who made it
         self._hooks: list[Any] = []
 
     @functools.cached_property
@@ -77,6 +79,19 @@ class Witness:
                 is_measured = change.old_values is not None and error is not None and math.isfinite(error)
                 spoiled.write, spoiled.gradient_error = change.write, error if is_measured else None
                 self.found.append((spoiled, "silent"))
+
+    def look_for_infinities(self) -> None:
+        """Torch names the op that returns NaN, which often has only multiplied another's infinity by zero."""
+        for number in self.graph.running:
+            note = functools.partial(self._note_infinity, number)
+            self._hooks.append(self.graph.nodes[number].register_hook(note))
+
+    def _note_infinity(self, number: int, results: Sequence[Tensor | None], given: Sequence[Tensor | None]) -> None:
+        with unobserved(), contextlib.suppress(RuntimeError):  # some layouts cannot tell
+            source = self.infinity_from.get(number) if any(map(_has_infinity, given)) else number
+            for result, (following, _) in zip(results, self.graph.nodes[number].next_functions, strict=False):
+                if source is not None and following is not None and _has_infinity(result):
+                    self.infinity_from.setdefault(self.graph.index[following], source)
 
     def unpacked(self, packed: Packed, tensor: Tensor) -> None:
         """The program's hooks have handed backward a tensor, which may be the original or a recomputed one."""
@@ -118,6 +133,10 @@ class Witness:
 
     def _number(self, node: Node) -> int | None:
         return self.graph.index.get(node)
+
+
+def _has_infinity(gradient: Tensor | None) -> bool:
+    return gradient is not None and bool(gradient.isinf().any())
 
 
 def _repeat_key(saved: Moment | None, write: Write | None) -> object:

@@ -163,6 +163,7 @@ class Finding:
     noticed: Site | None = None  # where torch raised a related error, if that is not the write
     gradient_error: float | None = None  # of a silent finding: relative, at the consuming op
     stepped_between: str | None = None  # of a freed graph: the optimizer that would make retain_graph fail
+    infinite_at: Site | None = None  # of a NaN: the op whose infinite gradient the failing op was handed
     graph: int | None = None  # index in `Diagnosis.graphs`
     path: tuple[int, ...] = ()  # graph nodes from the loss to the consumer
     timeline: tuple[Event, ...] = ()

@@ -31,6 +31,10 @@ class AnomalyMode:
         self._nan_requests = 0
         self._held = False
 
+    @property
+    def is_asked_for_nan(self) -> bool:
+        return bool(self._nan_requests)
+
     @contextlib.contextmanager
     def held_on(self) -> Iterator[None]:
         with (
@@ -79,7 +83,7 @@ class AnomalyMode:
 
     def _apply(self) -> None:
         if self._held:
-            set_anomaly_mode(True, bool(self._nan_requests) or (self.wanted and self._wants_nan_check))
+            set_anomaly_mode(True, self.is_asked_for_nan or (self.wanted and self._wants_nan_check))
         else:
             set_anomaly_mode(self.wanted, self._wants_nan_check)
 

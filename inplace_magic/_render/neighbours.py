@@ -143,16 +143,23 @@ def _freed(finding: Finding) -> Story:
 
 
 def _nan(finding: Finding) -> Story:
-    node, backward = named(finding.consumer.node, "an op"), finding.backward
+    node, backward, infinite = named(finding.consumer.node, "an op"), finding.backward, finding.infinite_at
     site = finding.mutation.site
+    headline = f"the gradient of {named(site.expression if site else None, node)} is NaN"
+    why = "Either its derivative is undefined at these values, as for `sqrt` or `log` at 0, or it was given NaN or inf."
+    steps = [
+        _write(finding, f"{node} was the first to return NaN", "computed"),
+        Step("needed", "backward", backward.site, place(backward.site)),
+    ]
+    if infinite:
+        headline += f", after that of `{infinite.expression}` was infinite"
+        why = "Infinity times zero is NaN, so the op to change is the one with the infinite gradient."
+        steps.insert(1, Step("overwritten", "infinite", infinite, place(infinite), ("its gradient is infinite here",)))
     return _story(
         finding,
-        f"the gradient of {named(site.expression if site else None, node)} is NaN",
-        [
-            _write(finding, f"{node} was the first to return NaN", "computed"),
-            Step("needed", "backward", backward.site, place(backward.site)),
-        ],
-        "Either its derivative is undefined at these values, as for `sqrt` or `log` at 0, or it was given NaN or inf.",
+        headline,
+        steps,
+        why,
         "Keep its input away from the bad value, for example with `.clamp(min=1e-12)`.",
         "Masking the result afterwards does not help: zero times NaN is still NaN.",
     )

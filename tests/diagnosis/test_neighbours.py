@@ -25,7 +25,8 @@ def test_a_freed_graph_names_the_backward_that_freed_it():
         other(torch.randn(2, 3)).sum().backward()
         shared.pow(2).sum().backward()
     assert related(run, "freed_graph")["tensor"]["label"] == "shared"
-    assert "pass `retain_graph=True`" in " ".join(str(run.report).split())
+    assert "+ shared.mean().backward(retain_graph=True)" in str(run.report)
+    assert "called from" not in str(run.report)  # the launcher of pytest is not the user's code
 
 
 def test_a_graph_freed_late_in_a_loop():
@@ -153,6 +154,16 @@ def test_nan_is_reported_only_on_request():
     with failing("nan values", nan=True) as run:
         _zero_distance().backward()
     related(run, "nan_backward")
+
+
+def test_nan_names_the_op_whose_infinite_gradient_caused_it():
+    with failing("nan values", nan=True) as run:
+        squared = torch.zeros(3, requires_grad=True).square()  # <- mutation
+        masked = torch.where(squared > 0, squared, 1.0).log()
+        (masked + (squared * 2).sqrt()).sum().backward()
+    finding = related(run, "nan_backward")
+    assert "after that of `(squared * 2).sqrt()` was infinite" in " ".join(str(run.report).split())
+    assert "(squared * 2).clamp(min=1e-12).sqrt()" in finding["fixes"][0]["edits"][0]["new"]
 
 
 def test_a_forbidden_write_that_the_program_handles_is_no_finding():

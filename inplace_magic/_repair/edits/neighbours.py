@@ -78,7 +78,8 @@ def retain_graph(bug: Bug) -> Candidate:
 
 
 def clamp_input(bug: Bug) -> Candidate:
-    op = bug.own_write[0]
+    infinite = bug.finding.infinite_at
+    op = (bug.workspace.chain(infinite) if infinite and not infinite.in_layer else bug.own_write)[0]
     if isinstance(op, ast.BinOp) and isinstance(op.op, ast.Pow):
         name, operand = "pow", op.left
     elif isinstance(op, ast.Call) and (given := receiver(op) or next(iter(op.args), None)):

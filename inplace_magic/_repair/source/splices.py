@@ -59,6 +59,11 @@ def bracketed(node: ast.AST) -> str:
 
 
 def call_method(node: ast.AST, call: str) -> Splice:
+    document = document_of(node)
+    start, end = document.span(node)
+    is_argument = isinstance(getattr(node, "parent", None), ast.Call)
+    if document.text[start - 1 : start] + document.text[end : end + 1] == "()" and not is_argument:
+        return Splice(document.where, start - 1, end + 1, f"({source_of(node)}).{call}")
     return replace(node, f"{bracketed(node)}.{call}")
 
 
