@@ -69,6 +69,7 @@ def torch_state():
         (torch, "set_anomaly_enabled"),
         (torch, "is_anomaly_enabled"),
         (torch, "is_anomaly_check_nan_enabled"),
+        (torch.optim.Optimizer, "zero_grad"),
         (threading.Thread, "start"),
         (ThreadPoolExecutor, "submit"),
         (warnings, "_showwarnmsg"),

@@ -89,7 +89,8 @@ def leaf_of(node: Node) -> Tensor | None:
 
 
 def name_of(node: Node) -> str:
-    return str(node.name()).rpartition("::")[2] if "<" not in node.name() else str(node.name())
+    name: str = node.name()
+    return name if "<" in name else name.rpartition("::")[2]
 
 
 def _node_of(item: Any) -> Node | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
 import itertools
 import re
@@ -43,6 +45,8 @@ class Names:
         self._registered: dict[int, bool] = {}  # whether it is a buffer
         self._paths: dict[int, list[str]] = {}
         self._by_node: dict[Node, Tensor] = {}
+        # Not cached for good, which would keep the user's classes alive.
+        self._is_data, self._storage_of = functools.cache(_is_data), functools.cache(_storage_of)
         self.optimizers: list[Optimizer] = []
         for scope in scopes:
             self._explore(scope)
@@ -92,9 +96,9 @@ class Names:
         variables = {
             name: value
             for name, value in scope.items()
+            if self._is_data(type(value)) and not _IPYTHON_NAMES.fullmatch(name)
             # `self` adds nothing to a model that an outer scope has named.
-            if not _IPYTHON_NAMES.fullmatch(name)
-            and (id(value) not in self._objects or issubclass(type(value), Tensor))
+            if id(value) not in self._objects or issubclass(type(value), Tensor)
         }
         for name, value in variables.items():
             self._explore_variable(name, value)
@@ -113,12 +117,13 @@ class Names:
 
     def _reach(self, value: Any, holder: int | None, suffix: str, queue: deque[object]) -> None:
         kind = type(value)
-        if kind in _SCALARS or issubclass(kind, _NOT_DATA) or str(kind.__module__).startswith(_MACHINERY):
+        if not self._is_data(kind):
             return
-        self._holders[id(value)].append((holder, suffix))
-        if id(value) in self._objects:
+        key = id(value)
+        self._holders[key].append((holder, suffix))
+        if key in self._objects:
             return
-        self._objects[id(value)] = value
+        self._objects[key] = value
         if issubclass(kind, Tensor):
             self._note_tensor(value)
             return
@@ -144,23 +149,28 @@ class Names:
         for sequence in (list, tuple, deque):
             if issubclass(kind, sequence):
                 yield from _ends(holder, sequence)
-        attributes = _attributes(holder)
+        attributes = _attributes(holder, *self._storage_of(kind))
         if issubclass(kind, Module):
             for name, value, is_buffer in members_of(attributes):
                 self._registered[id(value)] = is_buffer
                 yield f".{name}", value
         internals = _TORCH_INTERNALS if issubclass(kind, (Module, Optimizer)) else ()
-        yield from [(f".{name}", value) for name, value in attributes.items() if name not in internals]
+        for name, value in attributes.items():
+            if name not in internals and type(value) not in _SCALARS:
+                yield f".{name}", value
 
     def _paths_to(self, key: int, depth: int) -> list[str]:
-        if key not in self._paths:
+        paths = self._paths.get(key)
+        if paths is None:
             self._paths[key] = []  # ends a cycle
-            found: set[str] = set()
+            paths = []
             for holder, suffix in self._holders[key][:_MOST_PATHS]:
                 prefixes = [""] if holder is None else self._paths_to(holder, depth + 1) if depth < _DEEPEST else []
-                found.update(prefix + suffix for prefix in prefixes)
-            self._paths[key] = sorted(found, key=lambda path: (len(path), path))[:_MOST_PATHS]
-        return self._paths[key]
+                paths += [prefix + suffix for prefix in prefixes]
+            if len(paths) > 1:
+                paths = sorted(sorted(set(paths)), key=len)[:_MOST_PATHS]
+            self._paths[key] = paths
+        return paths
 
 
 _TORCH_INTERNALS = {*vars(Module()), "_flat_weights", "_flat_weight_refs", "param_groups", "defaults"}
@@ -175,19 +185,26 @@ def _ends(holder: Any, sequence: Any) -> Iterator[tuple[str, object]]:
             yield f".{fields[index]}" if type(fields) is tuple and len(fields) == length else f"[{index}]", value
 
 
-def _attributes(holder: object) -> dict[str, Any]:
-    attributes: dict[str, Any] = {}
-    for owner in type(holder).__mro__:
-        members = vars(owner)
-        storage = members.get("__dict__")
-        if isinstance(storage, (types.GetSetDescriptorType, types.MemberDescriptorType)):
-            attributes.update(storage.__get__(holder))
-        for name, slot in members.items() if "__slots__" in members else ():
-            if isinstance(slot, types.MemberDescriptorType):
-                try:
-                    attributes[name] = slot.__get__(holder)
-                except AttributeError:  # the slot is empty
-                    continue
+def _is_data(kind: type) -> bool:
+    return not (kind in _SCALARS or issubclass(kind, _NOT_DATA) or str(kind.__module__).startswith(_MACHINERY))
+
+
+def _storage_of(kind: type) -> tuple[Any, dict[str, Any]]:
+    """The descriptors that read an instance's `__dict__`, and its slots."""
+    table, slots = None, {}
+    for members in map(vars, kind.__mro__):
+        if isinstance(members.get("__dict__"), (types.GetSetDescriptorType, types.MemberDescriptorType)):
+            table = members["__dict__"]
+        if "__slots__" in members:
+            slots.update({name: slot for name, slot in members.items() if isinstance(slot, types.MemberDescriptorType)})
+    return table, slots
+
+
+def _attributes(holder: object, table: Any, slots: dict[str, Any]) -> dict[str, Any]:
+    attributes: dict[str, Any] = {} if table is None else dict(table.__get__(holder))
+    for name, slot in slots.items():
+        with contextlib.suppress(AttributeError):  # the slot is empty
+            attributes[name] = slot.__get__(holder)
     return attributes
 
 

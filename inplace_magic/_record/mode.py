@@ -23,7 +23,8 @@ from .plans import DROPPED_ARGUMENTS, Plan, name_of, plan_for
 from .stacks import Moment, Stacks, ThreadState, next_tick, this_thread
 from .writes import Writes, operand
 
-_PASS, _READ, _SCRIPT = Plan.PASS, Plan.READ, Plan.SCRIPT
+# Looking up a member of an enum is slow.
+_PASS, _READ, _WRITE, _COMPARE, _SCRIPT = Plan.PASS, Plan.READ, Plan.WRITE, Plan.COMPARE, Plan.SCRIPT
 
 # A write that was described beforehand, or a tensor's version from before the call.
 _Pending = list[tuple[Tensor, tuple[History, Write] | int]]
@@ -78,38 +79,41 @@ class RecordingMode(TorchFunctionMode):
             with without_torch_function():  # tensor subclasses and other modes must not see us look
                 if ALIASES.followed:
                     ALIASES.follow(self._stacks.glance(_call_of_op(sys._getframe())))
-                if plan is _SCRIPT:
-                    module = (reference := self.op_moment(state).stack.module) and reference()
-                    buffers = module.buffers() if isinstance(module, ScriptModule) else ()
-                    return _versions((*args, *kwargs.values(), *buffers))
-                if plan is Plan.COMPARE:
-                    if not (kwargs.get("inplace") is True and args):
-                        return _versions((*args, *kwargs.values()))
-                elif plan is Plan.BATCH_NORM:
-                    moves = kwargs.get("training") and kwargs.get("momentum") != 0
-                    return self._prepare(func, args[1:3], WHOLE, (), state) if moves else None
-                elif plan is Plan.SET_DATA:
-                    if isinstance(args[1], Tensor):
-                        self._writes.rebind(args[0], args[1], state.op_tick, lambda: self.op_moment(state))
-                    return None
-                elif plan is not Plan.WRITE and plan is not Plan.ASSIGN:
-                    out = kwargs.get("out")
-                    return None if out is None else self._prepare(func, [out], WHOLE, (), state)
-                index = args[1] if plan is Plan.ASSIGN else WHOLE
-                return self._prepare(func, args[:1] or [kwargs.get("input")], index, (*args, *kwargs.values()), state)
+                if plan is _WRITE or (plan is _COMPARE and args and kwargs.get("inplace") is True):
+                    return self._prepare(func, args[:1] or [kwargs.get("input")], WHOLE, state, args, kwargs)
+                if plan is _COMPARE:
+                    return _versions((*args, *kwargs.values()))
+                return self._before_rare(plan, func, args, kwargs, state)
         except Exception as error:
             self._faults.note(error)
             return None
 
-    def _prepare(self, func: Any, targets: Any, index: object, operands: Any, state: ThreadState) -> _Pending:
+    def _before_rare(self, plan: Plan, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
+        if plan is Plan.ASSIGN:
+            return self._prepare(func, args[:1], args[1], state, args, kwargs)
+        if plan is Plan.BATCH_NORM:
+            moves = kwargs.get("training") and kwargs.get("momentum") != 0
+            return self._prepare(func, args[1:3], WHOLE, state) if moves else None
+        if plan is _SCRIPT:
+            module = (reference := self.op_moment(state).stack.module) and reference()
+            buffers = module.buffers() if isinstance(module, ScriptModule) else ()
+            return _versions((*args, *kwargs.values(), *buffers))
+        if plan is Plan.SET_DATA and isinstance(args[1], Tensor):
+            self._writes.rebind(args[0], args[1], state.op_tick, lambda: self.op_moment(state))
+        out = kwargs.get("out")
+        return None if out is None else self._prepare(func, [out], WHOLE, state)
+
+    def _prepare(
+        self, func: Any, targets: Any, index: object, state: ThreadState, args: Any = (), kwargs: Any = None
+    ) -> _Pending:
         moment, op = self.op_moment(state), name_of(func)
         pending: _Pending = []
         for tensor in tensors_in(targets):
             if prepared := self._writes.prepare(tensor, op, state.op_tick, moment, index):
                 pending.append((tensor, prepared))
-            if base_of(tensor) is not None and operands and not moment.operands:
+            if kwargs is not None and base_of(tensor) is not None and not moment.operands:
                 # A write to a view gets a CopySlices node, which does not show what the op saved.
-                moment.operands = tuple(map(operand, tensors_in(operands)))
+                moment.operands = tuple(map(operand, tensors_in((*args, *kwargs.values()))))
         return pending
 
     def _after(
@@ -117,23 +121,27 @@ class RecordingMode(TorchFunctionMode):
     ) -> None:
         try:
             with without_torch_function():
-                if plan is not _READ or pending:
-                    self._finish(plan, func, args, result, pending or (), state)
+                if pending:
+                    self._log_writes(plan, func, pending, state)
+                if plan is not _READ and plan is not _WRITE and plan is not _COMPARE:
+                    self._after_rare(plan, args, result, state)
                 if (moment := state.moment) is not None and self._writes.last_node >= state.op_tick:
                     watch_numpy_arguments((*args, *kwargs.values()) if kwargs else args, moment)
         except Exception as error:
             self._faults.note(error)
 
-    def _finish(self, plan: Plan, func: Any, args: Any, result: Any, pending: Any, state: ThreadState) -> None:
-        writes = self._writes
+    def _log_writes(self, plan: Plan, func: Any, pending: _Pending, state: ThreadState) -> None:
         for tensor, earlier in pending:
-            if type(earlier) is not int:
+            if not isinstance(earlier, int):
                 history, write = earlier
                 fused: Route | None = "fused" if write.op.startswith("_fused_") else None
-                writes.commit(tensor, history, write, "batch_norm" if plan is Plan.BATCH_NORM else fused)
+                self._writes.commit(tensor, history, write, "batch_norm" if plan is Plan.BATCH_NORM else fused)
             elif version_or_none(tensor) != earlier:
                 op = "TorchScript" if plan is _SCRIPT else name_of(func)
-                writes.observed(tensor, op, state.op_tick, self.op_moment(state), earlier)
+                self._writes.observed(tensor, op, state.op_tick, self.op_moment(state), earlier)
+
+    def _after_rare(self, plan: Plan, args: Any, result: Any, state: ThreadState) -> None:
+        writes = self._writes
         if plan is Plan.GET_DATA or (plan is Plan.DETACH and writes.is_data_alias(args[0])):
             writes.note_data_alias(result)
         elif plan is Plan.EXPORT and (storage := may_share_with_numpy(args[0])) is not None:
@@ -141,9 +149,9 @@ class RecordingMode(TorchFunctionMode):
             if ALIASES.watch(args[0], storage, moment):
                 ALIASES.last_export = moment.tick
         elif plan is _SCRIPT:
-            self._finish_script(args, result, state)
+            self._after_script(args, result, state)
 
-    def _finish_script(self, args: Any, result: Any, state: ThreadState) -> None:
+    def _after_script(self, args: Any, result: Any, state: ThreadState) -> None:
         """A new result that is past version 0 was written inside the script."""
         moment, inputs, results = self.op_moment(state), [*tensors_in(args)], [*tensors_in([result])]
         given = {id(memory_of(tensor)) for tensor in inputs}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -28,6 +29,7 @@ from .log import LOG, WHOLE, History, Write
 from .memory import memory_of
 from .mode import RecordingMode
 from .numpy_aliases import ALIASES
+from .patching import replaced
 from .stacks import Moment, Stack, Stacks, ThreadState, this_thread
 from .writes import Writes
 
@@ -59,11 +61,29 @@ class Optimizers:
 
     @contextlib.contextmanager
     def hooked(self) -> Iterator[None]:
-        with register_optimizer_step_pre_hook(self._before), register_optimizer_step_post_hook(self._after):
+        with (
+            register_optimizer_step_pre_hook(self._before),
+            register_optimizer_step_post_hook(self._after),
+            replaced((Optimizer, "zero_grad"), self._unwatched(Optimizer.zero_grad)),
+        ):
             try:
                 yield
             finally:
                 this_thread.state.step = None
+
+    def _unwatched(self, zero_grad: Callable[..., None]) -> Callable[..., None]:
+        """Dropping gradients writes to no tensor, and the mode would see two calls for each parameter."""
+        mode = self._mode
+
+        @functools.wraps(zero_grad)
+        def unwatched(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+            __tracebackhide__ = True
+            if is_dynamo_compiling() or args or kwargs.get("set_to_none", True) is not True:
+                return zero_grad(optimizer, *args, **kwargs)
+            with mode.paused():
+                return zero_grad(optimizer, **kwargs)
+
+        return unwatched
 
     def recover(self, state: ThreadState) -> None:
         """A step that raises never reaches its post hook. It makes no node, so any node shows that it is over."""

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from .._compat.torch_private import MODULE_CALL
 
@@ -46,14 +46,13 @@ class Stack:
 
     @classmethod
     def of(cls, frames: Iterable[tuple[FrameType, int, int | None]], outer: Stack | None = None) -> Stack:
-        """From (frame, instruction, line), innermost first."""
+        """From (frame, instruction, line), innermost first. With no line, it is the one that the frame is at."""
         calls, module = [], None
         for frame, instruction, line in frames:
-            if frame.f_code.co_filename.startswith(PACKAGE):
-                continue
-            calls.append(Call(frame.f_code, _call_instruction(frame.f_code, instruction), line or 0))
-            if module is None and frame.f_code is MODULE_CALL:
-                module = frame.f_locals["self"]
+            if call := _call_at(frame, instruction, line):
+                calls.append(call)
+                if module is None and call.code is MODULE_CALL:
+                    module = frame.f_locals["self"]
         if outer:
             calls += outer.calls
         if module is None:
@@ -137,22 +136,45 @@ class Stacks:
             if code is runner:
                 break
             key += (id(code), frame.f_lasti)
-            if module is None and code is MODULE_CALL:
+            if code is MODULE_CALL and module is None:
                 module = frame.f_locals["self"]
                 key[0] ^= id(module)
             frame = None if frame is outermost else frame.f_back
         stack = self._known.get(known_as := tuple(key))
         if stack is None or (stack.module is not None and stack.module() is not module):
-            if len(self._known) > _MOST_STACKS:
-                self._known.clear()
-            frames = itertools.islice(traceback.walk_stack(innermost), len(key) // 2)
-            stack = Stack.of(((f, f.f_lasti, line) for f, line in frames), outer)
-            settled = (key[0], *(part for call in stack.calls for part in (id(call.code), call.instruction)))
-            twin = self._known.get(settled)
-            if twin is not None and (twin.module is None or twin.module() is module):
-                stack = twin
-            self._known[known_as] = self._known[settled] = stack
+            stack = self._known[known_as] = self._new(innermost, known_as, module, outer)
         return stack
+
+    def _new(self, frame: Any, key: tuple[int, ...], module: Module | None, outer: Stack | None) -> Stack:
+        if len(self._known) > _MOST_STACKS:
+            self._known.clear()
+        frames = []
+        for instruction in key[2::2]:
+            frames.append((frame, instruction, None))
+            frame = frame.f_back
+        stack, parts = Stack.of(frames, outer), [key[0]]
+        for code, instruction, _ in stack.calls:
+            parts += (id(code), instruction)
+        twin = self._known.get(settled := tuple(parts))
+        if twin is None or (twin.module is not None and twin.module() is not module):
+            twin = self._known[settled] = stack
+        return twin
+
+
+_calls: dict[tuple[int, int], tuple[CodeType, Call | None]] = {}  # each entry keeps the id in its key valid
+
+
+def _call_at(frame: FrameType, instruction: int, line: int | None) -> Call | None:
+    """None in our own code. Stacks share most of their calls, and finding a line takes time."""
+    code = frame.f_code
+    entry = _calls.get((id(code), instruction))
+    if entry is None:
+        if len(_calls) > _MOST_STACKS:
+            _calls.clear()
+        is_ours = code.co_filename.startswith(PACKAGE)
+        call = None if is_ours else Call(code, _call_instruction(code, instruction), line or frame.f_lineno or 0)
+        entry = _calls[id(code), instruction] = code, call
+    return entry[1]
 
 
 def _call_instruction(code: CodeType, instruction: int) -> int:
