@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import re
 import sys
@@ -9,6 +10,19 @@ from types import CodeType
 from typing import Any, TypeAlias
 
 Shell: TypeAlias = Any
+
+CELL_MAGIC_CALL = "get_ipython().run_cell_magic("
+TIMED_FILES = ("<timed exec>", "<timed eval>")
+
+
+def body_of_magic(code: str) -> str | None:
+    """The body of a cell magic, given the line that IPython made of the cell."""
+    if not code.startswith(CELL_MAGIC_CALL):
+        return None
+    try:
+        return str(ast.literal_eval(f"({code.removeprefix(CELL_MAGIC_CALL)}")[2])
+    except (ValueError, SyntaxError):  # the user wrote the call, with variables in it
+        return None
 
 
 def running_shell() -> Shell | None:
@@ -38,6 +52,8 @@ def cell_label(filename: str) -> str | None:
     shell = running_shell()
     if shell is None:
         return None
+    if captured := _captured_label(shell, filename):
+        return captured
     if hasattr(shell.compile, "format_code_name"):
         name = shell.compile.format_code_name(filename)
         return name and " ".join(name)
@@ -46,6 +62,17 @@ def cell_label(filename: str) -> str | None:
     source, inputs = "".join(linecache.getlines(filename)).strip(), shell.history_manager.input_hist_parsed
     numbers = [number for number, text in enumerate(inputs) if text.strip() == source]
     return f"Cell In[{numbers[-1]}]" if numbers else "Cell"
+
+
+def _captured_label(shell: Shell, filename: str) -> str | None:
+    """`%%capture` runs its body as a cell of its own, to which IPython gives the number of the next one."""
+    for number, raw in reversed(list(enumerate(shell.history_manager.input_hist_raw))):
+        if raw.startswith("%%capture"):
+            body = shell.transform_cell(raw.partition("\n")[2]).strip()
+            is_a_cell_too = body in map(str.strip, shell.history_manager.input_hist_parsed)
+            if body and body == "".join(linecache.getlines(filename)).strip() and not is_a_cell_too:
+                return f"Cell In[{number}] below %%capture"
+    return None
 
 
 def cell_files() -> dict[str, str]:

@@ -92,6 +92,11 @@ def unwrapped(tensor: Tensor) -> Tensor:
     return tensor
 
 
+GLOBAL_HOOKS: tuple[object, ...] = (
+    _global_optimizer_pre_hooks,
+    _global_optimizer_post_hooks,
+    *(table for name, table in vars(torch.nn.modules.module).items() if name.startswith("_global_")),
+)
 TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 

@@ -7,15 +7,17 @@ import traceback
 from types import FrameType, TracebackType
 
 from torch import Tensor
+from torch.nn import Parameter
 
 from .._facts import Consumer, Finding, Kind, Mutation, TensorFacts
 from .._record.log import LOG, Write
 from .._record.memory import is_broken_view, memory_of, shape_of, tensors_in, version_or_none
 from .._record.mode import HANDLER
+from .._record.optimizers import parameters_of
 from .._record.plans import name_of
 from .._record.stacks import Stack
 from .._record.writes import root_of
-from .live_graph import moment_of
+from .live_graph import LiveGraph, leaf_of, moment_of
 from .messages import text_of
 from .names import Names
 from .sketch import module_path
@@ -54,6 +56,8 @@ def forward_error(error: BaseException, sources: Sources) -> Finding | None:
     tensor, noticed = next(iter(arguments), None), None
     if detail == "saved":
         tensor = next((argument for argument in arguments if argument.is_inference()), None)
+    if kind == "leaf_inplace" and tensor is not None and _collects_results(root_of(tensor), arguments[1:], names):
+        detail = "collector"
     if _NOTICED_LATER in text:
         tensor, noticed = next(filter(is_broken_view, arguments), None), sources.of(stack)
         write = _last_write(tensor)
@@ -70,6 +74,15 @@ def forward_error(error: BaseException, sources: Sources) -> Finding | None:
         detail=detail,
         noticed=noticed,
     )
+
+
+def _collects_results(leaf: Tensor, values: list[Tensor], names: Names) -> bool:
+    """Whether nothing trains this leaf, and what was to be written into it depends on other leaves."""
+    is_optimized = any(leaf is each for optimizer in names.optimizers for each in parameters_of(optimizer))
+    if isinstance(leaf, Parameter) or is_optimized or not leaf.is_leaf or leaf.grad is not None:
+        return False
+    sources = [*map(leaf_of, LiveGraph(values, ()).nodes), *(value for value in values if value.is_leaf)]
+    return any(source is not None and source is not leaf and source.requires_grad for source in sources)
 
 
 def _frames(entry: TracebackType | None) -> list[tuple[FrameType, int, int | None]]:

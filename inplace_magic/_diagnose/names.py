@@ -10,11 +10,11 @@ import re
 import sys
 import types
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.nn import Module
 from torch.optim import Optimizer
 
@@ -46,7 +46,8 @@ class Names:
         self._paths: dict[int, list[str]] = {}
         self._by_node: dict[Node, Tensor] = {}
         # Not cached for good, which would keep the user's classes alive.
-        self._is_data, self._storage_of = functools.cache(_is_data), functools.cache(_storage_of)
+        self._is_data: Callable[[Any], bool] = functools.cache(_is_data)
+        self._storage_of: Callable[[Any], tuple[Any, dict[str, Any]]] = functools.cache(_storage_of)
         self.optimizers: list[Optimizer] = []
         for scope in scopes:
             self._explore(scope)
@@ -70,6 +71,13 @@ class Names:
 
     def sharing(self, memory_key: int) -> list[Tensor]:
         return self._by_memory.get(memory_key, [])
+
+    def arrays_in(self, storage: UntypedStorage) -> list[str]:
+        """The paths of the NumPy arrays that start within this memory, shortest first."""
+        addresses = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+        array_type = getattr(sys.modules.get("numpy"), "ndarray", None)
+        arrays: list[Any] = [value for value in self._objects.values() if type(value) is array_type]
+        return sorted((path for each in arrays if each.ctypes.data in addresses for path in self.paths(each)), key=len)
 
     def is_registered(self, tensor: Tensor) -> bool:
         return id(tensor) in self._registered

@@ -11,12 +11,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from torch import Tensor
-
 from .._facts import Backward, Clues, Consumer, Finding, Graph, GraphSave, Kind, Mutation, OtherSave, Status, Trainer
 from .._record.log import Write
 from .._record.memory import Layout, memory_of
-from .._record.optimizers import Step
+from .._record.optimizers import Step, parameters_of
 from .._record.recorder import BackwardCall
 from . import tensors
 from .carrier import find_carrier
@@ -70,7 +68,7 @@ class Scene:
         leaves = {id(leaf): n for n, node in enumerate(self.live.nodes) if (leaf := leaf_of(node)) is not None}
         trainers = []
         for optimizer in self.names.optimizers:
-            parameters = _parameters(optimizer)
+            parameters = parameters_of(optimizer)
             held = frozenset(leaves[id(parameter)] for parameter in parameters if id(parameter) in leaves)
             has_frozen = not all(parameter.requires_grad for parameter in parameters)
             trainers.append(Trainer(tuple(self.names.paths(optimizer)), held, has_frozen))
@@ -90,8 +88,11 @@ class Scene:
     def backward(self, graph: Graph) -> Backward:
         """The loss goes by what the line calls it, since a helper has a name of its own for it."""
         calls = user_calls(self.call.moment.stack)
-        loss = _loss_in(syntax_at(calls[0])) if calls else None
-        if loss is None and len(graph.roots) == 1:
+        call = syntax_at(calls[0]) if calls else None
+        loss = _loss_in(call)
+        # A transform such as `jacobian` makes a loss of its own, which would go by the name of its result.
+        is_explicit = not isinstance(call, ast.Call) or ast.unparse(call.func).endswith(("backward", "autograd.grad"))
+        if loss is None and len(graph.roots) == 1 and is_explicit:
             loss = graph.nodes[graph.roots[0]].label
         return Backward(self.sources.at(self.call.moment), loss, self.call.retains_graph)
 
@@ -202,13 +203,9 @@ def _as_other_save(spoiled: Spoiled, label: str | None, graph: Graph) -> OtherSa
     return OtherSave(label, node.name, None if node.site is None else graph.sites[node.site])
 
 
-def _parameters(optimizer: object) -> list[Tensor]:
-    return [parameter for group in vars(optimizer).get("param_groups", ()) for parameter in group["params"]]
-
-
 def _holds(optimizer: object, spoiled: Spoiled) -> bool:
     key = spoiled.saved and spoiled.saved.history.key
-    return any(id(memory_of(parameter)) == key for parameter in _parameters(optimizer))
+    return any(id(memory_of(parameter)) == key for parameter in parameters_of(optimizer))
 
 
 def _misses_saved_part(spoiled: Spoiled) -> bool:

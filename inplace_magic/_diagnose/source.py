@@ -16,7 +16,7 @@ from typing import Any, Literal
 import executing
 import torch
 
-from .._compat.ipython_private import cell_label
+from .._compat.ipython_private import CELL_MAGIC_CALL, TIMED_FILES, body_of_magic, cell_label
 from .._compat.torch_private import MODULE_CALL
 from .._facts import Site
 from .._record.stacks import PACKAGE, Call, Moment, Stack
@@ -142,6 +142,15 @@ class Sources:
         )
         return replace(site, underline=underline, extent=(node.lineno, start, node.end_lineno, end))
 
+    def _in_timed_cell(self, call: Call, calls: list[Call]) -> Site | None:
+        """`%%time` keeps no source for its body, but the call of the magic holds it."""
+        if call.code.co_filename not in TIMED_FILES or call.code.co_name != "<module>":
+            return None
+        cell = self.of_call(next(iter(calls[calls.index(call) + 1 :]), call))
+        lines = (body_of_magic(cell.code) or "").split("\n")
+        line = call.line + next((blank for blank, text in enumerate(lines) if text.strip()), len(lines))
+        return Site(cell.where, cell.line + line, lines[line - 1].strip()) if line <= len(lines) else None
+
     def _resolve(self, stack: Stack) -> Site | None:
         calls = user_calls(stack)
         inner = stack.calls[: stack.calls.index(calls[0])] if calls else stack.calls
@@ -152,12 +161,14 @@ class Sources:
         # A comprehension is a frame of its own on the same line.
         lines = {(call.code.co_filename, call.line): call for call in reversed(calls)}
         callers = [call for call in calls[1:] if lines[call.code.co_filename, call.line] is call]
-        site = self.of_call(calls[0])
+        site, *outer = (
+            self._in_timed_cell(call, calls) or self.of_call(call) for call in [calls[0], *callers[:_MOST_CALLERS]]
+        )
         if site.function and site.function.startswith("<") and len(calls) > 1 and calls[1].line == site.line:
             site = replace(site, function=self.of_call(calls[1]).function)
         return replace(
             site,
-            callers=tuple(self.of_call(call) for call in callers[:_MOST_CALLERS]),
+            callers=tuple(each for each in outer if not each.code.startswith(CELL_MAGIC_CALL)),
             in_layer=is_in_layer(stack),
             library=library and self.of_call(library),
             opaque=compiled and f"the compiled {compiled.code.co_name.removeprefix('torch_dynamo_resume_in_')}()",

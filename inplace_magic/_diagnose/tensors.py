@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from .._facts import Kind, Site, TensorFacts
 from .._record.log import Write
@@ -65,7 +65,7 @@ def describe(
         mentioned = set(re.findall(r"[\w.]+", saved_at.code)) if saved_at else set()
         on_saving_line = [path for path in paths if path in mentioned]
         guesses = [*on_saving_line, None if view else assigned_to, _written_whole(spoiled.write, whole), *paths]
-        label = next(filter(None, guesses), None)
+        label = next(filter(None, guesses), None) or _array_name(spoiled, names)
     saved_version, current_version = spoiled.versions or (None, None)
     facts = TensorFacts(
         label=label,
@@ -79,6 +79,11 @@ def describe(
         torch_name=message.producer if message else None,
     )
     return facts, whole
+
+
+def _array_name(spoiled: Spoiled, names: Names) -> str | None:
+    memory = spoiled.saved and spoiled.write and spoiled.write.route == "numpy" and spoiled.saved.history.memory()
+    return next(iter(names.arrays_in(memory)), None) if isinstance(memory, UntypedStorage) else None
 
 
 def _as_user_sees_it(spoiled: Spoiled, aliases: list[Tensor]) -> Layout | None:

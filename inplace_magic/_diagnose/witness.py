@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .._compat.torch_private import Node, revive, running_node, unobserved, without_torch_function
+from .._compat.torch_private import Node, revive, running_node, sequence_number, unobserved, without_torch_function
 from .._facts import GraphSave, Status
 from .._record.faults import Faults
 from .._record.log import LOG, Write
@@ -105,7 +105,7 @@ class Witness:
             saved = replace(packed.saved, history=history)
             write = change.write
             versions = (version, version if write.route else max(version, write.after))
-            spoiled = Spoiled(self._number(node), None, saved, None, versions, write=write)
+            spoiled = Spoiled(self._number(node), _slot(node, packed.made_by), saved, None, versions, write=write)
             self.found.append((spoiled, "silent"))
 
     def read_copy(self, kept: Kept) -> None:
@@ -114,7 +114,9 @@ class Witness:
         if current is None or current == kept.saved.version or node is None:
             return
         root = revive(kept.root)
-        spoiled = Spoiled(self._number(node), None, kept.saved, root, (kept.saved.version, current))
+        spoiled = Spoiled(
+            self._number(node), _slot(node, kept.made_by), kept.saved, root, (kept.saved.version, current)
+        )
         blame(spoiled, self.graph)
         if _repeat_key(moment_of(node), spoiled.write) not in self._reported:
             self.found.append((spoiled, "raised"))
@@ -133,6 +135,11 @@ class Witness:
 
     def _number(self, node: Node) -> int | None:
         return self.graph.index.get(node)
+
+
+def _slot(node: Node, made_by: int | None) -> str | None:
+    """Hooks are not told which of a node's saves they handle."""
+    return "result" if made_by == sequence_number(node) else None
 
 
 def _has_infinity(gradient: Tensor | None) -> bool:

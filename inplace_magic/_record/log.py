@@ -14,7 +14,7 @@ from torch import Tensor, UntypedStorage
 
 from .._compat.torch_private import revive
 from .._facts import Route
-from .memory import Layout
+from .memory import Layout, overlap
 from .snapshots import Snapshot
 from .stacks import Moment, Stack
 
@@ -91,6 +91,20 @@ class Escapes:
         self.writes.append(write)
         while len(self.writes) > _MOST_ESCAPES or (write.snapshot and len(self.writes) > 4 and self._is_heavy()):
             self.forgotten = max(self.forgotten, self.writes.pop(0).tick)
+
+    def move(self, span: range, shift: int) -> None:
+        """Follow a tensor to its place in another storage. A snapshot of more than the tensor has no place there."""
+        moved = []
+        for write in self.writes:
+            layout, snapshot = write.layout, write.snapshot
+            if snapshot and overlap(snapshot.span, span) != snapshot.span:
+                self.forgotten = max(self.forgotten, write.tick if overlap(snapshot.span, span) else 0)
+                continue
+            if shift:
+                layout = layout and layout._replace(offset=layout.offset + shift)
+                write = replace(write, layout=layout, snapshot=snapshot and snapshot.moved(shift))
+            moved.append(write)
+        self.writes = moved
 
     def after(self, tick: int) -> list[Write]:
         """Nothing where some were dropped, since those that are left might only be undoing them."""
@@ -182,8 +196,11 @@ class WriteLog:
         history.escapes.add(write)
         self.last_escape = max(self.last_escape, write.tick)
 
-    def add_rebinding(self, write: Write, old_memory: UntypedStorage | Tensor) -> None:
-        """`tensor.data = new` moves one tensor to other memory, so its past is kept by tensor, not by storage."""
+    def add_rebinding(self, write: Write, old_memory: UntypedStorage | Tensor, shift: int) -> None:
+        """`tensor.data = new` moves one tensor to other memory, so its past is kept by tensor, not by storage.
+
+        There it starts `shift` elements later.
+        """
         escapes = self._rebound.pop(write.owner, None) or Escapes()
         self._rebound[write.owner] = escapes
         if len(self._rebound) > _MOST_REBOUND:
@@ -193,7 +210,12 @@ class WriteLog:
         for earlier in [*(old.escapes.writes if old and old.escapes else ()), write]:
             if earlier.tick > arrived:
                 escapes.add(earlier)
+        assert write.layout is not None
+        escapes.move(write.layout.span, shift)
         self.last_escape = write.tick
+
+    def forget_rebindings(self, identity: int) -> None:
+        self._rebound.pop(identity, None)
 
     def escapes_after(self, tick: int, memory: UntypedStorage | Tensor, identity: int | None) -> list[Write]:
         rebound = self._rebound.get(identity or 0)

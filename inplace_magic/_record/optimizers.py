@@ -105,7 +105,7 @@ class Optimizers:
                 self._note_versions(optimizer, step)
 
     def _note_versions(self, optimizer: Optimizer, step: Step) -> None:
-        for parameter in _parameters(optimizer):
+        for parameter in parameters_of(optimizer):
             step.versions.append(version_of(parameter))
             memory = memory_of(parameter)
             history = LOG.find(memory)
@@ -148,8 +148,9 @@ class Optimizers:
                         LOG.add_escape(history, write)
 
 
-def _parameters(optimizer: Optimizer) -> Iterator[Tensor]:
-    return (parameter for group in optimizer.param_groups for parameter in group["params"])
+def parameters_of(optimizer: object) -> list[Tensor]:
+    """Read from its own storage, since a wrapper's property would be the user's code."""
+    return [parameter for group in vars(optimizer).get("param_groups", ()) for parameter in group["params"]]
 
 
 def _runs_only_torch_code(optimizer: Optimizer) -> bool:

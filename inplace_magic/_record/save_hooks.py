@@ -18,11 +18,12 @@ from .._compat.torch_private import (
     is_tracing,
     pop_save_hooks,
     push_save_hooks,
+    sequence_number,
     without_torch_function,
 )
 from .faults import Faults
 from .log import Operand
-from .memory import version_or_none
+from .memory import is_broken_view, version_or_none
 from .patching import replaced
 from .stacks import next_tick, this_thread
 from .writes import operand, root_of
@@ -37,9 +38,10 @@ class Opaque(Exception):
 class Packed:
     """What the program's pack hook returned, and what it was given."""
 
-    __slots__ = ("copy", "payload", "saved", "tick")
+    __slots__ = ("copy", "made_by", "payload", "saved", "tick")
 
-    def __init__(self, saved: Operand, copy: Tensor | None) -> None:
+    def __init__(self, tensor: Tensor, copy: Tensor | None) -> None:
+        saved, self.made_by = operand(tensor), _number_of_maker(tensor)
         self.payload: object = None
         self.saved, self.copy, self.tick = saved, copy, next_tick()
         history = saved.history
@@ -60,6 +62,7 @@ class Kept:
     alias: Tensor  # shares the original's memory and version counter
     saved: Operand
     root: weakref.ref[Tensor]
+    made_by: int | None
 
 
 class SaveHooks:
@@ -84,7 +87,7 @@ class SaveHooks:
             if not is_tracing():
                 with self._faults.contained(), without_torch_function():
                     copy = tensor.detach().clone() if self._keeps_copies else None
-                    packed = Packed(operand(tensor), copy)  # first, since a checkpoint's hook raises to stop early
+                    packed = Packed(tensor, copy)  # first, since a checkpoint's hook raises to stop early
             payload = pack_hook(tensor)
             if packed is None:
                 return payload
@@ -140,7 +143,7 @@ class SaveHooks:
             return tensor
         with without_torch_function():
             alias = tensor.detach()
-            return Kept(alias.clone(), alias, operand(tensor), weakref.ref(root_of(tensor)))
+            return Kept(alias.clone(), alias, operand(tensor), weakref.ref(root_of(tensor)), _number_of_maker(tensor))
 
     def read_kept(self, kept: Kept | Tensor) -> Tensor:
         if not isinstance(kept, Kept):
@@ -152,6 +155,11 @@ class SaveHooks:
         self._on_kept(kept)
         with without_torch_function():
             return kept.copy.clone()  # a custom backward may write to what it is given
+
+
+def _number_of_maker(tensor: Tensor) -> int | None:
+    """It tells later whether a node saved its own result. Keeping the node itself would make a cycle."""
+    return None if is_broken_view(tensor) or tensor.grad_fn is None else sequence_number(tensor.grad_fn)
 
 
 def _is_graph(hook: object) -> bool:

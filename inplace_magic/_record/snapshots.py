@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -52,6 +52,9 @@ class Snapshot:
     @property
     def size_in_bytes(self) -> int:
         return self.values.nbytes
+
+    def moved(self, shift: int) -> Snapshot:
+        return replace(self, span=range(self.span.start + shift, self.span.stop + shift))
 
     def differs_from(self, later: Snapshot) -> Tensor:
         """For each block, whether a snapshot of the same span holds something else."""

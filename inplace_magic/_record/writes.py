@@ -101,13 +101,16 @@ class Writes:
         """`tensor.data = new` is about to happen."""
         if not (can_snapshot(tensor) and can_snapshot(new)):
             return
-        old, layout = memory_of(tensor), layout_of(tensor)
-        comparable = (new.dtype, new.device, layout_of(new)) == (tensor.dtype, tensor.device, layout)
-        if comparable and layout and isinstance(old, UntypedStorage) and old is not memory_of(new):
-            write = Write(tick, now(), "data=", 0, 0, identity_of(tensor), tensor.dtype, layout, route="rebind")
-            write.step, write.snapshot = this_thread.state.step, Snapshot.take(old, tensor.dtype, layout.span)
-            LOG.add_rebinding(write, old)
-            self.count += write.step is None
+        old, layout, moved = memory_of(tensor), layout_of(tensor), layout_of(new)
+        if not (layout and moved and isinstance(old, UntypedStorage)) or (old is memory_of(new) and layout == moved):
+            return
+        if (new.dtype, new.device, moved[1:]) != (tensor.dtype, tensor.device, layout[1:]) or old is memory_of(new):
+            LOG.forget_rebindings(identity_of(tensor))  # its old values can no longer be compared
+            return
+        write = Write(tick, now(), "data=", 0, 0, identity_of(tensor), tensor.dtype, layout, route="rebind")
+        write.step, write.snapshot = this_thread.state.step, Snapshot.take(old, tensor.dtype, layout.span)
+        LOG.add_rebinding(write, old, moved.offset - layout.offset)
+        self.count += write.step is None
 
     def _snapshot(self, tensor: Tensor, storage: UntypedStorage, history: History, write: Write) -> None:
         if write.layout is None or not can_snapshot(tensor):

@@ -20,8 +20,8 @@ def for_unobserved(finding: Finding, in_notebook: bool) -> Iterator[str]:
         yield f"The forward pass ran before the check began, so its line is unknown. {how}."
     elif finding.mutation.op is None and finding.mutation.route is None:
         yield (
-            "The write was not observed. It happened before the check began, in a thread that was already running, "
-            "or inside compiled code. Check the earlier code too, or run once without `torch.compile` and TorchScript."
+            "The write was not observed. A check cannot see writes from before it began, from a thread that was "
+            "already running, from inside compiled code, or from a backward that adds to a `.grad`."
         )
 
 

@@ -54,10 +54,19 @@ def _tensor(finding: Finding) -> str:
 
 
 def _leaf(finding: Finding) -> Story:
+    if finding.detail == "collector":
+        return _story(
+            finding,
+            f"{_tensor(finding)} was made with `requires_grad=True`, so results cannot be written into it",
+            [_write(finding, "this writes a result of your model into it")],
+            "A tensor that collects results needs no `requires_grad=True`: gradients flow through it without that.",
+            "Make it without `requires_grad=True`.",
+            "`torch.no_grad()` or `.data` stops the error, but no gradient then reaches what was written.",
+        )
     what = "a view of a leaf" if finding.detail == "view" else "a leaf"
     return _story(
         finding,
-        f"{_tensor(finding)} is being trained, so it cannot be changed in place while autograd is recording",
+        f"{_tensor(finding)} gets a gradient of its own, so it cannot be changed in place while autograd is recording",
         [_write(finding, f"this writes to {what}: a tensor that you made with `requires_grad=True`, or a parameter")],
         "Gradients are taken with respect to a leaf's value, so that value must not change inside the graph.",
         "To update or initialise it, put the line under `with torch.no_grad():`. "
@@ -129,7 +138,8 @@ def _freed(finding: Finding) -> Story:
         Step("overwritten", "freed", first.site, place(first.site), ("this backward used them, then freed them",)),
         Step("needed", "needed", backward.site, place(backward.site), (f"it goes there again through {shared}{made}",)),
     ]
-    headline = f"{named(backward.loss, 'backward')} goes through {shared}, whose graph an earlier backward has freed"
+    loss = None if carrier and carrier.name == backward.loss else backward.loss
+    headline = f"{named(loss, 'backward')} goes through {shared}, whose graph an earlier backward has freed"
     why = "A backward pass frees the tensors that its graph saved, so each part of a graph can be used once."
     if finding.stepped_between:
         advice = f"`.detach()` {shared} if no gradient should flow back through it, or compute it again each time."

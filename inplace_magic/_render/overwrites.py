@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from .._facts import Finding, Mutation, Route
+from .._facts import Finding, Mutation, Route, Site
 from . import advice
 from .phrases import count, listing, module, named, near, percent, place, shape
 from .story import Remedy, Step, Story
@@ -41,7 +42,7 @@ def _tensor(finding: Finding) -> str:
     part = "the output" if (consumer.slot or "").startswith("result") else "an input"
     if consumer.module and consumer.site and consumer.site.in_layer:
         return f"{part} of `{consumer.module}`"
-    if consumer.site and len(consumer.site.expression) <= _LONGEST_QUOTE:
+    if consumer.site and _is_quotable(consumer.site):
         return f"{part} of `{consumer.site.expression}`"
     return "a saved tensor"
 
@@ -58,11 +59,17 @@ def _writer(mutation: Mutation) -> str | None:
         return f"`{mutation.module}` ({mutation.module_type})"
     if site is None:
         return f"`{mutation.op}`"
-    return f"`{site.expression}`" if len(site.expression) <= _LONGEST_QUOTE else f"the write on line {site.line}"
+    return f"`{site.expression}`" if _is_quotable(site) else f"the write on line {site.line}"
+
+
+def _is_quotable(site: Site) -> bool:
+    is_one_line = site.extent is None or site.extent[0] == site.extent[2]
+    return is_one_line and 0 < len(site.expression) <= _LONGEST_QUOTE
 
 
 def _headline(finding: Finding) -> str:
-    tensor, loss = _tensor(finding), named(finding.backward.loss, "backward")
+    tensor = _tensor(finding)
+    loss = named(None if finding.backward.loss == finding.tensor.label else finding.backward.loss, "backward")
     writer = _writer(finding.mutation)
     change = f"{writer} changed {tensor}" if writer else f"{tensor} was changed in place"
     if finding.status == "silent":
@@ -89,13 +96,17 @@ def _overwritten(finding: Finding) -> Step:
     if mutation.between:
         intact, changed = mutation.between
         ends = [f"{near(site, None)} (`{site.code}`)" if site else "the start" for site in (intact, changed)]
+        if intact and intact.same_line(changed):
+            ends[1] = "that line ran again"
         notes = (f"after {ends[0]}", f"and before {ends[1]}", *_other_saves(finding))
         return Step("overwritten", "overwritten", None, "through NumPy, between two lines", notes)
+    site = mutation.site
     if mutation.optimizer and mutation.op:
+        site = site and replace(site, visit=None)  # the number of the step says it better
         detail: str | None = mutation.op.removesuffix(".step") + (f", step {mutation.step:,}" if mutation.step else "")
     else:
         detail = module(mutation.module, mutation.module_type)
-    return Step("overwritten", "overwritten", mutation.site, place(mutation.site, detail), (*_write_notes(finding),))
+    return Step("overwritten", "overwritten", mutation.site, place(site, detail), (*_write_notes(finding),))
 
 
 def _write_notes(finding: Finding) -> Iterator[str]:

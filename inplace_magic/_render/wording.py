@@ -31,7 +31,7 @@ def summary(diagnosis: Diagnosis) -> str | None:
         parts.append(f"no overwritten values in {listing(seen)}.")
     elif diagnosis.outcome == "unchecked" and diagnosis.ended_by:
         so_far = "nothing was found before that" if tally.backwards else "no backward pass had finished"
-        parts.append(f"the {subject} ended in {diagnosis.ended_by}, which is not an in-place error; {so_far}.")
+        parts.append(f"the {subject} ended in {diagnosis.ended_by}, and no in-place error was seen; {so_far}.")
     elif diagnosis.outcome == "unchecked" and not diagnosis.incomplete:
         parts.append(f"no backward pass ran, so nothing was checked. Check the {subject} that calls `backward()`.")
     elif len(diagnosis.findings) > 1:

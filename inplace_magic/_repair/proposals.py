@@ -81,7 +81,14 @@ def _strategies(bug: Bug) -> list[Strategy]:
         case "freed_graph" if bug.finding.stepped_between:
             return [detach.detach_for_earlier_loss, *_at_the_carrier(bug)]
         case "freed_graph":
-            return [neighbours.add_losses, detach.detach_for_earlier_loss, neighbours.retain_graph]
+            return [
+                neighbours.add_losses,
+                detach.detach_for_earlier_loss,
+                neighbours.create_graph,
+                neighbours.retain_graph,
+            ]
+        case "leaf_inplace" if bug.finding.detail == "collector":
+            return [neighbours.drop_requires_grad, *at_the_write]
         case "leaf_inplace":
             return [neighbours.update_without_gradients] if neighbours.is_update(bug) else at_the_write
         case "view_inplace" | "overlap" | "inference_tensor" if bug.finding.detail not in ("partial", "saved"):
@@ -94,5 +101,5 @@ def _strategies(bug: Bug) -> list[Strategy]:
 
 def _at_the_carrier(bug: Bug) -> list[Strategy]:
     if detach.is_constant_to_loss(bug):
-        return [detach.detach_carrier, order.limit_backward, recompute.recompute]
-    return [recompute.recompute, detach.detach_carrier, order.limit_backward]
+        return [detach.empty_lists, detach.detach_carrier, order.limit_backward, recompute.recompute]
+    return [detach.empty_lists, recompute.recompute, detach.detach_carrier, order.limit_backward]

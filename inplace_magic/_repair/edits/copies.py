@@ -28,17 +28,20 @@ def clone_at_save(bug: Bug) -> Candidate:
             raise NoEdit  # the op that was done through `.data` would stay hidden from autograd
         summary = f"Go on with a copy of the result of `{called(save) or source_of(save)}`, which keeps the original."
         return Candidate(summary, [splices.call_method(save, "clone()")])
-    others = [bug.workspace.chain(other.site)[0] for other in finding.others if other.site]
-    operands = [operand for node in dict.fromkeys([save, *others]) for operand in saved_operands(node, bug)]
+    operands = saved_operands(save, bug)
+    for other in finding.others:
+        if other.site and (node := bug.workspace.chain(other.site)[0]) is not save:
+            operands += saved_operands(node, bug, may_guess=other.node == finding.consumer.node)
     summary = f"Give the op its own copy of `{source_of(operands[0])}` to keep."
     return Candidate(summary, [splices.call_method(operand, "clone()") for operand in operands])
 
 
 def _also_writes(bug: Bug, save: ast.AST) -> bool:
-    return bug.finding.mutation.site is not None and bug.write[0] is save
+    """Then the copy would come too late."""
+    return bug.finding.mutation.site is not None and save in bug.write
 
 
-def saved_operands(node: ast.AST, bug: Bug) -> list[ast.expr]:
+def saved_operands(node: ast.AST, bug: Bug, may_guess: bool = True) -> list[ast.expr]:
     """The operands of an op that are the finding's tensor."""
     variables = [(operand, name) for operand in _operands(node) if (name := viewed(operand))]
     known = {re.split(r"\.data\b|\[", path)[0] for path in (*bug.finding.tensor.names, bug.finding.tensor.label or "")}
@@ -54,7 +57,7 @@ def saved_operands(node: ast.AST, bug: Bug) -> list[ast.expr]:
     # A layer's weights and a helper's intermediate results are not on this line at all.
     site = bug.finding.consumer.site
     is_plain = bug.finding.kind in ("activation", "input") and not (site and (site.in_layer or site.library))
-    if not matching and len(variables) == 1 and is_plain:
+    if not matching and len(variables) == 1 and is_plain and may_guess:
         matching = [variables[0][0]]
     if not matching:
         raise NoEdit
@@ -68,7 +71,7 @@ def _operands(node: ast.AST) -> list[ast.expr]:
         indexed = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", node)
         index = [indexed.slice] if isinstance(indexed, ast.Subscript) else []
         given = [node.value, *index]
-    elif isinstance(node, ast.Call):
+    elif isinstance(node, ast.Call) and called(node) not in ("grad", "backward"):  # they save what the graph holds
         own = receiver(node)
         is_operand = own is not None and dotted(own) != "self" and called(node) != "apply"
         given = [*([own] if own and is_operand else []), *node.args]

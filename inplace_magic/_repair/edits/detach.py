@@ -13,6 +13,7 @@ from ..source.syntax import (
     contains,
     dotted,
     enclosing,
+    loops_around,
     parent,
     receiver,
     scope_of,
@@ -50,6 +51,28 @@ def detach_carrier(bug: Bug) -> Candidate:
     changes = [_detached(use, name, bug) for name, statement in carriers for use in _plain_uses(name, statement)]
     effect = f"This loss treats {listed} as a constant, and no longer trains what computed it."
     return Candidate(f"Detach {listed} where the later loss uses it.", changes, effect, True, tidying)
+
+
+def empty_lists(bug: Bug) -> Candidate:
+    """An inner loop fills lists that nothing empties, as with the log-probabilities of an episode."""
+    old = OldGraph(bug)
+    names, loop = {name for name, _ in _carriers(old)}, old.loop
+    if loop is None:
+        raise NoEdit
+    appends = {call: name for call in calls_in([loop], "append") if (name := dotted(receiver(call)))}
+    inner = {loops_around(call)[0] for call, name in appends.items() if name in names} - {loop}
+    needed = reads(*feeding(statement_of(next(node for node in bug.backward if contains(loop, node)))))
+    stored = {dotted(node) for node in ast.walk(loop) if isinstance(getattr(node, "ctx", None), ast.Store)}
+    indexed = {dotted(node.value) for node in ast.walk(loop) if isinstance(node, ast.Subscript)}
+    cleared = {dotted(receiver(call)) for call in calls_in([loop], "clear")}
+    filled = {name for call, name in appends.items() if loops_around(call)[0] in inner} - stored - cleared
+    if not names <= filled or names & indexed:
+        raise NoEdit
+    lists = sorted(names | filled & needed)
+    change = splices.insert_after(_end_of_pass(lists, loop, bug), [f"{name}.clear()" for name in lists])
+    summary = f"Empty {' and '.join(f'`{name}`' for name in lists)} at the end of each pass."
+    tidying = old.needless_retain_graph(old.reached(old.graph.roots, old.handovers))
+    return Candidate(summary, [change], "Each loss then holds only the results of its own pass.", True, tidying)
 
 
 def detach_for_earlier_loss(bug: Bug) -> Candidate:
@@ -124,6 +147,12 @@ def _handed_on(writer: ast.stmt, reader: ast.stmt) -> set[str]:
 
 
 def _detach_at_end_of_pass(names: list[str], loop: ast.stmt, bug: Bug) -> Splice:
+    variables = [_as_seen_from(loop, name, bug) for name in names]
+    lines = [f"{variable} = {_detaching(variable, bug)}" for variable in variables]
+    return splices.insert_after(_end_of_pass(names, loop, bug), lines)
+
+
+def _end_of_pass(names: list[str], loop: ast.stmt, bug: Bug) -> ast.stmt:
     backward = next(node for node in bug.backward if contains(loop, node))
     place = next(each for each in enclosing(backward) if parent(each) is loop)
     try:
@@ -135,9 +164,7 @@ def _detach_at_end_of_pass(names: list[str], loop: ast.stmt, bug: Bug) -> Splice
     later = [
         each for each in after(place) if calls_in([each], "step") or contains(each, update) or sets(each) & {*names}
     ]
-    variables = [_as_seen_from(loop, name, bug) for name in names]
-    lines = [f"{variable} = {_detaching(variable, bug)}" for variable in variables]
-    return splices.insert_after([place, *later][-1], lines)
+    return [place, *later][-1]
 
 
 def _as_seen_from(loop: ast.stmt, name: str, bug: Bug) -> str:

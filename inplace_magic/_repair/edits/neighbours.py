@@ -7,7 +7,22 @@ import itertools
 
 from ..source import splices
 from ..source.documents import NoEdit
-from ..source.syntax import after, between, called, keyword, receiver, siblings, source_of, statement_of
+from ..source.syntax import (
+    after,
+    before,
+    between,
+    called,
+    dotted,
+    enclosing,
+    is_true,
+    keyword,
+    receiver,
+    scope_of,
+    siblings,
+    source_of,
+    statement_of,
+)
+from ..source.variables import definition, feeding, is_read_after, parameters, reads, value_of
 from .candidate import Bug, Candidate
 from .copies import saved_operands
 
@@ -30,13 +45,34 @@ def update_without_gradients(bug: Bug) -> Candidate:
         [statement, *itertools.takewhile(is_another_update, after(statement))], "with torch.no_grad():"
     )
     changes = [*splices.torch_import(statement, bug.workspace), block]
-    return Candidate("Make the update under `torch.no_grad()`.", changes, "The write is no part of the loss's graph.")
+    effect = "The tensor itself changes, for good, and no gradient flows through the write."
+    return Candidate("Make the update under `torch.no_grad()`.", changes, effect)
 
 
 def is_update(bug: Bug) -> bool:
-    """As opposed to a step of the forward pass, which writes to an argument."""
+    """As opposed to a step of the forward pass, which writes to an argument and goes on with it."""
     site = bug.finding.mutation.site
-    return site is None or "grad" in site.code or site.function not in ("forward", "__call__")
+    if site is None or "grad" in site.code:
+        return True
+    try:
+        statement = statement_of(bug.write[0])
+    except NoEdit:
+        return False
+    arguments = reads(statement) & {*parameters(scope_of(statement))}
+    is_used_on = isinstance(statement, ast.Return) or any(is_read_after(name, statement) for name in arguments)
+    return not (site.in_layer or site.function in ("forward", "__call__") or (arguments and is_used_on))
+
+
+def drop_requires_grad(bug: Bug) -> Candidate:
+    name, statement = bug.finding.tensor.label or "", statement_of(bug.own_write[0])
+    earlier = (each for outer in enclosing(statement) for each in reversed(before(outer)))
+    making = next((each for each in earlier if isinstance(each, ast.Assign) and dotted(each.targets[0]) == name), None)
+    made = value_of(name, making or definition(name, statement, bug.workspace))
+    flag = keyword(made, "requires_grad")
+    if not (isinstance(made, ast.Call) and flag and is_true(flag)):
+        raise NoEdit
+    effect = "Gradients still reach whatever is written into it."
+    return Candidate(f"Make `{name}` without `requires_grad=True`.", [splices.drop_argument(made, flag)], effect)
 
 
 def clone_source(bug: Bug) -> Candidate:
@@ -67,13 +103,31 @@ def add_losses(bug: Bug) -> Candidate:
     return Candidate("Add the losses up, and run one backward.", changes)
 
 
+def _is_gradient_in_loss(bug: Bug) -> bool:
+    """Whether the earlier call was an `autograd.grad` whose result the failing loss is computed from."""
+    sources = {each for node in bug.backward for each in feeding(statement_of(node))[1:]}
+    return called(bug.write[0]) == "grad" and any(statement_of(node) in sources for node in bug.write)
+
+
+def create_graph(bug: Bug) -> Candidate:
+    call = bug.own_write[0]
+    if not (isinstance(call, ast.Call) and _is_gradient_in_loss(bug)) or keyword(call, "retain_graph"):
+        raise NoEdit
+    flag = keyword(call, "create_graph")
+    change = splices.replace(flag.value, "True") if flag else splices.add_argument(call, "create_graph=True")
+    effect = "The loss can then train the model through that gradient, as a penalty or a PDE term must."
+    return Candidate("Give the gradient a graph of its own.", [change], effect, differs=True)
+
+
 def retain_graph(bug: Bug) -> Candidate:
     call = bug.own_write[0]
     if bug.finding.stepped_between or not isinstance(call, ast.Call) or called(call) not in ("backward", "grad"):
         raise NoEdit
     flag = keyword(call, "retain_graph")
     change = splices.replace(flag.value, "True") if flag else splices.add_argument(call, "retain_graph=True")
-    effect = "No weight that the graph needs changes between the two calls, so this is safe here."
+    effect = "No weight that the graph needs changes between the two calls, and both add to the gradients."
+    if _is_gradient_in_loss(bug):
+        effect = "The loss then takes that gradient as a constant, and trains nothing through it."
     return Candidate("Keep the graph for the later backward.", [change], effect)
 
 

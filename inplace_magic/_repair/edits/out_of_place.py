@@ -20,10 +20,11 @@ from ..source.syntax import (
     loops_around,
     parent,
     receiver,
+    scope_of,
     source_of,
     statement_of,
 )
-from ..source.variables import is_read_after
+from ..source.variables import is_read_after, parameters
 from .candidate import Bug, Candidate
 
 _NOT_THE_SAME_OP = ("bernoulli", "resize", "resize_as", "detach", "apply", "map")
@@ -39,7 +40,7 @@ def make_new_tensor(bug: Bug) -> Candidate:
         raise NoEdit  # the new tensor would drop out of the graph
     target, changes, is_rebound = _augmented(write, bug) if isinstance(write, ast.AugAssign) else _call(write, bug)
     name = viewed(target)
-    if name and _relies_on_write(name, chain, is_rebound):
+    if name and _relies_on_write(name, bug, is_rebound):
         raise NoEdit
     summary = f"Make a new tensor instead of changing `{_without_data(target)}`."
     if is_untracked:
@@ -56,7 +57,7 @@ def write_to_copy(bug: Bug) -> Candidate:
     if name is None or is_through_view or any(map(is_without_gradients, chain)):
         raise NoEdit
     saved_by_statement = bug.finding.consumer.site and statement_of(bug.save[0]) is statement
-    if saved_by_statement or _may_be_in_list(write, bug) or _relies_on_write(name, chain, is_rebound=True):
+    if saved_by_statement or _may_be_in_list(write, bug) or _relies_on_write(name, bug, is_rebound=True):
         raise NoEdit
     summary, change = f"Write to a copy of `{name}`.", splices.insert_before(statement, [f"{name} = {name}.clone()"])
     if bug.finding.mutation.route == "data" and bug.finding.kind == "activation":
@@ -88,11 +89,15 @@ def is_without_gradients(node: ast.AST) -> bool:
     return any("no_grad" in source_of(context) or "inference_mode" in source_of(context) for context in contexts)
 
 
-def _relies_on_write(name: str, chain: list[ast.AST], is_rebound: bool) -> bool:
+def _relies_on_write(name: str, bug: Bug, is_rebound: bool) -> bool:
     # A write whose own variable is never read again can only be meant for some other name.
-    statement = statement_of(chain[0])
+    statement = statement_of(bug.write[0])
     is_pointless = is_rebound and "." not in name and not is_read_after(name, statement)
-    return (is_pointless and not isinstance(statement, ast.Return)) or is_seen_elsewhere(name, chain, is_rebound)
+    if is_pointless and not isinstance(statement, ast.Return):
+        return True
+    # A step of the forward pass is not meant to change the leaf that its caller trains.
+    spares_leaf = bug.finding.kind == "leaf_inplace" and name in parameters(scope_of(statement))
+    return not spares_leaf and is_seen_elsewhere(name, bug.write, is_rebound)
 
 
 def _may_be_in_list(write: ast.AST, bug: Bug) -> bool:

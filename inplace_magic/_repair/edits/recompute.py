@@ -31,7 +31,8 @@ def _in_each_pass(old: OldGraph, loop: ast.For | ast.While, bug: Bug) -> Candida
         statements = [definition(label or "", loop, bug.workspace) for label in labels]
         if any(contains(loop, each) or sets(each) & reads(each) for each in statements):
             raise NoEdit
-    if sets(*statements) & sets(loop) or reads(*statements) & sets(loop):
+    head = loop.iter if isinstance(loop, ast.For) else loop.test
+    if sets(*statements) & (sets(loop) | reads(head)) or reads(*statements) & sets(loop):
         raise NoEdit
     first_use = next((each for each in loop.body if reads(each) & sets(*statements)), loop.body[0])
     change = splices.insert_before(first_use, [line for each in statements for line in splices.lines_of(each)])

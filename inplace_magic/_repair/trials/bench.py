@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from ..._compat.ipython_private import running_shell
-from ..._compat.torch_private import RUN_BACKWARD, without_torch_function
+from ..._compat.torch_private import GLOBAL_HOOKS, RUN_BACKWARD, without_torch_function
 from ..._diagnose.live_graph import LiveGraph, leaf_of
 from ..._facts import Clues, Diagnosis
 from ..._options import Options
@@ -31,7 +31,8 @@ from ..source.documents import Document, Workspace
 from .learning import Learned
 from .program import Program, functions_edited, switch_off
 from .reachable import Unrepeatable
-from .state import StandIns, State
+from .stand_ins import StandIns
+from .state import State
 
 
 class _Enough(BaseException):
@@ -53,7 +54,7 @@ class Bench:
     def __init__(self, program: Program, nan: bool) -> None:
         self.program, self._nan = program, nan
         self._modes = _torch_modes()
-        self._before = State.behind([program.namespace, program.local_variables])
+        self._before = State.behind([program.namespace, program.local_variables, *GLOBAL_HOOKS])
         self._stand_ins = StandIns(self._before.objects)
 
     @contextlib.contextmanager
@@ -66,7 +67,7 @@ class Bench:
             yield
         finally:
             with _uninterrupted(), without_torch_function():
-                for tensor in leaves:  # one inside a tuple has no stand-in, and may have joined a trial's graph
+                for tensor in leaves:  # one inside a named tuple has no stand-in, and may have joined a trial's graph
                     if not is_leaf(tensor):
                         with contextlib.suppress(RuntimeError):
                             tensor.detach_()

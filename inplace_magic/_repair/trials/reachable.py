@@ -21,7 +21,7 @@ _MOST_OBJECTS = 2_000_000
 _LEAVES = frozenset((int, float, complex, bool, str, bytes, type(None), types.CodeType, types.FrameType))
 # These belong to the host or talk to the outside, often from threads of their own, so they are not wound back.
 _SERVICES = frozenset(
-    """IPython ipykernel ipywidgets traitlets comm zmq google inplace_magic _pytest pluggy logging threading queue
+    """IPython ipykernel ipywidgets traitlets comm zmq google inplace_magic _pytest pluggy logging threading
     asyncio concurrent multiprocessing subprocess socket sqlite3 importlib _frozen_importlib _frozen_importlib_external
     matplotlib tqdm tensorboard tensorboardX wandb mlflow weakref""".split()  # noqa: SIM905
 )
@@ -44,11 +44,17 @@ def reachable(roots: Iterable[object]) -> list[Any]:
     return list(found.values())
 
 
-def is_one_way(value: object) -> bool:
-    """An iterator whose position is not in any attribute of its own."""
+def is_one_way(value: Any) -> bool:
+    """An iterator whose position is not in any attribute of its own, a queue, or a handle on one of these."""
     kind = type(value)
     if issubclass(kind, io.IOBase):
         return not any(letter in str(getattr(value, "mode", "w")) for letter in "wax+")
+    if kind in (types.MethodWrapperType, types.BuiltinMethodType):
+        return is_one_way(value.__self__)
+    if str(kind.__module__).startswith("tqdm"):
+        return is_one_way((attributes_of(value) or {}).get("iterable"))
+    if str(kind.__module__) in ("queue", "_queue", "multiprocessing.queues"):
+        return hasattr(kind, "get")
     return hasattr(kind, "__next__") and not _is_users_class(kind)
 
 
@@ -68,7 +74,7 @@ def _is_state(value: Any) -> bool:
         return _is_users_module(value)
     package = str(kind.__module__)
     is_service = package.partition(".")[0] in _SERVICES or package.startswith("torch.utils.tensorboard")
-    return not is_service and value is not __builtins__
+    return (is_one_way(value) or not is_service) and value is not __builtins__
 
 
 def _is_users_class(kind: type) -> bool:
@@ -102,3 +108,4 @@ def _children(value: Any) -> Iterator[object]:
     if kind.__module__.startswith("numpy"):
         with contextlib.suppress(AttributeError):
             yield value.base if hasattr(value, "base") else value.bit_generator
+            yield from value.flat if value.dtype == object else ()

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
 import functools
+import io
 import os
 import random
 import sys
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
 
-from ..._compat.torch_private import base_of, unobserved, without_torch_function
-from ..._record.memory import is_broken_view
-from .reachable import Unrepeatable, attributes_of, is_one_way, reachable
+from ..._compat.torch_private import unobserved, without_torch_function
+from .reachable import Unrepeatable, attributes_of, reachable
 from .tensor_state import Swap, save_storage, save_tensor
 
 Restore = Callable[[Swap], None]
@@ -42,40 +43,6 @@ class State:
         with without_torch_function():
             for restore in self._restores:
                 restore(swap)
-
-
-class StandIns:
-    """Trials get these in place of the objects that they could change beyond repair."""
-
-    def __init__(self, objects: list[Any]) -> None:
-        self._makers: dict[int, Callable[[], object]] = {}
-        self.has_old_graph = False
-        with without_torch_function(), torch.inference_mode(False), torch.enable_grad():
-            for target in objects:
-                if is_one_way(target):
-                    self._makers[id(target)] = _Tripwire
-                elif type(target) is Tensor and not target.is_inference():
-                    self._note_tensor(target)
-
-    def _note_tensor(self, tensor: Tensor) -> None:
-        # A write in place gives a tensor another `grad_fn`, and torch has no way to give it back the old one.
-        base = base_of(tensor)
-        if not tensor.requires_grad:
-            self._makers[id(tensor)] = tensor.detach().detach
-        elif not (is_broken_view(tensor) or tensor.is_leaf or (base is not None and base.is_leaf)):
-            self.has_old_graph = True
-            self._makers[id(tensor)] = torch.enable_grad()(tensor.clone().clone)
-
-    def fresh(self) -> Swap:
-        make = functools.cache(lambda key: self._makers[key]())
-        return lambda value: make(id(value)) if id(value) in self._makers else value
-
-
-class _Tripwire:
-    def _trip(self, *_: object) -> NoReturn:
-        raise Unrepeatable("the code reads from an iterator or a file that was opened before it, and cannot be rewound")
-
-    __next__ = __iter__ = __getattr__ = __enter__ = _trip
 
 
 def _check_size(objects: list[Any]) -> None:
@@ -111,6 +78,10 @@ def _save(target: Any) -> Iterator[Restore]:
         yield save_storage(target)
     elif kind is torch.Generator or (numpy and kind is numpy.random.RandomState):
         yield _setting(target.set_state, target.get_state())
+    elif kind in (io.StringIO, io.BytesIO) and not target.closed:
+        yield _setting(target.__setstate__, target.__getstate__())
+    elif kind is array.array:
+        yield _setting(functools.partial(target.__setitem__, slice(None)), target[:])
     elif kind is random.Random:
         yield _setting(target.setstate, target.getstate())
     elif numpy and issubclass(kind, numpy.random.BitGenerator):
