@@ -178,6 +178,18 @@ class TestEveryCell:
         assert str(last_report()).count("not observed") == 2
 
 
+@pytest.mark.parametrize(
+    ("top", "where", "line"),
+    [("%%time\n", "Cell In[2]", 4), ("%%time\n\n", "Cell In[2]", 5), ("%%capture\n", "Cell In[2] below %%capture", 3)],
+)
+def test_a_write_under_another_cell_magic(shell, top, where, line):
+    forward, backward = BROKEN.split("y.sum")
+    for cell in ("%autograd_check on", top + forward, "y.sum" + backward):
+        run(shell, cell)
+    assert mutation() == (where, line, "y += 1")
+    assert "run_cell_magic" not in str(last_report())
+
+
 def test_reloading_the_extension(shell):
     run(shell, "%reload_ext inplace_magic")
     assert len(reports(run(shell, "%%autograd_check\n" + BROKEN)[1])) == 1

@@ -29,7 +29,7 @@ error[activation]: `scores *= 5` changed `scores` while `loss` still needed the 
                  ^^^^^^^^^^^^^^^
                  backward reads the saved value here
 
- note:  In torch's message, `Mul` [2, 3] is `scores`.
+ note:  In torch's message, `Sigmoid` [2, 3] is `scores`.
  fix:   Make a new tensor instead of changing `scores`.
           Cell In[2], line 3
           - scores *= 5
@@ -45,7 +45,7 @@ def report(shell):
 
 
 def test_the_text(report):
-    assert str(report).replace("`MulBackward0`", "`Mul`").replace("`Sigmoid` [", "`Mul` [").startswith(TEXT)
+    assert str(report).replace("`SigmoidBackward0` [", "`Sigmoid` [").startswith(TEXT)
 
 
 def test_it_survives_json_and_pickle(report, tmp_path):

@@ -142,9 +142,10 @@ def sequence_number(node: Node) -> int:
 
 def result_shape(node: Node) -> tuple[int, ...] | None:
     try:
-        return tuple(map(int, node._input_metadata[0].shape))
-    except (RuntimeError, IndexError):  # nested tensors have no shape
+        shape = tuple(node._input_metadata[0].shape)
+    except (RuntimeError, IndexError):  # nested tensors have no shape, or one with a ragged size in it
         return None
+    return None if torch.SymInt in map(type, shape) else shape
 
 
 def run_on_ones(node: Node) -> None:
@@ -154,6 +155,11 @@ def run_on_ones(node: Node) -> None:
 
 def ran_in_training_mode(node: Node) -> bool:
     return bool(getattr(node, "_saved_training", False))
+
+
+def saves_before_filling(node: Node | None) -> bool:
+    """RReLU saves its noise while that is still empty, so a copy from the time of the save is of no use."""
+    return node is not None and str(node.name()).startswith("RreluWithNoise")
 
 
 def is_custom(node: Node) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from .._compat.torch_private import ORIGIN_KEY, Node, identity_of, sequence_number
+from .._record.memory import layout_of, memory_of, overlap
 from .._record.stacks import Moment
 
 
@@ -60,6 +61,22 @@ class LiveGraph:
             reached.update(fresh)
             ends += fresh
         return sorted(reached)
+
+    @functools.cached_property
+    def _leaves_by_memory(self) -> dict[int, list[Tensor]]:
+        leaves: dict[int, list[Tensor]] = {}
+        for leaf in map(leaf_of, self.nodes):
+            if leaf is not None:
+                leaves.setdefault(id(memory_of(leaf)), []).append(leaf)
+        return leaves
+
+    def leaf_holding(self, tensor: Tensor) -> Tensor | None:
+        """The leaf whose elements include the tensor's."""
+        part = layout_of(tensor)
+        for leaf in self._leaves_by_memory.get(id(memory_of(tensor)), ()):
+            if part and (whole := layout_of(leaf)) and overlap(whole.span, part.span) == part.span:
+                return leaf
+        return None
 
     def in_running_order(self, numbers: Iterable[int]) -> list[int]:
         return sorted(numbers, key=lambda number: -sequence_number(self.nodes[number]))

@@ -64,8 +64,10 @@ class Names:
         return self._paths_to(id(target), 0) if id(target) in self._objects else []
 
     def best(self, target: object) -> str | None:
-        """For a layer or its weight, a path through the model says more than a loop variable does."""
+        """The shortest path, unless that may be a loop variable and a better one is at hand."""
         paths = self.paths(target)
+        if paths and issubclass(type(target), Optimizer) and self._holders[id(target)][0][0] is None:
+            return self._holders[id(target)][0][1]  # the first variable to hold it
         is_member = id(target) in self._registered
         return next((path for path in paths if not is_member or "." in path), paths[0] if paths else None)
 
@@ -181,7 +183,14 @@ class Names:
         return paths
 
 
-_TORCH_INTERNALS = {*vars(Module()), "_flat_weights", "_flat_weight_refs", "param_groups", "defaults"}
+_TORCH_INTERNALS = {
+    *vars(Module()),
+    "_flat_weights",
+    "_flat_weight_refs",
+    "modules_buffers",
+    "param_groups",
+    "defaults",
+}
 
 
 def _ends(holder: Any, sequence: Any) -> Iterator[tuple[str, object]]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from .._compat import torch_private
@@ -16,6 +17,7 @@ from .._record.memory import shape_of, version_or_none
 from .._record.save_hooks import Opaque, is_ours
 from .._record.stacks import this_thread
 from .._record.writes import operand, root_of
+from .live_graph import LiveGraph
 from .messages import FREED, StaleMessage, read_stale, text_of
 
 
@@ -39,11 +41,17 @@ class Spoiled:
     gradient_error: float | None = None
 
     @classmethod
-    def of(cls, node: int | None, save: Save) -> Spoiled:
+    def of(cls, graph: LiveGraph, node: int, save: Save) -> Spoiled:
         spoiled = cls(node, save.slot, message=save.stale)
         if save.tensor is not None:
-            spoiled.saved, spoiled.root = operand(save.tensor), root_of(save.tensor)
-            spoiled.versions = (spoiled.saved.version, spoiled.saved.version)
+            saved, root = operand(save.tensor), root_of(save.tensor)
+            spoiled.saved, spoiled.root, spoiled.versions = saved, root, (saved.version, saved.version)
+            # A tensor that has passed through hooks no longer knows its base.
+            is_detached = save.stale is not None and not torch_private.CAN_PEEK
+            if (is_detached or saved.has_graph) and (leaf := graph.leaf_holding(save.tensor)) is not None:
+                spoiled.saved, spoiled.root = replace(saved, is_parameter=True, has_graph=False), leaf
+            elif is_detached and type(root) is Tensor and root.layout is torch.strided:
+                spoiled.root = None
         if save.stale:
             spoiled.versions = (save.stale.saved_version, save.stale.current_version)
         return spoiled

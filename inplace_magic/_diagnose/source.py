@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import itertools
 import linecache
@@ -86,6 +87,10 @@ def syntax_at(call: Call) -> ast.AST | None:
     """The expression that a call was running, or None where `executing` is not sure."""
     frame: Any = SimpleNamespace(f_code=call.code, f_lasti=call.instruction, f_lineno=call.line, f_globals={})
     node: Any = executing.Source.executing(frame).node
+    if node is None and dis.opname[call.code.co_code[call.instruction]].startswith("INPLACE_"):  # Python 3.10
+        statements = executing.Source.for_filename(call.code.co_filename).statements_at_line(call.line)
+        augmented = [statement for statement in statements if isinstance(statement, ast.AugAssign)]
+        node = augmented[0] if len(augmented) == 1 else None
     if isinstance(node, (ast.Subscript, ast.Attribute)) and isinstance(node.ctx, ast.Store):
         parent = getattr(node, "parent", None)
         node = parent if isinstance(parent, (ast.Assign, ast.AugAssign)) else node

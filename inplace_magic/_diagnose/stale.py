@@ -20,12 +20,12 @@ def find_stale(graph: LiveGraph, raised: StaleMessage, failed_at: Moment | None,
     """The save that torch raised for, then the rest in the order that backward would reach them."""
     with probing():
         found = [
-            Spoiled.of(number, save)
+            Spoiled.of(graph, number, save)
             for number in graph.running
             for save in read_saves(graph.nodes[number], identify_stale=True)
             if save.stale
         ]
-        found += _hidden_by_view_writes(graph)
+        found = _without_unidentified_repeats(found, graph) + _hidden_by_view_writes(graph)
     found.sort(key=lambda spoiled: -sequence_number(graph.nodes[spoiled.node or 0]))
     same = [s for s in found if s.message == raised and (failed_at is None or graph.moments[s.node or 0] is failed_at)]
     first = same[0] if same else _hidden(_failing_node(graph, failed_at), raised, failed_at)
@@ -33,6 +33,17 @@ def find_stale(graph: LiveGraph, raised: StaleMessage, failed_at: Moment | None,
     for spoiled in found:
         blame(spoiled, graph, names)
     return found
+
+
+def _without_unidentified_repeats(found: list[Spoiled], graph: LiveGraph) -> list[Spoiled]:
+    """Before 2.10, a save cannot be reached once its tensor has stopped being a leaf. A later pass speaks for it."""
+
+    def likeness(spoiled: Spoiled) -> object:
+        moment = graph.moments[spoiled.node or 0]
+        return moment and moment.stack, spoiled.slot, spoiled.versions and spoiled.versions[1]
+
+    identified = {likeness(spoiled) for spoiled in found if spoiled.saved}
+    return [spoiled for spoiled in found if spoiled.saved or likeness(spoiled) not in identified]
 
 
 def blame(spoiled: Spoiled, graph: LiveGraph, names: Names | None = None) -> None:

@@ -30,7 +30,7 @@ def kind_of(spoiled: Spoiled, names: Names) -> Kind:
         return "stale_parameter"
     if any(map(names.is_buffer, aliases)):
         return "buffer"
-    has_graph = saved.has_graph or (root is not None and not root.is_leaf)
+    has_graph = saved.has_graph or not all(map(is_leaf, aliases if root is None else [root]))
     return "activation" if has_graph or (spoiled.message and spoiled.message.producer) else "input"
 
 

@@ -75,7 +75,7 @@ class Witness:
                     return
                 error = None
             if error != 0:
-                spoiled = Spoiled.of(number, save)
+                spoiled = Spoiled.of(self.graph, number, save)
                 is_measured = change.old_values is not None and error is not None and math.isfinite(error)
                 spoiled.write, spoiled.gradient_error = change.write, error if is_measured else None
                 self.found.append((spoiled, "silent"))

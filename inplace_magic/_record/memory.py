@@ -71,9 +71,11 @@ def is_basic_index(index: object) -> bool:
 
 
 def layout_of(tensor: Tensor) -> Layout | None:
+    if tensor.is_nested:
+        return None
     try:
         return Layout(tensor.storage_offset(), tensor.shape, tensor.stride())  # type: ignore[arg-type]
-    except RuntimeError:  # compressed sparse and nested tensors
+    except RuntimeError:  # compressed sparse tensors
         return None
 
 

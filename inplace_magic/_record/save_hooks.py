@@ -18,6 +18,8 @@ from .._compat.torch_private import (
     is_tracing,
     pop_save_hooks,
     push_save_hooks,
+    running_node,
+    saves_before_filling,
     sequence_number,
     without_torch_function,
 )
@@ -148,11 +150,14 @@ class SaveHooks:
     def read_kept(self, kept: Kept | Tensor) -> Tensor:
         if not isinstance(kept, Kept):
             return kept
+        is_stale = (version_or_none(kept.alias) or 0) != kept.saved.version
         if this_thread.state.probing:
-            if (version_or_none(kept.alias) or 0) != kept.saved.version:
+            if is_stale:
                 raise Opaque
             return kept.alias
         self._on_kept(kept)
+        if not is_stale and saves_before_filling(running_node()):
+            return kept.alias
         with without_torch_function():
             return kept.copy.clone()  # a custom backward may write to what it is given
 

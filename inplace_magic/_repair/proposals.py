@@ -53,7 +53,8 @@ def shortlist(proposals: list[Proposal]) -> list[Proposal]:
 
 def _strategies(bug: Bug) -> list[Strategy]:
     mutation = bug.finding.mutation
-    if mutation.site and mutation.site.library and not mutation.optimizer:
+    is_a_librarys = mutation.op == "_broadcast_coalesced" or (mutation.site and mutation.site.library)
+    if is_a_librarys and not mutation.optimizer:
         return []
     at_the_write: list[Strategy] = [
         out_of_place.make_new_tensor,

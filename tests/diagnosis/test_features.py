@@ -600,3 +600,32 @@ def test_the_buffer_broadcast_of_distributed_data_parallel():
         (first + second).sum().backward()
     assert the_finding(run, kind="buffer")["tensor"]["label"].startswith("model.module.1.running_")
     assert "broadcast_buffers=False" in str(run.report)
+
+
+def test_a_jagged_nested_tensor():
+    rows = torch.nested.nested_tensor([torch.randn(4, 3), torch.randn(2, 3)], layout=torch.jagged, requires_grad=True)
+    with check() as run:
+        nn.Linear(3, 3)(rows).mul_(2).values().sum().backward()
+    assert_clean(run)
+
+
+def test_an_optimizer_goes_by_its_first_name_and_not_a_loop_variable():
+    net = mlp()
+    first, second = (torch.optim.SGD(net.parameters(), lr=0.1) for _ in range(2))
+    with failing() as run:
+        loss = net(torch.randn(2, 3)).sum()  # <- consumer
+        for o in (first, second):
+            loss.backward(retain_graph=True)
+            o.step()  # <- mutation
+    mutation = the_finding(run)["mutation"]
+    assert (mutation["optimizer"], mutation["shared_with"]) == ("first", ["second"])
+
+
+def test_gradients_zeroed_in_place_are_still_seen():
+    weight, other = leaf(3), leaf(3)
+    weight.grad, optimizer = torch.ones(3), torch.optim.SGD([weight], lr=0.1)
+    with failing() as run:
+        loss = (weight.grad * other).sum()  # <- consumer
+        optimizer.zero_grad(set_to_none=False)  # <- mutation
+        loss.backward()
+    the_finding(run)

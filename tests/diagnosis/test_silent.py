@@ -92,6 +92,19 @@ def test_other_writes_through_data(update):
     the_finding(run, "silent", "stale_parameter")
 
 
+@pytest.mark.parametrize("is_put_back", [False, True])
+def test_parameters_that_move_into_one_vector(is_put_back):
+    norm = nn.Sequential(nn.Linear(3, 3), nn.LayerNorm(3))
+    vector, originals = nn.utils.parameters_to_vector(norm.parameters()), [p.data.clone() for p in norm.parameters()]
+    with check() as run:
+        loss = norm(torch.randn(2, 3)).pow(3).sum()  # <- consumer
+        nn.utils.vector_to_parameters(vector * 2, norm.parameters())  # <- mutation
+        for parameter, original in zip(norm.parameters(), originals * is_put_back, strict=False):
+            parameter.data = original
+        loss.backward()
+    assert_clean(run) if is_put_back else the_finding(run, "silent", "stale_parameter")
+
+
 def test_a_write_that_changes_nothing_is_not_the_one_blamed():
     weight = leaf(3)
     with check() as run:
@@ -145,6 +158,17 @@ def test_an_array_that_was_made_from_a_tensor(size, export):
         array[1] = 0.99
         y.sum().backward()  # <- changed
     assert between(run) == ["intact", "changed"]
+
+
+def test_an_array_that_is_refilled_in_a_loop_goes_by_its_own_name():
+    weight, observation, losses = leaf(3), np.zeros(3, dtype=np.float32), []
+    with check() as run:
+        for step in range(2):
+            observation[:] = step + 1
+            losses.append((weight * torch.as_tensor(observation)).sum())
+        sum(losses).backward()
+    assert findings(run, "silent")[0]["tensor"]["label"] == "observation"
+    assert "before that line ran again" in str(run.report)
 
 
 def test_an_array_of_indices():

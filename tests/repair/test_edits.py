@@ -202,6 +202,17 @@ def test_a_write_within_a_checkpoint(first_fix):
         ("y = w * 1\ny[1:] = y[:-1]\ny.sum().backward()", ["y[1:] = y[:-1].clone()"]),
         ("with torch.inference_mode():\n    t = x + 1\n(w * t).sum().backward()", ["(w * t.clone()).sum().backward()"]),
         ("y = w.exp()\ny.sum().backward()\nx += 1\ny.mean().backward()", ["y.sum().backward(retain_graph=True)"]),
+        (
+            "total = torch.tensor(0.0, requires_grad=True)\ntotal += w.norm()\ntotal.backward()",
+            ["total = torch.tensor(0.0)"],
+        ),
+        ("out = torch.zeros(3, requires_grad=True)\nout[0] = w.sum()\nout.sum().backward()", ["out = torch.zeros(3)"]),
+        ("w /= w.norm()\nw.sum().backward()", ["with torch.no_grad():", "w /= w.norm()"]),
+        ("def shift(t):\n    t -= 1\n    return t\nshift(w).sum().backward()\nw.grad", ["t = t - 1"]),
+        (
+            "u = w.tanh()\ndu = torch.autograd.grad(u.sum(), w)[0]\n(du - u).sum().backward()",
+            ["du = torch.autograd.grad(u.sum(), w, create_graph=True)[0]"],
+        ),
     ],
 )
 def test_the_neighbouring_errors(first_fix, cell, fixed):
@@ -216,3 +227,35 @@ def test_an_edit_is_in_the_lines_that_the_user_typed(findings_of, shell):
     shell.run_cell("\n\n%%autograd_check\n  y = w.exp()\n  y[0] = 1\n  y.sum().backward()", store_history=True)
     (edit,) = last_report().to_dict()["findings"][0]["fixes"][0]["edits"]
     assert (edit["line"], edit["old"], edit["new"]) == (5, "  y[0] = 1", "  y = y.clone()\n  y[0] = 1")
+
+
+def test_lists_that_an_episode_fills_are_emptied(first_fix):
+    cell = """
+        for episode in range(2):
+            for step in range(3):
+                scores.append(D(x).sum())
+                rewards.append(step)
+                log.append(step)
+            opt_d.zero_grad()
+            sum(score * reward for score, reward in zip(scores, rewards)).backward()
+            opt_d.step()
+    """
+    assert first_fix(cell, GAN + "scores, rewards, log = [], [], []")[0] == ["rewards.clear()", "scores.clear()"]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "losses = [D(x).sum(), D(x).mean()]\nfor loss in losses:\n    loss.backward()\n    opt_d.step()",
+        "def hook(layer, inputs, out):\n    out[0] = 0\nD[1].register_forward_hook(hook)\nD(x).sum().backward()",
+    ],
+)
+def test_an_edit_that_would_not_reach_the_bug_is_not_offered(findings_of, cell):
+    (finding,) = findings_of(cell, GAN, "")
+    assert finding["fixes"] == []
+    assert "help:" in str(last_report())
+
+
+def test_a_saved_result_is_the_one_cloned_under_keep_going(findings_of):
+    fixes = findings_of("y = w.exp()\ny += 1\ny.sum().backward()", X, "--keep-going")[0]["fixes"]
+    assert [fix["edits"][0]["new"] for fix in fixes] == ["y = y + 1", "y = w.exp().clone()"]

@@ -1,5 +1,6 @@
 """`--verify` leaves no trace, and says only what it has measured."""
 
+import signal
 import textwrap
 
 import pytest
@@ -90,6 +91,7 @@ def test_the_state_is_that_of_one_plain_run(shell):
 
 
 def test_also_after_an_interrupt(shell):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     cell = LOOP.replace("finished = True", "os.kill(os.getpid(), signal.SIGINT)")
     assert left_by(shell, "%%autograd_check --verify --text", cell) == left_by(shell, "pass", cell)
     assert (first_fix()["gradients"], first_fix()["unverified"]) == (None, "the trial runs were interrupted")
@@ -106,6 +108,9 @@ def test_progress_is_shown(shell):
     [
         ("batches = iter(range(9))", "next(batches)\n" + BROKEN, "cannot be rewound"),
         ("batches = (n for n in range(9))", BROKEN + "next(batches)", "cannot be rewound"),
+        ("pair = iter(range(9)), 0", "next(pair[0])\n" + BROKEN, "cannot be rewound"),
+        ("take = iter(range(9)).__next__", "take()\n" + BROKEN, "cannot be rewound"),
+        ("import queue\njobs = queue.Queue()\njobs.put(1)", "jobs.get_nowait()\n" + BROKEN, "cannot be rewound"),
         ("import os", BROKEN.replace("y.sum()", "(y * torch.tensor([*os.urandom(3)])).sum()"), "other results"),
         ("import asyncio", "await asyncio.sleep(0)\n" + BROKEN, "cannot run on its own"),
         ("w = w.sin()", BROKEN, "built before the check"),
@@ -177,3 +182,30 @@ def test_a_with_block_in_a_function():
         y.sum().backward()
     assert the_finding(run)["fixes"][0]["gradients"] == "same"
     assert (calls, weight.grad) == ([1], None)
+
+
+def test_less_common_state_is_restored(findings_of, shell):
+    setup = "import array, io\nlog, numbers, boxes = io.StringIO(), array.array('i'), np.array([{}])"
+    changes = "log.write('a'), numbers.append(1), boxes[0].setdefault(len(boxes[0]))\n"
+    changes += "hook = nn.modules.module.register_module_forward_hook(print)\n"
+    assert findings_of(changes + BROKEN, W + setup)[0]["fixes"][0]["gradients"] == "same"
+    shell.user_ns["hook"].remove()
+    assert shell.ev("log.getvalue(), [*numbers], boxes[0]") == ("a", [1], {0: None})
+    assert not torch.nn.modules.module._global_forward_hooks
+
+
+def test_keep_going_leaves_noise_that_an_op_saves_before_it_draws_it():
+    weight = torch.full((4,), -1.0, requires_grad=True)
+    with check(keep_going=True):
+        result = torch.nn.RReLU()(weight)
+        result.sum().backward()
+    assert torch.equal(weight.grad, -result.detach())
+
+
+def test_keep_going_knows_a_silently_stale_weight_for_a_parameter():
+    layer = torch.nn.Linear(3, 1)
+    with check(keep_going=True) as run:
+        loss = layer(leaf(2, 3)).sum()  # <- consumer
+        layer.weight.data.mul_(2)  # <- mutation
+        loss.backward()
+    the_finding(run, "silent", "stale_parameter")

@@ -96,7 +96,9 @@ def _relies_on_write(name: str, bug: Bug, is_rebound: bool) -> bool:
     if is_pointless and not isinstance(statement, ast.Return):
         return True
     # A step of the forward pass is not meant to change the leaf that its caller trains.
-    spares_leaf = bug.finding.kind == "leaf_inplace" and name in parameters(scope_of(statement))
+    scope = scope_of(statement)
+    is_forward = name in parameters(scope) or ("." not in name and getattr(scope, "name", None) == "forward")
+    spares_leaf = bug.finding.kind == "leaf_inplace" and is_forward
     return not spares_leaf and is_seen_elsewhere(name, bug.write, is_rebound)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .documents import NoEdit, Workspace
-from .syntax import block_of, document_of, source_of
+from .syntax import block_of, document_of, parent, source_of
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Constant)
 
@@ -61,7 +61,7 @@ def bracketed(node: ast.AST) -> str:
 def call_method(node: ast.AST, call: str) -> Splice:
     document = document_of(node)
     start, end = document.span(node)
-    is_argument = isinstance(getattr(node, "parent", None), ast.Call)
+    is_argument = isinstance(parent(node), ast.Call)
     if document.text[start - 1 : start] + document.text[end : end + 1] == "()" and not is_argument:
         return Splice(document.where, start - 1, end + 1, f"({source_of(node)}).{call}")
     return replace(node, f"{bracketed(node)}.{call}")

@@ -96,7 +96,11 @@ class Bench:
             ):
                 stage.enter_context(part)
             run = Run(Options(nan=self._nan, keep_going=copying), outermost=sys._getframe())
-            run.sources.stand_ins.update({document.filename: where for where, document in edited.edited.items()})
+            documents = (
+                original[own],
+                *edited.edited.values(),
+            )  # the shell's history, which labels cells, is wound back
+            run.sources.stand_ins.update({document.filename: document.where for document in documents})
             try:
                 exec(code, scope)
             except (Exception, SystemExit, _Enough) as error:
