@@ -173,7 +173,7 @@ class Sources:
             site = replace(site, function=self.of_call(calls[1]).function)
         return replace(
             site,
-            callers=tuple(each for each in outer if not each.code.startswith(CELL_MAGIC_CALL)),
+            callers=tuple(each for each in outer if each.code and not each.code.startswith(CELL_MAGIC_CALL)),
             in_layer=is_in_layer(stack),
             library=library and self.of_call(library),
             opaque=compiled and f"the compiled {compiled.code.co_name.removeprefix('torch_dynamo_resume_in_')}()",

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_marked, failing, findings, leaf, mlp, the_finding
+from support import assert_clean, assert_marked, failing, findings, leaf, mlp, the_finding
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from inplace_magic import check
 from inplace_magic._compat.torch_private import set_version
 
 
