@@ -24,7 +24,7 @@ LOOKED_UP_LATE = """
     _C._get_function_stack_at _C._len_torch_function_stack _C._DisableTorchDispatch _C._DisableFuncTorch
     _C._DisableAutocast _C._dynamo.eval_frame _C._functorch.is_functorch_wrapped_tensor _C._functorch.get_unwrapped
     _C._storage_Use_Count _C._autograd._unsafe_set_version_counter fx.traceback.should_preserve_node_meta
-    Tensor._version Tensor._base Tensor._cdata Tensor._fix_weakref Tensor._backward_hooks
+    Tensor._version Tensor._base Tensor._cdata Tensor._fix_weakref Tensor._use_count Tensor._backward_hooks
     Tensor._post_accumulate_grad_hooks UntypedStorage._cdata UntypedStorage._fix_weakref
 """
 

@@ -113,6 +113,11 @@ def tensors_sharing(storage: UntypedStorage) -> int:
     return count - 1  # the Python object holds one
 
 
+def is_held_only_by_python(tensor: Tensor, storage: UntypedStorage) -> bool:
+    """Then no node has saved it, or a view of it."""
+    return bool(cast(Any, tensor)._use_count() == 1 and tensors_sharing(storage) == 1)
+
+
 def revive(reference: weakref.ref[Any]) -> Any:
     """Follow a weak reference to a tensor or storage, which only C++ may still own."""
     target = reference()
@@ -183,10 +188,13 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, (tuple, list)) else [value]
 
 
-def is_empty(node: Node, slot: str) -> bool:
-    """True only where it certainly is. Asking first spares the slow exception of a freed save."""
-    save = getattr(node, f"_raw_saved_{slot}")
-    return CAN_PEEK and not isinstance(save, tuple) and save.data is None
+def can_read(node: Node, slot: str, is_harmless: Callable[[object], bool]) -> bool:
+    """False where the slot is certainly empty, which spares a slow exception, or has a hook that must not run."""
+    saves = getattr(node, f"_raw_saved_{slot}")
+    if isinstance(saves, tuple):
+        return all(map(is_harmless, unpack_hooks(node, slot)))
+    hook = getattr(saves, "unpack_hook", None)
+    return (not CAN_PEEK or saves.data is not None) if hook is None else is_harmless(hook)
 
 
 def unpack_each(node: Node, slot: str) -> list[RuntimeError | None] | None:

@@ -10,7 +10,7 @@ import re
 import sys
 import types
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -20,14 +20,13 @@ from torch.optim import Optimizer
 
 from .._compat.torch_private import Node, base_of, members_of
 from .._record.memory import memory_of, version_or_none
+from .paths import Paths
 from .source import is_users
 
 # How many objects to look at behind each variable, besides the members of modules. A data set must not use up the
 # search, and a run that may well be clean gets only a glance.
 THOROUGH, GLANCE = 4_000, 100
 _MOST_ITEMS = 1_000  # from each end of a container
-_MOST_PATHS = 12
-_DEEPEST = 16
 _IPYTHON_NAMES = re.compile(r"_+|_i+|_i?\d+|_[diko]h|In|Out|exit|quit|get_ipython|__\w+__|\.\d+|@.*")
 _SCALARS = frozenset((int, float, bool, str, bytes, type(None)))
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, types.BuiltinFunctionType, FrameType)
@@ -40,10 +39,8 @@ class Names:
     def __init__(self, scopes: Iterable[dict[str, object]], effort: int = THOROUGH) -> None:
         self._effort = effort
         self._objects: dict[int, object] = {}
-        self._holders: defaultdict[int, list[tuple[int | None, str]]] = defaultdict(list)
+        self.by_key = Paths()
         self._by_memory: defaultdict[int, list[Tensor]] = defaultdict(list)
-        self._registered: dict[int, bool] = {}  # whether it is a buffer
-        self._paths: dict[int, list[str]] = {}
         self._by_node: dict[Node, Tensor] = {}
         # Not cached for good, which would keep the user's classes alive.
         self._is_data: Callable[[Any], bool] = functools.cache(_is_data)
@@ -59,17 +56,21 @@ class Names:
     def tensors(self) -> list[Tensor]:
         return [tensor for sharing in self._by_memory.values() for tensor in sharing]
 
+    def key_of(self, target: object) -> int | None:
+        """What `by_key` knows it by, also once it is gone."""
+        return id(target) if id(target) in self._objects else None
+
     def paths(self, target: object) -> list[str]:
         """Shortest first."""
-        return self._paths_to(id(target), 0) if id(target) in self._objects else []
+        return self.by_key.to(self.key_of(target))
 
     def best(self, target: object) -> str | None:
-        """The shortest path, unless that may be a loop variable and a better one is at hand."""
-        paths = self.paths(target)
-        if paths and issubclass(type(target), Optimizer) and self._holders[id(target)][0][0] is None:
-            return self._holders[id(target)][0][1]  # the first variable to hold it
-        is_member = id(target) in self._registered
-        return next((path for path in paths if not is_member or "." in path), paths[0] if paths else None)
+        key = self.key_of(target)
+        if key and issubclass(type(target), Optimizer):
+            holder, name = self.by_key.holders[key][0]
+            if holder is None:
+                return name  # a later variable may be a loop's
+        return self.by_key.best(key)
 
     def sharing(self, memory_key: int) -> list[Tensor]:
         return self._by_memory.get(memory_key, [])
@@ -82,20 +83,19 @@ class Names:
         return sorted((path for each in arrays if each.ctypes.data in addresses for path in self.paths(each)), key=len)
 
     def is_registered(self, tensor: Tensor) -> bool:
-        return id(tensor) in self._registered
+        return id(tensor) in self.by_key.registered
 
     def is_buffer(self, tensor: Tensor) -> bool:
-        return self._registered.get(id(tensor), False)
+        return self.by_key.registered.get(id(tensor), False)
 
-    def of_result(self, node: Node) -> str | None:
-        tensor = self._by_node.get(node)
-        return None if tensor is None else self.best(tensor)
+    def result_of(self, node: Node) -> Tensor | None:
+        return self._by_node.get(node)
 
     def holders_of_results(self) -> dict[str, str | None]:
         """The paths of tensors that have a graph, and of the tuples and lists that hold them."""
         found: dict[str, str | None] = {}
         for tensor in self._by_node.values():
-            for holder, _ in self._holders[id(tensor)]:
+            for holder, _ in self.by_key.holders[id(tensor)]:
                 sequence: Any = self._objects.get(holder or 0)
                 if type(sequence) in (tuple, list):
                     found.update(dict.fromkeys(self.paths(sequence), type(sequence).__name__))
@@ -115,31 +115,32 @@ class Names:
 
     def _explore_variable(self, name: str, value: object) -> None:
         queue: deque[object] = deque()
-        self._reach(value, None, name, queue)
+        self._reach(None, [(name, value)], queue)
         effort = self._effort
         while queue:
             holder = queue.popleft()
-            is_module = issubclass(type(holder), Module)
-            if is_module or effort > 0:
-                for suffix, member in itertools.islice(self._contents(holder), None if is_module else self._effort):
-                    self._reach(member, id(holder), suffix, queue)
-                    effort -= not is_module
+            if issubclass(type(holder), Module):
+                self._reach(id(holder), self._members(holder), queue)
+            elif effort > 0:
+                contents = [*itertools.islice(self._contents(holder), self._effort)]
+                self._reach(id(holder), contents, queue)
+                effort -= len(contents)
 
-    def _reach(self, value: Any, holder: int | None, suffix: str, queue: deque[object]) -> None:
-        kind = type(value)
-        if not self._is_data(kind):
-            return
-        key = id(value)
-        self._holders[key].append((holder, suffix))
-        if key in self._objects:
-            return
-        self._objects[key] = value
-        if issubclass(kind, Tensor):
-            self._note_tensor(value)
-            return
-        if issubclass(kind, Optimizer):
-            self.optimizers.append(value)
-        queue.append(value)
+    def _reach(self, holder: int | None, contents: Iterable[tuple[str, Any]], queue: deque[object]) -> None:
+        for suffix, value in contents:
+            kind, key = type(value), id(value)
+            if not self._is_data(kind):
+                continue
+            self.by_key.holders[key].append((holder, suffix))
+            if key in self._objects:
+                continue
+            self._objects[key] = value
+            if issubclass(kind, Tensor):
+                self._note_tensor(value)
+                continue
+            if issubclass(kind, Optimizer):
+                self.optimizers.append(value)
+            queue.append(value)
 
     def _note_tensor(self, tensor: Tensor) -> None:
         try:
@@ -159,28 +160,23 @@ class Names:
         for sequence in (list, tuple, deque):
             if issubclass(kind, sequence):
                 yield from _ends(holder, sequence)
-        attributes = _attributes(holder, *self._storage_of(kind))
-        if issubclass(kind, Module):
-            for name, value, is_buffer in members_of(attributes):
-                self._registered[id(value)] = is_buffer
-                yield f".{name}", value
-        internals = _TORCH_INTERNALS if issubclass(kind, (Module, Optimizer)) else ()
-        for name, value in attributes.items():
-            if name not in internals and type(value) not in _SCALARS:
-                yield f".{name}", value
+        internals = _TORCH_INTERNALS if issubclass(kind, Optimizer) else ()
+        yield from _named(_attributes(holder, *self._storage_of(kind)), internals)
 
-    def _paths_to(self, key: int, depth: int) -> list[str]:
-        paths = self._paths.get(key)
-        if paths is None:
-            self._paths[key] = []  # ends a cycle
-            paths = []
-            for holder, suffix in self._holders[key][:_MOST_PATHS]:
-                prefixes = [""] if holder is None else self._paths_to(holder, depth + 1) if depth < _DEEPEST else []
-                paths += [prefix + suffix for prefix in prefixes]
-            if len(paths) > 1:
-                paths = sorted(sorted(set(paths)), key=len)[:_MOST_PATHS]
-            self._paths[key] = paths
-        return paths
+    def _members(self, module: object) -> list[tuple[str, object]]:
+        attributes, members = _attributes(module, *self._storage_of(type(module))), []
+        for name, value, is_buffer in members_of(attributes):
+            self.by_key.registered[id(value)] = is_buffer
+            members.append((f".{name}", value))
+        return members + _named(attributes, _TORCH_INTERNALS)
+
+
+def _named(attributes: dict[str, Any], left_out: Container[str]) -> list[tuple[str, object]]:
+    return [
+        (f".{name}", value)
+        for name, value in attributes.items()
+        if name not in left_out and type(value) not in _SCALARS
+    ]
 
 
 _TORCH_INTERNALS = {

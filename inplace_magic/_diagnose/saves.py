@@ -72,7 +72,7 @@ def read_saves(node: Node, identify_stale: bool = False) -> list[Save]:
     saves = []
     for slot in torch_private.save_slots(node):
         try:
-            if torch_private.is_empty(node, slot) or not all(map(is_ours, torch_private.unpack_hooks(node, slot))):
+            if not torch_private.can_read(node, slot, is_ours):
                 continue
             saves += [Save(slot, tensor) for tensor in torch_private.unpack(node, slot) if tensor is not None]
         except Opaque:

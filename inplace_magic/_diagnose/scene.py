@@ -22,7 +22,7 @@ from .live_graph import LiveGraph, leaf_of, name_of
 from .names import Names
 from .regions import as_index
 from .saves import Spoiled
-from .sketch import Sketch, describe_saves, module_path
+from .sketch import Sketch, SoundSaves, module_path
 from .source import Sources, syntax_at, user_calls
 from .timeline import build_timeline, optimizer_name
 
@@ -39,9 +39,8 @@ class Scene:
         self.live, self.call, self.activity, self.sources = live, call, list(activity), sources
         self.names = Names.in_frames((frame for frame, _ in traceback.walk_stack(sys._getframe())), effort)
 
-    def sketch(self, saves: dict[int, tuple[GraphSave, ...]] | None = None) -> Sketch:
-        saves = describe_saves(self.live, self.names) if saves is None else saves
-        return Sketch.of(self.live, self.names, saves, self.call.moment)
+    def sketch(self, saves: SoundSaves | None = None) -> Sketch:
+        return Sketch(self.live, self.names, saves or SoundSaves(self.live, self.names), self.call.moment)
 
     def explain(self, found: list[tuple[Spoiled, Status]], sketch: Sketch) -> tuple[list[Finding], Graph]:
         """One finding for each cause: a kind of tensor and a writing line."""
@@ -54,9 +53,8 @@ class Scene:
             cause = (tensors.kind_of(spoiled, self.names), site and (site.where, site.line))
             causes.setdefault(cause, []).append(spoiled)
             statuses.setdefault(cause, status)
-            if spoiled.node is not None:
-                sketch.mark_stale(spoiled.node, _as_graph_save(spoiled, label_of(spoiled)))
-        graph = sketch.to_graph(self.sources)
+        stale = [(each.node, _as_graph_save(each, label_of(each))) for each, _ in found if each.node is not None]
+        graph = sketch.to_graph(self.sources, stale)
         findings = []
         for (first, *rest), status in zip(causes.values(), statuses.values(), strict=True):
             others = Counter(_as_other_save(spoiled, label_of(spoiled), graph) for spoiled in rest)

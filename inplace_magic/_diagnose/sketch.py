@@ -1,12 +1,10 @@
-"""A copy of a graph that holds no tensor or node. Its source lines are looked up only if a report is read."""
+"""A copy of a graph that holds no tensor or node. Its names and lines are looked up only if a report is read."""
 
 from __future__ import annotations
 
 import ast
 import itertools
-from dataclasses import dataclass
-
-from torch import Tensor
+from collections.abc import Iterable
 
 from .._compat.torch_private import CAN_PEEK, result_shape
 from .._facts import Graph, GraphNode, GraphSave, Site
@@ -20,22 +18,26 @@ from .source import Sources, statement_at, syntax_at, user_calls
 _MOST_DETAILED = 1_000  # nodes, from the loss, whose sound saves are listed
 
 
-def describe_saves(graph: LiveGraph, names: Names) -> dict[int, tuple[GraphSave, ...]]:
-    described = {}
-    with probing():
-        for number, node in enumerate(itertools.islice(graph.nodes, _MOST_DETAILED)):
-            # Hooks from before the check are not wrapped, and older releases cannot tell that they are there.
-            if (CAN_PEEK or graph.moments[number]) and (saves := read_saves(node)):
-                described[number] = tuple(
-                    _describe(slot, tensor, names) for slot, tensor, _ in saves if tensor is not None
-                )
-    return described
+class SoundSaves:
+    """What a graph's nodes hold, noted before backward frees it."""
 
+    def __init__(self, graph: LiveGraph, names: Names) -> None:
+        self._paths = names.by_key
+        self._noted: list[tuple[int, str, tuple[int, ...] | None, int | None, int | None]] = []
+        with probing():
+            for number, node in enumerate(itertools.islice(graph.nodes, _MOST_DETAILED)):
+                # Hooks from before the check are not wrapped, and older releases cannot tell that they are there.
+                for slot, tensor, _ in read_saves(node) if CAN_PEEK or graph.moments[number] else ():
+                    assert tensor is not None
+                    aliases = names.sharing(id(memory_of(tensor)))
+                    key = id(aliases[0]) if len(aliases) == 1 else None
+                    self._noted.append((number, slot, shape_of(tensor), key, version_or_none(tensor)))
 
-def _describe(slot: str, tensor: Tensor, names: Names) -> GraphSave:
-    aliases = names.sharing(id(memory_of(tensor)))
-    version = version_or_none(tensor)
-    return GraphSave(slot, shape_of(tensor), names.best(aliases[0]) if len(aliases) == 1 else None, version, version)
+    def by_node(self) -> dict[int, list[GraphSave]]:
+        saves: dict[int, list[GraphSave]] = {}
+        for number, slot, shape, key, version in self._noted:
+            saves.setdefault(number, []).append(GraphSave(slot, shape, self._paths.best(key), version, version))
+        return saves
 
 
 def module_path(stack: Stack, names: Names) -> str | None:
@@ -62,59 +64,46 @@ def _variable(target: ast.expr) -> str | None:
     return ast.unparse(target) if isinstance(target, (ast.Name, ast.Attribute)) else None
 
 
-@dataclass
 class Sketch:
-    node_names: list[str]
-    inputs: list[tuple[int, ...]]
-    moments: list[Moment | None]
-    shapes: list[tuple[int, ...] | None]
-    labels: list[str | None]
-    saves: dict[int, tuple[GraphSave, ...]]
-    modules: dict[Stack, str | None]
-    roots: tuple[int, ...]
-    backward: Moment
+    def __init__(self, graph: LiveGraph, names: Names, saves: SoundSaves, backward: Moment) -> None:
+        self.saves, self.roots, self._backward, self._paths = saves, tuple(graph.roots), backward, names.by_key
+        self._inputs, self._moments = graph.inputs, graph.moments
+        self._node_names = [*map(name_of, graph.nodes)]
+        self._shapes = [*map(result_shape, graph.nodes)]
+        self._results = [
+            names.key_of(names.result_of(n) if (leaf := leaf_of(n)) is None else leaf) for n in graph.nodes
+        ]
+        stacks = dict.fromkeys(moment.stack for moment in graph.moments if moment)
+        self._modules = {stack: names.key_of(stack.module and stack.module()) for stack in stacks}
 
-    @classmethod
-    def of(cls, graph: LiveGraph, names: Names, saves: dict[int, tuple[GraphSave, ...]], backward: Moment) -> Sketch:
-        nodes = graph.nodes
-        labels = [names.of_result(n) if (leaf := leaf_of(n)) is None else names.best(leaf) for n in nodes]
-        stacks = {moment.stack for moment in graph.moments if moment}
-        return cls(
-            [name_of(node) for node in nodes],
-            graph.inputs,
-            graph.moments,
-            [result_shape(node) for node in nodes],
-            labels,
-            dict(saves),
-            {stack: module_path(stack, names) for stack in stacks},
-            tuple(graph.roots),
-            backward,
-        )
-
-    def mark_stale(self, number: int, save: GraphSave) -> None:
-        others = [other for other in self.saves.get(number, ()) if other.slot != save.slot or other.shape != save.shape]
-        self.saves[number] = (save, *others)
-
-    def to_graph(self, sources: Sources) -> Graph:
+    def to_graph(self, sources: Sources, stale: Iterable[tuple[int, GraphSave]] = ()) -> Graph:
+        all_saves = self.saves.by_node()
+        for number, save in stale:
+            others = [each for each in all_saves.get(number, ()) if (each.slot, each.shape) != (save.slot, save.shape)]
+            all_saves[number] = [save, *others]
         sites: dict[Site, int] = {}
         site_numbers = {
-            stack: sites.setdefault(site, len(sites)) for stack in self.modules if (site := sources.of(stack))
+            stack: sites.setdefault(site, len(sites)) for stack in self._modules if (site := sources.of(stack))
         }
-        variables = {stack: assigned_name(stack) for stack in self.modules}
-        places = [site_numbers.get(moment.stack) if moment else None for moment in self.moments]
+        variables = {stack: assigned_name(stack) for stack in self._modules}
+        places = [site_numbers.get(moment.stack) if moment else None for moment in self._moments]
         # Of the nodes that one line's call makes, the result is the one that some other place uses.
         results = {*self.roots}
-        for number, inputs in enumerate(self.inputs):
+        for number, inputs in enumerate(self._inputs):
             results.update(following for following in inputs if places[following] != places[number])
         nodes = []
-        for number, name in enumerate(self.node_names):
-            moment, label, saves = self.moments[number], self.labels[number], self.saves.get(number, ())
-            node = (name, self.inputs[number])
+        for number, name in enumerate(self._node_names):
+            moment, label, saves = (
+                self._moments[number],
+                self._paths.best(self._results[number]),
+                tuple(all_saves.get(number, ())),
+            )
+            node = (name, self._inputs[number])
             if moment is None or name == "AccumulateGrad":  # which belongs to no one use of its parameter
-                nodes.append(GraphNode(*node, label, self.shapes[number], saves=saves))
+                nodes.append(GraphNode(*node, label, self._shapes[number], saves=saves))
                 continue
             stack = moment.stack
             label = label or (variables[stack] if number in results else None)
-            module = (self.modules[stack], stack.module_type)
-            nodes.append(GraphNode(*node, label, self.shapes[number], *module, places[number], moment.tick, saves))
-        return Graph(tuple(nodes), self.roots, tuple(sites), sources.at(self.backward))
+            module = (self._paths.best(self._modules[stack]), stack.module_type)
+            nodes.append(GraphNode(*node, label, self._shapes[number], *module, places[number], moment.tick, saves))
+        return Graph(tuple(nodes), self.roots, tuple(sites), sources.at(self._backward))

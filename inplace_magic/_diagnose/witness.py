@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from .._compat.torch_private import Node, revive, running_node, sequence_number, unobserved, without_torch_function
-from .._facts import GraphSave, Status
+from .._facts import Status
 from .._record.faults import Faults
 from .._record.log import LOG, Write
 from .._record.memory import memory_of, version_or_none
@@ -24,6 +24,7 @@ from .live_graph import LiveGraph, moment_of
 from .messages import read_stale
 from .saves import Save, Spoiled, probing, read_saves
 from .silent import Change, effect_on_gradient, find_change
+from .sketch import SoundSaves
 from .stale import blame
 
 
@@ -40,7 +41,7 @@ class Witness:
         self.call, self._outputs, self._wanted = call, outputs, wanted
         self._reported, self._faults, self._on_end = reported, faults, on_end
         self.found: list[tuple[Spoiled, Status]] = []
-        self.sound_saves: dict[int, tuple[GraphSave, ...]] | None = None  # where they were read before being freed
+        self.sound_saves: SoundSaves | None = None  # where they were read before being freed
         self.infinity_from: dict[int, int] = {}  # for a node that was handed an infinite gradient, who made it
         self._hooks: list[Any] = []
 

@@ -21,7 +21,7 @@ from .memory import PLAIN_TENSORS, memory_of, tensors_in, version_or_none
 from .numpy_aliases import ALIASES, may_share_with_numpy
 from .plans import DROPPED_ARGUMENTS, Plan, name_of, plan_for
 from .stacks import Moment, Stacks, ThreadState, next_tick, this_thread
-from .writes import Writes, operand
+from .writes import Writes, may_be_saved, operand
 
 # Looking up a member of an enum is slow.
 _PASS, _READ, _WRITE, _COMPARE, _SCRIPT = Plan.PASS, Plan.READ, Plan.WRITE, Plan.COMPARE, Plan.SCRIPT
@@ -93,7 +93,8 @@ class RecordingMode(TorchFunctionMode):
             return self._prepare(func, args[:1], args[1], state, args, kwargs)
         if plan is Plan.BATCH_NORM:
             moves = kwargs.get("training") and kwargs.get("momentum") != 0
-            return self._prepare(func, args[1:3], WHOLE, state) if moves else None
+            at_risk = [each for each in args[1:3] if moves and each is not None and may_be_saved(each)]
+            return self._prepare(func, at_risk, WHOLE, state) if at_risk else None
         if plan is _SCRIPT:
             module = (reference := self.op_moment(state).stack.module) and reference()
             buffers = module.buffers() if isinstance(module, ScriptModule) else ()

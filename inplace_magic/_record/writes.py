@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import base_of, identity_of, tensors_sharing
+from .._compat.torch_private import base_of, identity_of, is_held_only_by_python, tensors_sharing
 from .._facts import Route
 from .log import LOG, SCATTERED, WHOLE, History, Operand, Write
 from .memory import is_basic_index, layout_of, memory_of, version_or_none
@@ -28,6 +28,14 @@ def operand(tensor: Tensor) -> Operand:
     has_graph = not root.is_leaf
     is_parameter = root.requires_grad and not has_graph
     return Operand(LOG.of(memory_of(tensor)), version_or_none(tensor) or 0, layout_of(tensor), is_parameter, has_graph)
+
+
+def may_be_saved(tensor: Tensor) -> bool:
+    """If not, a write that bumps no version cannot matter, and logging it would cost a search before each backward."""
+    if type(tensor) is not Tensor or type(memory := memory_of(tensor)) is not UntypedStorage:
+        return True
+    history = LOG.find(memory)
+    return bool(history and history.unguarded) or memory in ALIASES or not is_held_only_by_python(tensor, memory)
 
 
 class Writes:
