@@ -55,12 +55,12 @@ def active_modes() -> list[object]:
     return [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())]
 
 
-_tracing_context = torch._guards.TracingContext.try_get
+_compiler_state = torch._guards._TLS  # thread-local; asking it for an attribute that it lacks is slow
 
 
 def is_tracing() -> bool:
     """Whether a compiler is building a graph from stand-in tensors."""
-    return _tracing_context() is not None or torch.fx.traceback.should_preserve_node_meta
+    return _compiler_state.__dict__.get("tracing_context") is not None or torch.fx.traceback.should_preserve_node_meta
 
 
 @contextlib.contextmanager

@@ -55,7 +55,11 @@ class RecordingMode(TorchFunctionMode):
                 return func(*args, **kwargs)
 
         state = this_thread.state
-        outer_tick, outer_moment = state.op_tick, state.moment
+        outer = state.op_tick, state.caller, state.moment
+        try:
+            state.caller = sys._getframe(1)
+        except ValueError:  # a built-in function is a hook on one of the engine's device threads
+            state.caller = sys._getframe()
         state.op_tick, state.moment, state.custom_call = next_tick(), None, None
         try:
             pending = None
@@ -66,20 +70,25 @@ class RecordingMode(TorchFunctionMode):
                 self._after(plan, func, args, kwargs, result, pending, state)
             return result
         finally:
-            state.op_tick, state.moment = outer_tick, outer_moment
+            state.op_tick, state.caller, state.moment = outer
 
-    def op_moment(self, state: ThreadState, frame: FrameType | None = None) -> Moment:
+    def op_moment(self, state: ThreadState) -> Moment:
         """The moment of the running op, which all its nodes and writes share."""
         if state.moment is None:
-            state.moment = self._stacks.visit(_call_of_op(frame or sys._getframe()))
+            state.moment = self._stacks.visit(state.caller)
         return state.moment
 
     def _before(self, plan: Plan, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
         try:
             with without_torch_function():  # tensor subclasses and other modes must not see us look
                 if ALIASES.followed:
-                    ALIASES.follow(self._stacks.glance(_call_of_op(sys._getframe())))
-                if plan is _WRITE or (plan is _COMPARE and args and kwargs.get("inplace") is True):
+                    ALIASES.follow(self._stacks.glance(state.caller))
+                is_activation = plan is _COMPARE and args and kwargs.get("inplace") is True
+                if is_activation and not may_be_saved(args[0]):
+                    self.op_moment(state)  # it still counts as a pass through its line
+                    self._writes.count += 1
+                    return None
+                if plan is _WRITE or is_activation:
                     return self._prepare(func, args[:1] or [kwargs.get("input")], WHOLE, state, args, kwargs)
                 if plan is _COMPARE:
                     return _versions((*args, *kwargs.values()))
@@ -146,7 +155,7 @@ class RecordingMode(TorchFunctionMode):
         if plan is Plan.GET_DATA or (plan is Plan.DETACH and writes.is_data_alias(args[0])):
             writes.note_data_alias(result)
         elif plan is Plan.EXPORT and (storage := may_share_with_numpy(args[0])) is not None:
-            moment = self._stacks.glance(_call_of_op(sys._getframe()))
+            moment = self._stacks.glance(state.caller)
             if ALIASES.watch(args[0], storage, moment):
                 ALIASES.last_export = moment.tick
         elif plan is _SCRIPT:
@@ -209,12 +218,6 @@ def watch_numpy_arguments(values: Any, moment: Moment) -> None:
 
 def _versions(values: Any) -> _Pending:
     return [(tensor, version) for tensor in tensors_in(values) if (version := version_or_none(tensor)) is not None]
-
-
-def _call_of_op(frame: FrameType) -> FrameType:
-    while frame.f_code is not HANDLER and frame.f_back is not None:
-        frame = frame.f_back
-    return frame.f_back or frame
 
 
 def _restore_argument(func: Any, kwargs: dict[str, Any], handler: FrameType) -> None:

@@ -31,7 +31,7 @@ from .mode import RecordingMode
 from .numpy_aliases import ALIASES
 from .patching import replaced
 from .stacks import Moment, Stack, Stacks, ThreadState, this_thread
-from .writes import Writes
+from .writes import Writes, may_be_saved
 
 
 @dataclass(slots=True, eq=False)
@@ -43,7 +43,7 @@ class Step:
     closure: CodeType | None
     outer: Step | None  # a wrapping optimizer's step
     mode_is_off: bool = False
-    versions: list[int] = field(default_factory=list)
+    versions: dict[int, int] = field(default_factory=dict)  # from before it, by the id of a parameter
     prepared: dict[int, tuple[History, Write]] = field(default_factory=dict)
 
     def made(self, stack: Stack) -> bool:
@@ -105,8 +105,8 @@ class Optimizers:
                 self._note_versions(optimizer, step)
 
     def _note_versions(self, optimizer: Optimizer, step: Step) -> None:
-        for parameter in parameters_of(optimizer):
-            step.versions.append(version_of(parameter))
+        for parameter in filter(may_be_saved, parameters_of(optimizer)):
+            step.versions[id(parameter)] = version_of(parameter)
             memory = memory_of(parameter)
             history = LOG.find(memory)
             if (history and history.unguarded) or memory in ALIASES:  # rare: its values must be noted as well
@@ -127,13 +127,15 @@ class Optimizers:
             self._counts[optimizer] = step.number
             if step.outer is None or step.outer.optimizer() is not optimizer:
                 self._on_step(step)
-        state.step, step.outer, step.versions, step.prepared = step.outer, None, [], {}
+        state.step, step.outer, step.versions, step.prepared = step.outer, None, {}, {}
 
     def _log_parameters(self, optimizer: Optimizer, step: Step) -> None:
-        versions, moment = iter(step.versions), step.moment
+        moment = step.moment
         for group in optimizer.param_groups:
             is_fused = group.get("fused") and (isinstance(group["lr"], Tensor) or group["lr"] != 0)
-            for parameter, before in zip(group["params"], versions, strict=False):
+            for parameter in group["params"]:
+                if (before := step.versions.get(id(parameter))) is None:
+                    continue
                 after = version_of(parameter)
                 if prepared := step.prepared.get(id(parameter)):
                     fused = is_fused and parameter.grad is not None

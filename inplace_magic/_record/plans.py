@@ -61,6 +61,8 @@ def plan_for(func: Any) -> Plan:
     if isinstance(func, types.MethodWrapperType):  # a property
         return Plan.PASS
     name = name_of(func)
+    if name.startswith("_record_function_"):  # the profiler's marks, around each step and batch
+        return Plan.PASS
     if name in _IN_PLACE_OPERATORS:
         return Plan.WRITE
     if not isinstance(func, _BUILT_IN):

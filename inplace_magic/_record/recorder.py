@@ -125,8 +125,9 @@ class Recorder:
             if is_tracing() or self.faults.first:  # AOTAutograd reads the result as a list of strings
                 return self._stock_format_stack()
             try:
-                frame = sys._getframe().f_back  # None on the engine's device threads
-                moment = self.mode.op_moment(state, frame) if state.op_tick else self._moment_outside_op(frame)
+                moment = (
+                    self.mode.op_moment(state) if state.op_tick else self._moment_outside_op(sys._getframe().f_back)
+                )
             except Exception as error:
                 self.faults.note(error)
                 return []
@@ -134,7 +135,7 @@ class Recorder:
         return moment
 
     def _moment_outside_op(self, frame: FrameType | None) -> Moment:
-        if frame is None:
+        if frame is None:  # on the engine's device threads
             return self.stacks.glance(sys._getframe())
         state = this_thread.state
         self._optimizers.recover(state)

@@ -8,7 +8,7 @@ import os
 import threading
 import traceback
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -45,19 +45,14 @@ class Stack:
     visits: int = 0
 
     @classmethod
-    def of(cls, frames: Iterable[tuple[FrameType, int, int | None]], outer: Stack | None = None) -> Stack:
-        """From (frame, instruction, line), innermost first. With no line, it is the one that the frame is at."""
-        calls, module = [], None
-        for frame, instruction, line in frames:
-            if call := _call_at(frame, instruction, line):
-                calls.append(call)
-                if module is None and call.code is MODULE_CALL:
-                    module = frame.f_locals["self"]
-        if outer:
-            calls += outer.calls
-        if module is None:
-            return cls(tuple(calls))
-        return cls(tuple(calls), weakref.ref(module), type(module).__name__)
+    def within(cls, module: Module | None, calls: tuple[Call, ...]) -> Stack:
+        return cls(calls) if module is None else cls(calls, weakref.ref(module), type(module).__name__)
+
+    @classmethod
+    def of(cls, frames: list[tuple[FrameType, int, int | None]]) -> Stack:
+        """From the (frame, instruction, line) of a traceback, innermost first."""
+        module = next((frame.f_locals["self"] for frame, _, _ in frames if frame.f_code is MODULE_CALL), None)
+        return cls.within(module, tuple(call for entry in frames if (call := _note_call(*entry)[1])))
 
     def runs(self, code: CodeType | None) -> bool:
         return any(call.code is code for call in self.calls)
@@ -90,6 +85,7 @@ class Moment:
 @dataclass(slots=True)
 class ThreadState:
     op_tick: int = 0  # not 0 while a torch function is running
+    caller: Any = None  # the frame that called that function
     moment: Moment | None = None  # of that function, once something has asked for it
     custom_call: Moment | None = None  # of a custom Function whose forward has run no op yet
     step: Step | None = None
@@ -129,17 +125,16 @@ class Stacks:
         # Hashing a code object is slow, so the key holds ids; the stack in the table keeps them valid.
         outer = this_thread.state.started_at
         key, module = [id(outer)], None
-        outermost, runner = self._outermost, self._runner
+        outermost, runner, module_call = self._outermost, self._runner, MODULE_CALL
         frame: FrameType | None = innermost
-        while frame is not None:
-            code = frame.f_code
-            if code is runner:
-                break
+        while frame is not None and (code := frame.f_code) is not runner:
             key += (id(code), frame.f_lasti)
-            if code is MODULE_CALL and module is None:
+            if code is module_call and module is None:
                 module = frame.f_locals["self"]
                 key[0] ^= id(module)
-            frame = None if frame is outermost else frame.f_back
+            if frame is outermost:
+                break
+            frame = frame.f_back
         stack = self._known.get(known_as := tuple(key))
         if stack is None or (stack.module is not None and stack.module() is not module):
             stack = self._known[known_as] = self._new(innermost, known_as, module, outer)
@@ -148,33 +143,30 @@ class Stacks:
     def _new(self, frame: Any, key: tuple[int, ...], module: Module | None, outer: Stack | None) -> Stack:
         if len(self._known) > _MOST_STACKS:
             self._known.clear()
-        frames = []
-        for instruction in key[2::2]:
-            frames.append((frame, instruction, None))
+        calls, parts = [], [key[0]]
+        for position in range(1, len(key), 2):
+            _, call = _calls.get(key[position : position + 2]) or _note_call(frame, key[position + 1], frame.f_lineno)
+            if call:
+                calls.append(call)
+                parts += (key[position], call.instruction)
             frame = frame.f_back
-        stack, parts = Stack.of(frames, outer), [key[0]]
-        for code, instruction, _ in stack.calls:
-            parts += (id(code), instruction)
         twin = self._known.get(settled := tuple(parts))
         if twin is None or (twin.module is not None and twin.module() is not module):
-            twin = self._known[settled] = stack
+            twin = self._known[settled] = Stack.within(module, (*calls, *(outer.calls if outer else ())))
         return twin
 
 
-_calls: dict[tuple[int, int], tuple[CodeType, Call | None]] = {}  # each entry keeps the id in its key valid
+# Stacks share most of their calls, and finding a line takes time. An entry's code keeps the id in its key valid.
+_calls: dict[tuple[int, ...], tuple[CodeType, Call | None]] = {}
 
 
-def _call_at(frame: FrameType, instruction: int, line: int | None) -> Call | None:
-    """None in our own code. Stacks share most of their calls, and finding a line takes time."""
+def _note_call(frame: FrameType, instruction: int, line: int | None) -> tuple[CodeType, Call | None]:
+    """There is no call for a frame of our own."""
+    if len(_calls) > _MOST_STACKS:
+        _calls.clear()
     code = frame.f_code
-    entry = _calls.get((id(code), instruction))
-    if entry is None:
-        if len(_calls) > _MOST_STACKS:
-            _calls.clear()
-        is_ours = code.co_filename.startswith(PACKAGE)
-        call = None if is_ours else Call(code, _call_instruction(code, instruction), line or frame.f_lineno or 0)
-        entry = _calls[id(code), instruction] = code, call
-    return entry[1]
+    call = None if code.co_filename.startswith(PACKAGE) else Call(code, _call_instruction(code, instruction), line or 0)
+    return _calls.setdefault((id(code), instruction), (code, call))
 
 
 def _call_instruction(code: CodeType, instruction: int) -> int:

@@ -10,7 +10,7 @@ from torch import Tensor, UntypedStorage
 from .._compat.torch_private import base_of, identity_of, is_held_only_by_python, tensors_sharing
 from .._facts import Route
 from .log import LOG, SCATTERED, WHOLE, History, Operand, Write
-from .memory import is_basic_index, layout_of, memory_of, version_or_none
+from .memory import PLAIN_TENSORS, is_basic_index, layout_of, memory_of, version_or_none
 from .numpy_aliases import ALIASES
 from .snapshots import Snapshot, can_snapshot
 from .stacks import Moment, this_thread
@@ -31,8 +31,8 @@ def operand(tensor: Tensor) -> Operand:
 
 
 def may_be_saved(tensor: Tensor) -> bool:
-    """If not, a write that bumps no version cannot matter, and logging it would cost a search before each backward."""
-    if type(tensor) is not Tensor or type(memory := memory_of(tensor)) is not UntypedStorage:
+    """If not, a write to it can spoil nothing, and the commonest writes need not be logged."""
+    if type(tensor) not in PLAIN_TENSORS or type(memory := memory_of(tensor)) is not UntypedStorage:
         return True
     history = LOG.find(memory)
     return bool(history and history.unguarded) or memory in ALIASES or not is_held_only_by_python(tensor, memory)
