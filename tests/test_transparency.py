@@ -196,3 +196,28 @@ def test_data_loader_workers():
         for (batch,) in torch.utils.data.DataLoader(data, batch_size=2, num_workers=1):
             model(batch).sum().backward()
     assert_clean(run)
+
+
+DEEP = """
+import threading, torch, inplace_magic
+
+def train():
+    weight = torch.ones(1, requires_grad=True)
+    with inplace_magic.check(keep_going={keep_going}):
+        for _ in range(2):
+            states = [weight]
+            for _ in range(5_000):
+                states.append((states[-1] * weight).tanh())
+            states[-1].backward()
+            middle = states[4_000]
+            del states, middle
+
+threading.stack_size(1 << 20)
+threading.Thread(target=train).start()
+"""
+
+
+@pytest.mark.parametrize("keep_going", [False, True])
+def test_freeing_a_deep_graph_does_not_overflow_the_stack(keep_going):
+    result = subprocess.run([sys.executable, "-c", DEEP.format(keep_going=keep_going)], capture_output=True, text=True)
+    assert (result.returncode, "Traceback" in result.stderr) == (0, False)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._compat.torch_private import ORIGIN_KEY, Node, identity_of, sequence_number
 from .._record.memory import layout_of, memory_of, overlap
+from .._record.release import SAFE_NODES, free_in_a_loop
 from .._record.stacks import Moment
 
 
@@ -32,6 +33,8 @@ class LiveGraph:
                         nodes.append(following)
                     inputs.append(number)
             self.inputs.append(tuple(inputs))
+        for node in nodes if len(nodes) > SAFE_NODES else ():
+            free_in_a_loop(node)
         self.moments: list[Moment | None] = [moment_of(node) for node in nodes]
 
     @functools.cached_property

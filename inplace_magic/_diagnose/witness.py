@@ -11,14 +11,14 @@ from typing import Any
 
 from torch import Tensor
 
-from .._compat.torch_private import Node, revive, running_node, sequence_number, unobserved, without_torch_function
+from .._compat.torch_private import Node, revive, sequence_number, unobserved, without_torch_function
 from .._facts import Status
 from .._record.faults import Faults
 from .._record.log import LOG, Write
 from .._record.memory import memory_of, version_or_none
 from .._record.numpy_aliases import ALIASES
 from .._record.recorder import BackwardCall
-from .._record.save_hooks import Kept, Opaque, Packed
+from .._record.save_hooks import Kept, Opaque, Packed, unpacking_node
 from .._record.stacks import Moment
 from .live_graph import LiveGraph, moment_of
 from .messages import read_stale
@@ -97,7 +97,7 @@ class Witness:
     def unpacked(self, packed: Packed, tensor: Tensor) -> None:
         """The program's hooks have handed backward a tensor, which may be the original or a recomputed one."""
         history = LOG.find(memory_of(tensor))
-        if history is None or (node := running_node()) is None:
+        if history is None or (node := unpacking_node()) is None:
             return
         version = packed.saved.version
         saved_at = packed.tick if history is packed.saved.history else (history.packed_at or {}).get(version)
@@ -111,7 +111,7 @@ class Witness:
 
     def read_copy(self, kept: Kept) -> None:
         """Under `--keep-going`, backward reads our copy where torch would check the original's version."""
-        current, node = version_or_none(kept.alias), running_node()
+        current, node = version_or_none(kept.alias), unpacking_node()
         if current is None or current == kept.saved.version or node is None:
             return
         root = revive(kept.root)

@@ -15,6 +15,7 @@ from .._compat.torch_private import (
     DISABLE_SAVE_HOOKS,
     ENABLE_SAVE_HOOKS,
     PUSH_SAVE_HOOKS,
+    Node,
     is_tracing,
     pop_save_hooks,
     push_save_hooks,
@@ -27,6 +28,7 @@ from .faults import Faults
 from .log import Operand
 from .memory import is_broken_view, version_or_none
 from .patching import replaced
+from .release import free_in_a_loop
 from .stacks import next_tick, this_thread
 from .writes import operand, root_of
 
@@ -156,7 +158,7 @@ class SaveHooks:
                 raise Opaque
             return kept.alias
         self._on_kept(kept)
-        if not is_stale and saves_before_filling(running_node()):
+        if not is_stale and saves_before_filling(unpacking_node()):
             return kept.alias
         with without_torch_function():
             return kept.copy.clone()  # a custom backward may write to what it is given
@@ -164,7 +166,17 @@ class SaveHooks:
 
 def _number_of_maker(tensor: Tensor) -> int | None:
     """It tells later whether a node saved its own result. Keeping the node itself would make a cycle."""
-    return None if is_broken_view(tensor) or tensor.grad_fn is None else sequence_number(tensor.grad_fn)
+    if is_broken_view(tensor) or tensor.grad_fn is None:
+        return None
+    free_in_a_loop(tensor.grad_fn)
+    return sequence_number(tensor.grad_fn)
+
+
+def unpacking_node() -> Node | None:
+    node = running_node()
+    if node is not None:
+        free_in_a_loop(node)
+    return node
 
 
 def _is_graph(hook: object) -> bool:
