@@ -1,6 +1,7 @@
 """Helpers for tests that are small programs, whose true lines end in `# <- mutation` or `# <- consumer`."""
 
 import contextlib
+import gc
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -80,6 +81,7 @@ def torch_state():
     return {
         "patches": [vars(owner).get(name) for owner, name in seams],
         "anomaly": torch._C.is_anomaly_enabled(),
+        "collector": gc.isenabled(),
         "modes": torch_private.active_modes(),
         "step hooks": len(torch_private._global_optimizer_pre_hooks) + len(torch_private._global_optimizer_post_hooks),
     }

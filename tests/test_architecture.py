@@ -15,6 +15,7 @@ MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 # A part may import only from those before it.
 PARTS = [
     "_compat",
+    "_collector",
     "_facts",
     "_options",
     "_record",

@@ -197,6 +197,12 @@ def can_read(node: Node, slot: str, is_harmless: Callable[[object], bool]) -> bo
     return (not CAN_PEEK or saves.data is not None) if hook is None else is_harmless(hook)
 
 
+def is_never_written(node: Node, slot: str) -> bool:
+    """True only where it certainly is. Asking is quicker than reading the slot."""
+    held = getattr(getattr(node, f"_raw_saved_{slot}"), "data", None)
+    return type(held) is Tensor and version_of(held) == 0
+
+
 def unpack_each(node: Node, slot: str) -> list[RuntimeError | None] | None:
     """The error, if any, that each save of a list raises; None where this release cannot read them one by one."""
     errors: list[RuntimeError | None] = []

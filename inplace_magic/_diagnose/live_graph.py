@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from .._compat.torch_private import ORIGIN_KEY, Node, identity_of, sequence_number
-from .._record.memory import layout_of, memory_of, overlap
+from .._record.memory import is_broken_view, layout_of, memory_of, overlap
 from .._record.release import SAFE_NODES, free_in_a_loop
 from .._record.stacks import Moment
 
@@ -114,4 +114,6 @@ def name_of(node: Node) -> str:
 
 
 def _node_of(item: Any) -> Node | None:
-    return item.grad_fn if isinstance(item, Tensor) else item.node
+    if not isinstance(item, Tensor):
+        return item.node
+    return None if is_broken_view(item) else item.grad_fn

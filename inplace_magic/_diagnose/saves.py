@@ -67,19 +67,27 @@ def probing() -> Iterator[None]:
         state.probing = was_probing
 
 
-def read_saves(node: Node, identify_stale: bool = False) -> list[Save]:
-    """Call it while `probing`. Identify stale tensors only once backward has failed: before 2.10 it alters the node."""
+def read_saves(node: Node) -> list[Save]:
+    """Those that pass torch's check. Call it while `probing`."""
     saves = []
     for slot in torch_private.save_slots(node):
         try:
-            if not torch_private.can_read(node, slot, is_ours):
-                continue
-            saves += [Save(slot, tensor) for tensor in torch_private.unpack(node, slot) if tensor is not None]
-        except Opaque:
+            if torch_private.can_read(node, slot, is_ours):
+                saves += [Save(slot, tensor) for tensor in torch_private.unpack(node, slot) if tensor is not None]
+        except (Opaque, RuntimeError):
             continue
-        except RuntimeError as error:
-            if (message := read_stale(error)) and identify_stale:
-                saves += _stale_saves(node, slot, message)
+    return saves
+
+
+def stale_saves(node: Node) -> list[Save]:
+    """Call it while `probing`, and only once backward has failed: before 2.10 it alters the node."""
+    saves: list[Save] = []
+    for slot in torch_private.save_slots(node):
+        try:
+            if not torch_private.is_never_written(node, slot) and torch_private.can_read(node, slot, is_ours):
+                torch_private.unpack(node, slot)
+        except (Opaque, RuntimeError) as error:
+            saves += _identified(node, slot, message) if (message := read_stale(error)) else []
     return saves
 
 
@@ -94,7 +102,7 @@ def freed_slots(node: Node) -> list[str]:
     return freed
 
 
-def _stale_saves(node: Node, slot: str, first: StaleMessage) -> Iterator[Save]:
+def _identified(node: Node, slot: str, first: StaleMessage) -> Iterator[Save]:
     """A slot can hold a list, of which torch's message describes the first stale one."""
     tensors = torch_private.peek(node, slot, first.text)
     errors = torch_private.unpack_each(node, slot) if len(tensors) > 1 else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 from collections.abc import Iterable
 
@@ -91,11 +92,11 @@ class Sketch:
         results = {*self.roots}
         for number, inputs in enumerate(self._inputs):
             results.update(following for following in inputs if places[following] != places[number])
-        nodes = []
+        name_for, nodes = functools.cache(self._paths.best), []
         for number, name in enumerate(self._node_names):
             moment, label, saves = (
                 self._moments[number],
-                self._paths.best(self._results[number]),
+                name_for(self._results[number]),
                 tuple(all_saves.get(number, ())),
             )
             node = (name, self._inputs[number])
@@ -104,6 +105,6 @@ class Sketch:
                 continue
             stack = moment.stack
             label = label or (variables[stack] if number in results else None)
-            module = (self._paths.best(self._modules[stack]), stack.module_type)
+            module = (name_for(self._modules[stack]), stack.module_type)
             nodes.append(GraphNode(*node, label, self._shapes[number], *module, places[number], moment.tick, saves))
         return Graph(tuple(nodes), self.roots, tuple(sites), sources.at(self._backward))

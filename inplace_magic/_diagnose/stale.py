@@ -11,7 +11,7 @@ from .._record.stacks import Moment
 from .live_graph import LiveGraph, moment_of, name_of
 from .messages import StaleMessage, read_stale
 from .names import Names
-from .saves import Spoiled, probing, read_saves
+from .saves import Spoiled, probing, stale_saves
 
 _MOST_PROBES = 3  # for each line, since a probe runs the node
 
@@ -19,12 +19,7 @@ _MOST_PROBES = 3  # for each line, since a probe runs the node
 def find_stale(graph: LiveGraph, raised: StaleMessage, failed_at: Moment | None, names: Names) -> list[Spoiled]:
     """The save that torch raised for, then the rest in the order that backward would reach them."""
     with probing():
-        found = [
-            Spoiled.of(graph, number, save)
-            for number in graph.running
-            for save in read_saves(graph.nodes[number], identify_stale=True)
-            if save.stale
-        ]
+        found = [Spoiled.of(graph, n, save) for n in graph.running for save in stale_saves(graph.nodes[n])]
         found = _without_unidentified_repeats(found, graph) + _hidden_by_view_writes(graph)
     found.sort(key=lambda spoiled: -sequence_number(graph.nodes[spoiled.node or 0]))
     same = [s for s in found if s.message == raised and (failed_at is None or graph.moments[s.node or 0] is failed_at)]

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 
+from .._collector import collector_paused
 from .._compat.torch_private import FORMAT_STACK, FUNCTION_APPLY, RUN_BACKWARD, is_tracing, without_torch_function
 from . import disguise, reach
 from .anomaly import AnomalyMode
@@ -174,7 +175,7 @@ class Recorder:
         witnesses: list[BackwardWitness] = []
         Moment.formatted.clear()
         if not self.faults.first:
-            with self.faults.contained(), without_torch_function():
+            with self.faults.contained(), without_torch_function(), collector_paused():
                 _, retains_graph, _, inputs, *_ = args
                 call = BackwardCall(self.stacks.visit(sys._getframe(2)), bool(retains_graph))
                 ALIASES.follow(call.moment)
@@ -188,7 +189,7 @@ class Recorder:
         failed_at = Moment.formatted.pop() if Moment.formatted else None
         objections = []
         for witness in witnesses:
-            with self.faults.contained(), without_torch_function():
+            with self.faults.contained(), without_torch_function(), collector_paused():
                 objections.append(witness.ended(error, failed_at))
         return [objection for objection in objections if objection]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._collector import collector_paused
 from .._facts import Diagnosis
 from .graph.pictures import pictures_of
 from .graph.subject import Subjects
@@ -40,6 +41,7 @@ def _quiet(diagnosis: Diagnosis) -> str:
     return serialise(static_report(diagnosis, chapters=()))
 
 
+@collector_paused()
 def _full(diagnosis: Diagnosis) -> str:
     subjects = Subjects(diagnosis)
     return fragment(diagnosis, [Chapter.of(diagnosis, n, pictures_of(subjects, n)) for n in range(len(subjects))])

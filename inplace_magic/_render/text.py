@@ -53,7 +53,7 @@ def diff_lines(edit: Edit) -> Iterator[tuple[str, str]]:
             yield from (("+", line[margin:]) for line in new[new_start:new_end])
 
 
-def _columns(text: str) -> int:
+def columns(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in printable(text))
 
 
@@ -100,8 +100,8 @@ class _Page:
     def excerpt(self, site: Site, colour: str) -> Iterator[str]:
         yield _STEP_INDENT + printable(site.code)
         if site.underline:
-            carets = self.paint("^" * _columns(site.expression), colour)
-            yield _STEP_INDENT + " " * _columns(site.code[: site.underline[0]]) + carets
+            carets = self.paint("^" * columns(site.expression), colour)
+            yield _STEP_INDENT + " " * columns(site.code[: site.underline[0]]) + carets
 
     def remedy(self, remedy: Remedy, label: str) -> Iterator[str]:
         yield from _wrap(remedy.summary, label, _LABEL_INDENT)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from .._collector import collector_paused
 from .._facts import Cell, Diagnosis
 from .._run import Run
 from .edits.candidate import Bug
@@ -16,7 +17,8 @@ def with_fixes(diagnosis: Diagnosis, run: Run, verification: Verification | None
     workspace = Workspace.of({**run.sources.filenames, **(verification.filenames() if verification else {})})
     graphs = [None if finding.graph is None else diagnosis.graphs[finding.graph] for finding in diagnosis.findings]
     bugs = [Bug(f, graph, run.clues(graph), workspace) for f, graph in zip(diagnosis.findings, graphs, strict=True)]
-    proposals = list(map(propose, bugs))
+    with collector_paused():
+        proposals = list(map(propose, bugs))
     if verification and any(proposals):
         diagnosis = verification.apply(diagnosis, proposals, workspace, run.first_finding_at)
     else:

@@ -166,6 +166,15 @@ def test_nan_names_the_op_whose_infinite_gradient_caused_it():
     assert "(squared * 2).clamp(min=1e-12).sqrt()" in finding["fixes"][0]["edits"][0]["new"]
 
 
+def test_a_broken_view_that_backward_is_the_first_to_use():
+    with failing("multiple views") as run:
+        whole = leaf(2) * 2
+        first, _ = whole.unbind()
+        whole.add_(1)  # <- mutation
+        first.backward()
+    related(run, "view_inplace", "multiple")
+
+
 def test_a_forbidden_write_that_the_program_handles_is_no_finding():
     with check() as run:
         weight = leaf(3)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
 from ..._facts import Site
-from ..text import printable
+from ..text import columns
 from .flow import ModulePath
 
 Shape = Literal["op", "fold", "parameter", "tensor", "write", "backward"]
@@ -32,8 +31,8 @@ class Line:
 
     @property
     def width(self) -> float:
-        aside = _columns(f" {self.aside}") if self.aside else 0
-        return LETTER_WIDTH * (self.size * _columns(self.text) + NOTE_SIZE * aside)
+        aside = columns(f" {self.aside}") if self.aside else 0
+        return LETTER_WIDTH * (self.size * columns(self.text) + NOTE_SIZE * aside)
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,3 @@ class Diagram:
     @property
     def folds(self) -> list[Node]:
         return [node for node in self.nodes if node.shape == "fold"]
-
-
-def _columns(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in printable(text))

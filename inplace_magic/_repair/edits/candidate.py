@@ -11,7 +11,7 @@ from ..source.documents import NoEdit, Workspace
 from ..source.splices import Splice
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bug:
     finding: Finding
     graph: Graph | None

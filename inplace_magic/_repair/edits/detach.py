@@ -24,11 +24,11 @@ from ..source.syntax import (
 )
 from ..source.variables import feeding, reads, sets, uses
 from .candidate import Bug, Candidate
-from .old_graph import OldGraph, steps_after
+from .old_graph import OldGraph, old_graph, steps_after
 
 
 def detach_carrier(bug: Bug) -> Candidate:
-    old = OldGraph(bug)
+    old = old_graph(bug)
     carriers = _carriers(old)
     names = list(dict.fromkeys(name for name, _ in carriers))
     listed = " and ".join(f"`{name}`" for name in names)
@@ -55,7 +55,7 @@ def detach_carrier(bug: Bug) -> Candidate:
 
 def empty_lists(bug: Bug) -> Candidate:
     """An inner loop fills lists that nothing empties, as with the log-probabilities of an episode."""
-    old = OldGraph(bug)
+    old = old_graph(bug)
     names, loop = {name for name, _ in _carriers(old)}, old.loop
     if loop is None:
         raise NoEdit
@@ -77,7 +77,7 @@ def empty_lists(bug: Bug) -> Candidate:
 
 def detach_for_earlier_loss(bug: Bug) -> Candidate:
     """The earlier loss went through a graph that it does not train, as a discriminator's does without `.detach()`."""
-    old, carrier, earlier = OldGraph(bug), bug.finding.carrier, bug.write
+    old, carrier, earlier = old_graph(bug), bug.finding.carrier, bug.write
     trainers = [bug.clues.trainer(source_of(receiver(step) or step)) for step in steps_after(earlier, bug)]
     if carrier is None or carrier.name is None or carrier.node is None or not (trainers and all(trainers)):
         raise NoEdit
@@ -95,7 +95,7 @@ def detach_for_earlier_loss(bug: Bug) -> Candidate:
 def is_constant_to_loss(bug: Bug) -> bool:
     """Whether the loss trains nothing behind the old value, or only compares with it, as with a target."""
     try:
-        old = OldGraph(bug)
+        old = old_graph(bug)
         return old.is_only_compared or not old.learners & old.reached(made for _, made in old.handovers)
     except NoEdit:
         return False

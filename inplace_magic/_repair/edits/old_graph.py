@@ -156,6 +156,10 @@ class OldGraph:
         return []
 
 
+# One finding's strategies run in a row, and share its walks of the graph.
+old_graph = functools.lru_cache(maxsize=1)(OldGraph)
+
+
 def steps_after(backward: list[ast.AST], bug: Bug) -> list[ast.Call]:
     steps: list[ast.Call] = []
     for statement in (each for outer in enclosing(backward[0])[:2] for each in after(outer)):

@@ -24,12 +24,12 @@ from ..source.syntax import (
 )
 from ..source.variables import definition, reads, sets, unused_name, value_of
 from .candidate import Bug, Candidate
-from .old_graph import OldGraph
+from .old_graph import OldGraph, old_graph
 
 
 def write_after_backward(bug: Bug) -> Candidate:
     write, backward = _in_order(bug)
-    old, passed = OldGraph(bug), [*between(write, backward), backward]
+    old, passed = old_graph(bug), [*between(write, backward), backward]
     is_part_of_forward = write in old.statements(range(len(old.graph.nodes)))
     if bug.finding.mutation.optimizer or is_part_of_forward or calls_in([write], "backward", "grad"):
         raise NoEdit
@@ -42,7 +42,7 @@ def write_after_backward(bug: Bug) -> Candidate:
 
 
 def limit_backward(bug: Bug) -> Candidate:
-    old = OldGraph(bug)
+    old = old_graph(bug)
     if old.learners & old.reached(old.spoiled) or not old.learners:
         raise NoEdit
     effect = "Backward then skips the updated layers, which this loss was not meant to train."
@@ -51,7 +51,7 @@ def limit_backward(bug: Bug) -> Candidate:
 
 def delay_step(bug: Bug) -> Candidate:
     step, backward = _step_and_backward(bug)
-    old, mutation, name = OldGraph(bug), bug.finding.mutation, source_of(receiver(bug.write[0]) or step)
+    old, mutation, name = old_graph(bug), bug.finding.mutation, source_of(receiver(bug.write[0]) or step)
     stepped, passed = bug.clues.trainer(mutation.optimizer or ""), between(step, backward)
     if stepped is None or mutation.shared_with or stepped.leaves & old.learners or calls_in(passed, "backward"):
         raise NoEdit
@@ -69,7 +69,7 @@ def delay_step(bug: Bug) -> Candidate:
 def step_once(bug: Bug) -> Candidate:
     """For two losses that train the same optimizer."""
     step, backward = _step_and_backward(bug)
-    old, name = OldGraph(bug), source_of(receiver(bug.write[0]) or step)
+    old, name = old_graph(bug), source_of(receiver(bug.write[0]) or step)
     if [source_of(receiver(call) or call) for call in old.next_steps] != [name]:
         raise NoEdit
     clearing = [each for each in between(step, backward) if calls_in([each], "zero_grad")]

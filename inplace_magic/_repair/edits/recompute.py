@@ -10,11 +10,11 @@ from ..source.splices import Splice
 from ..source.syntax import before, between, calls_in, contains, enclosing, parent, siblings
 from ..source.variables import definition, reads, sets
 from .candidate import Bug, Candidate
-from .old_graph import OldGraph
+from .old_graph import OldGraph, old_graph
 
 
 def recompute(bug: Bug) -> Candidate:
-    old = OldGraph(bug)
+    old = old_graph(bug)
     if old.earlier_backward is None:
         raise NoEdit  # the write is no update, and may itself be part of the forward pass
     if old.loop and old.loop not in old.statements(old.tainted):
