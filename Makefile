@@ -16,10 +16,10 @@ define environment
 	$(1)/bin/pip install --quiet $(3) --editable '.[$(4)]'
 endef
 
-# $(call test_on,FOLDER,PYTHON,PINS). Each takes gigabytes, so it goes once its tests have passed.
+# $(call test_on,FOLDER,PYTHON,PINS,FLAGS). Each takes gigabytes, so it goes once its tests have passed.
 define test_on
 	$(call environment,$(1),$(2),$(3),test)
-	$(1)/bin/pytest $(PYTEST_FLAGS) --ignore tests/browser
+	$(1)/bin/pytest $(PYTEST_FLAGS) --ignore tests/browser $(4)
 	rm -rf $(1)
 endef
 
@@ -48,8 +48,9 @@ bench: .venv/ready
 screenshot: .venv/ready
 	$(BIN)/python scripts/screenshot.py
 
+# The tests of the diagnosis use no IPython.
 test-ipython7:
-	$(call test_on,.venv-ipython7,$(PYTHON),$(TORCH) $(COLAB_NOTEBOOK))
+	$(call test_on,.venv-ipython7,$(PYTHON),$(TORCH) $(COLAB_NOTEBOOK),--ignore tests/diagnosis)
 
 matrix: matrix-oldest matrix-colab matrix-newest
 

@@ -69,7 +69,8 @@ def failure_to_html(length: int) -> tuple[int, float, int]:
 def diagnosis_time() -> bool:
     print("\n| Unrolled steps | Graph nodes | Failure to HTML | HTML |\n|---|---|---|---|")
     failure_to_html(10)
-    results = {length: failure_to_html(length) for length in (2_000, 20_000)}
+    # The node count is the same each time, so sorting the runs sorts their times.
+    results = {length: sorted(failure_to_html(length) for _ in range(3))[1] for length in (2_000, 20_000)}
     for length, (nodes, seconds, size) in results.items():
         print(f"| {length:,} | {nodes:,} | {seconds:.1f} s | {size / 1e3:.0f} kB |")
     _, seconds, size = results[2_000]

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .._compat.torch_private import ORIGIN_KEY, Node, identity_of, sequence_number
+from .._compat.torch_private import ORIGIN_KEY, Node, identity_of, result_shape, sequence_number
 from .._record.memory import is_broken_view, layout_of, memory_of, overlap
 from .._record.release import SAFE_NODES, free_in_a_loop
 from .._record.stacks import Moment
@@ -36,6 +36,11 @@ class LiveGraph:
         for node in nodes if len(nodes) > SAFE_NODES else ():
             free_in_a_loop(node)
         self.moments: list[Moment | None] = [moment_of(node) for node in nodes]
+
+    @functools.cached_property
+    def outlines(self) -> list[tuple[str, tuple[int, ...] | None]]:
+        """For each node, its name and the shape of its result."""
+        return [(name_of(node), result_shape(node)) for node in self.nodes]
 
     @functools.cached_property
     def users(self) -> list[list[int]]:

@@ -7,11 +7,11 @@ import functools
 import itertools
 from collections.abc import Iterable
 
-from .._compat.torch_private import CAN_PEEK, result_shape
+from .._compat.torch_private import CAN_PEEK
 from .._facts import Graph, GraphNode, GraphSave, Site
 from .._record.memory import memory_of, shape_of, version_or_none
 from .._record.stacks import Moment, Stack
-from .live_graph import LiveGraph, leaf_of, name_of
+from .live_graph import LiveGraph, leaf_of
 from .names import Names
 from .saves import probing, read_saves
 from .source import Sources, statement_at, syntax_at, user_calls
@@ -68,9 +68,7 @@ def _variable(target: ast.expr) -> str | None:
 class Sketch:
     def __init__(self, graph: LiveGraph, names: Names, saves: SoundSaves, backward: Moment) -> None:
         self.saves, self.roots, self._backward, self._paths = saves, tuple(graph.roots), backward, names.by_key
-        self._inputs, self._moments = graph.inputs, graph.moments
-        self._node_names = [*map(name_of, graph.nodes)]
-        self._shapes = [*map(result_shape, graph.nodes)]
+        self._inputs, self._moments, self._outlines = graph.inputs, graph.moments, graph.outlines
         self._results = [
             names.key_of(names.result_of(n) if (leaf := leaf_of(n)) is None else leaf) for n in graph.nodes
         ]
@@ -93,18 +91,14 @@ class Sketch:
         for number, inputs in enumerate(self._inputs):
             results.update(following for following in inputs if places[following] != places[number])
         name_for, nodes = functools.cache(self._paths.best), []
-        for number, name in enumerate(self._node_names):
-            moment, label, saves = (
-                self._moments[number],
-                name_for(self._results[number]),
-                tuple(all_saves.get(number, ())),
-            )
-            node = (name, self._inputs[number])
+        for number, (name, shape) in enumerate(self._outlines):
+            moment, label = self._moments[number], name_for(self._results[number])
+            node, saves = (name, self._inputs[number]), tuple(all_saves.get(number, ()))
             if moment is None or name == "AccumulateGrad":  # which belongs to no one use of its parameter
-                nodes.append(GraphNode(*node, label, self._shapes[number], saves=saves))
+                nodes.append(GraphNode(*node, label, shape, saves=saves))
                 continue
             stack = moment.stack
             label = label or (variables[stack] if number in results else None)
             module = (name_for(self._modules[stack]), stack.module_type)
-            nodes.append(GraphNode(*node, label, self._shapes[number], *module, places[number], moment.tick, saves))
+            nodes.append(GraphNode(*node, label, shape, *module, places[number], moment.tick, saves))
         return Graph(tuple(nodes), self.roots, tuple(sites), sources.at(self._backward))
