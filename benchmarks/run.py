@@ -1,6 +1,7 @@
 """Prints the tables of docs/figures.md. Exits 1 if a report is over its budget of size or time."""
 
 import contextlib
+import gc
 import io
 import resource
 import statistics
@@ -53,6 +54,7 @@ def memory() -> None:
 
 def failure_to_html(length: int) -> tuple[int, float, int]:
     """Nodes, seconds and bytes."""
+    gc.collect()  # the garbage of earlier runs
     cell = Unrolled(8, 8)
     optimizer = torch.optim.SGD(cell.parameters(), lr=0.1)
     with contextlib.suppress(RuntimeError), contextlib.redirect_stderr(io.StringIO()), check() as run:

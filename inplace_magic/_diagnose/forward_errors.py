@@ -17,7 +17,7 @@ from .._record.optimizers import parameters_of
 from .._record.plans import name_of
 from .._record.stacks import Stack
 from .._record.writes import root_of
-from .live_graph import LiveGraph, leaf_of, moment_of
+from .live_graph import LiveGraph, moment_of
 from .messages import text_of
 from .names import Names
 from .sketch import module_path
@@ -81,8 +81,8 @@ def _collects_results(leaf: Tensor, values: list[Tensor], names: Names) -> bool:
     is_optimized = any(leaf is each for optimizer in names.optimizers for each in parameters_of(optimizer))
     if isinstance(leaf, Parameter) or is_optimized or not leaf.is_leaf or leaf.grad is not None:
         return False
-    sources = [*map(leaf_of, LiveGraph(values, ()).nodes), *(value for value in values if value.is_leaf)]
-    return any(source is not None and source is not leaf and source.requires_grad for source in sources)
+    sources = [*LiveGraph(values, ()).leaves.values(), *(value for value in values if value.is_leaf)]
+    return any(source is not leaf and source.requires_grad for source in sources)
 
 
 def _frames(entry: TracebackType | None) -> list[tuple[FrameType, int, int | None]]:

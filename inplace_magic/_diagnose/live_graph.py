@@ -71,12 +71,16 @@ class LiveGraph:
         return sorted(reached)
 
     @functools.cached_property
+    def leaves(self) -> dict[int, Tensor]:
+        ends = (number for number, inputs in enumerate(self.inputs) if not inputs)
+        return {number: leaf for number in ends if (leaf := leaf_of(self.nodes[number])) is not None}
+
+    @functools.cached_property
     def _leaves_by_memory(self) -> dict[int, list[Tensor]]:
-        leaves: dict[int, list[Tensor]] = {}
-        for leaf in map(leaf_of, self.nodes):
-            if leaf is not None:
-                leaves.setdefault(id(memory_of(leaf)), []).append(leaf)
-        return leaves
+        sharing: dict[int, list[Tensor]] = {}
+        for leaf in self.leaves.values():
+            sharing.setdefault(id(memory_of(leaf)), []).append(leaf)
+        return sharing
 
     def leaf_holding(self, tensor: Tensor) -> Tensor | None:
         """The leaf whose elements include the tensor's."""

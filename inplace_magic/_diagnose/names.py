@@ -41,7 +41,7 @@ class Names:
         self._objects: dict[int, object] = {}
         self.by_key = Paths()
         self._by_memory: defaultdict[int, list[Tensor]] = defaultdict(list)
-        self._by_node: dict[Node, Tensor] = {}
+        self.by_node: dict[Node, Tensor] = {}
         # Not cached for good, which would keep the user's classes alive.
         self._is_data: Callable[[Any], bool] = functools.cache(_is_data)
         self._storage_of: Callable[[Any], tuple[Any, dict[str, Any]]] = functools.cache(_storage_of)
@@ -88,13 +88,10 @@ class Names:
     def is_buffer(self, tensor: Tensor) -> bool:
         return self.by_key.registered.get(id(tensor), False)
 
-    def result_of(self, node: Node) -> Tensor | None:
-        return self._by_node.get(node)
-
     def holders_of_results(self) -> dict[str, str | None]:
         """The paths of tensors that have a graph, and of the tuples and lists that hold them."""
         found: dict[str, str | None] = {}
-        for tensor in self._by_node.values():
+        for tensor in self.by_node.values():
             for holder, _ in self.by_key.holders[id(tensor)]:
                 sequence: Any = self._objects.get(holder or 0)
                 if type(sequence) in (tuple, list):
@@ -147,7 +144,7 @@ class Names:
             self._by_memory[id(memory_of(tensor))].append(tensor)
             # Asking a view for its node after a write would make torch build a new one.
             if (base_of(tensor) is None or not version_or_none(tensor)) and tensor.grad_fn is not None:
-                self._by_node.setdefault(tensor.grad_fn, tensor)
+                self.by_node.setdefault(tensor.grad_fn, tensor)
         except (RuntimeError, ValueError):  # a lazy parameter, or a tensor that has escaped its transform
             pass
 

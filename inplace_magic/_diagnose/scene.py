@@ -18,7 +18,7 @@ from .._record.optimizers import Step, parameters_of
 from .._record.recorder import BackwardCall
 from . import tensors
 from .carrier import find_carrier
-from .live_graph import LiveGraph, leaf_of, name_of
+from .live_graph import LiveGraph, name_of
 from .names import Names
 from .regions import as_index
 from .saves import Spoiled
@@ -63,7 +63,7 @@ class Scene:
         return findings, graph
 
     def clues(self) -> Clues:
-        leaves = {id(leaf): n for n, node in enumerate(self.live.nodes) if (leaf := leaf_of(node)) is not None}
+        leaves = {id(leaf): number for number, leaf in self.live.leaves.items()}
         trainers = []
         for optimizer in self.names.optimizers:
             parameters = parameters_of(optimizer)
@@ -178,8 +178,7 @@ class Scene:
         if spoiled.node is None or spoiled.saved is None:
             return None
         if spoiled.saved.is_parameter:
-            leaves = ((number, leaf_of(node)) for number, node in enumerate(self.live.nodes))
-            return next((number for number, leaf in leaves if leaf is not None and leaf is spoiled.root), None)
+            return next((number for number, leaf in self.live.leaves.items() if leaf is spoiled.root), None)
         if (spoiled.slot or "").startswith("result"):
             return spoiled.node
         shape = spoiled.saved.layout and spoiled.saved.layout.shape

@@ -11,7 +11,7 @@ from .._compat.torch_private import CAN_PEEK
 from .._facts import Graph, GraphNode, GraphSave, Site
 from .._record.memory import memory_of, shape_of, version_or_none
 from .._record.stacks import Moment, Stack
-from .live_graph import LiveGraph, leaf_of
+from .live_graph import LiveGraph
 from .names import Names
 from .saves import probing, read_saves
 from .source import Sources, statement_at, syntax_at, user_calls
@@ -69,9 +69,8 @@ class Sketch:
     def __init__(self, graph: LiveGraph, names: Names, saves: SoundSaves, backward: Moment) -> None:
         self.saves, self.roots, self._backward, self._paths = saves, tuple(graph.roots), backward, names.by_key
         self._inputs, self._moments, self._outlines = graph.inputs, graph.moments, graph.outlines
-        self._results = [
-            names.key_of(names.result_of(n) if (leaf := leaf_of(n)) is None else leaf) for n in graph.nodes
-        ]
+        results = {graph.index[node]: tensor for node, tensor in names.by_node.items() if node in graph.index}
+        self._results = {number: names.key_of(tensor) for number, tensor in (results | graph.leaves).items()}
         stacks = dict.fromkeys(moment.stack for moment in graph.moments if moment)
         self._modules = {stack: names.key_of(stack.module and stack.module()) for stack in stacks}
 
@@ -92,7 +91,7 @@ class Sketch:
             results.update(following for following in inputs if places[following] != places[number])
         name_for, nodes = functools.cache(self._paths.best), []
         for number, (name, shape) in enumerate(self._outlines):
-            moment, label = self._moments[number], name_for(self._results[number])
+            moment, label = self._moments[number], name_for(self._results.get(number))
             node, saves = (name, self._inputs[number]), tuple(all_saves.get(number, ()))
             if moment is None or name == "AccumulateGrad":  # which belongs to no one use of its parameter
                 nodes.append(GraphNode(*node, label, shape, saves=saves))

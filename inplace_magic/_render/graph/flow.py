@@ -29,7 +29,7 @@ class Flow:
         self.inputs: dict[int, list[int]] = {}  # for each op, the ops that it reads
         self.parameters: dict[int, list[int]] = {}  # and the leaves
         self._drawn_as = list(range(len(self.nodes)))
-        working = {node.tick for node in self.nodes if node.name != _LEAF and not _RESHAPING.fullmatch(node.name)}
+        working = {node.tick for node in self.nodes if node.name != _LEAF and not _is_reshape(node.name)}
         ran_at = [0] * len(self.nodes)
         for number in _inputs_first(graph):
             node = self.nodes[number]
@@ -103,9 +103,14 @@ def _module_path(name: str | None) -> ModulePath:
     return tuple(filter(None, [*parts[:_DEEPEST_MODULE], "".join(parts[_DEEPEST_MODULE:])]))
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_reshape(name: str) -> bool:
+    return bool(_RESHAPING.fullmatch(name))
+
+
 def _is_plumbing(node: GraphNode, working: set[int | None]) -> bool:
     """A reshape that the user never wrote: it is part of a call whose work another node does."""
-    if len(node.inputs) != 1 or not _RESHAPING.fullmatch(node.name):
+    if len(node.inputs) != 1 or not _is_reshape(node.name):
         return False
     return (node.tick is not None and node.tick in working) or (node.name == "TBackward0" and not node.label)
 
@@ -120,4 +125,4 @@ def _inputs_first(graph: Graph) -> Iterator[int]:
         elif not seen[number]:
             seen[number] = True
             pending.append((number, True))
-            pending += [(source, False) for source in reversed(graph.nodes[number].inputs)]
+            pending += [(source, False) for source in reversed(graph.nodes[number].inputs) if not seen[source]]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import itertools
 from collections.abc import Collection, Iterable
 
 from ..._facts import Graph, Site
@@ -39,12 +40,14 @@ class OldGraph:
             raise NoEdit
         self._bug, self._write_tick = bug, culprit.ticks[1]
         self.graph: Graph = bug.graph
+        early = (number for number, node in enumerate(self.graph.nodes) if (node.tick or 0) < self._write_tick)
+        self._old = set(itertools.filterfalse(self.is_leaf, early))
 
     def is_leaf(self, number: int) -> bool:
         return self.graph.nodes[number].name == "AccumulateGrad"
 
     def is_old(self, number: int) -> bool:
-        return not self.is_leaf(number) and (self.graph.nodes[number].tick or 0) < self._write_tick
+        return number in self._old
 
     @functools.cached_property
     def spoiled(self) -> set[int]:
@@ -61,8 +64,8 @@ class OldGraph:
     def tainted(self) -> set[int]:
         """The old nodes whose results came through a spoiled one."""
         users: dict[int, list[int]] = {}
-        for number, node in enumerate(self.graph.nodes):
-            for following in node.inputs if self.is_old(number) else ():
+        for number in self._old:
+            for following in self.graph.nodes[number].inputs:
                 users.setdefault(following, []).append(number)
         found, ahead = set(self.spoiled), list(self.spoiled)
         while ahead:
@@ -74,7 +77,7 @@ class OldGraph:
     @functools.cached_property
     def handovers(self) -> list[Edge]:
         """Where a newer node takes a tainted result."""
-        newer = (number for number in range(len(self.graph.nodes)) if not self.is_old(number))
+        newer = (number for number in range(len(self.graph.nodes)) if number not in self._old)
         return [(number, old) for number in newer for old in self.graph.nodes[number].inputs if old in self.tainted]
 
     def reached(self, starts: Iterable[int], cut: Collection[Edge] = ()) -> set[int]:
