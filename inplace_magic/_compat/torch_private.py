@@ -34,7 +34,8 @@ SCRIPT_CALLS: tuple[Seam, ...] = ((_C.ScriptFunction, "__call__"), (_C.ScriptMet
 BUFFER_BROADCASTS: tuple[Seam, ...] = ((torch.distributed, "_broadcast_coalesced"),) * torch.distributed.is_available()
 
 MODULE_CALL: CodeType = torch.nn.Module._wrapped_call_impl.__code__
-FUNCTION_APPLY: CodeType = cast(Any, torch.autograd.Function.apply).__code__
+# In torch 2.16 it is written in C++, and has no frame.
+FUNCTION_APPLY: CodeType | None = getattr(torch.autograd.Function.apply, "__code__", None)
 OPTIMIZER_STEP: CodeType = Optimizer.profile_hook_step(lambda: None).__code__
 
 version_of: Callable[[Tensor], int] = operator.attrgetter("_version")

@@ -140,13 +140,14 @@ class Recorder:
             return self.stacks.glance(sys._getframe())
         state = this_thread.state
         self._optimizers.recover(state)
-        if frame.f_code is not FUNCTION_APPLY:
+        if FUNCTION_APPLY and frame.f_code is not FUNCTION_APPLY:
             return self.stacks.glance(frame)
         if state.custom_call and state.custom_call.stack is self.stacks.at(frame):
             return state.custom_call  # the call has made an AccumulateGrad too
         moment = state.custom_call = self.stacks.visit(frame)
-        with without_torch_function():
-            watch_numpy_arguments(frame.f_locals["args"], moment)
+        if FUNCTION_APPLY:
+            with without_torch_function():
+                watch_numpy_arguments(frame.f_locals["args"], moment)
         return moment
 
     def _run_backward(self, outputs: Any, *args: Any, **kwargs: Any) -> Any:

@@ -12,6 +12,7 @@ from torch.autograd.graph import allow_mutation_on_saved_tensors, save_on_cpu, s
 from torch.utils.checkpoint import checkpoint
 
 from inplace_magic import check
+from inplace_magic._compat.torch_private import FUNCTION_APPLY
 
 SMALL_AND_LARGE = pytest.mark.parametrize("size", [4, 100_000])
 
@@ -180,6 +181,7 @@ def test_an_array_of_indices():
     between(run)
 
 
+@pytest.mark.xfail(FUNCTION_APPLY is None, reason="the arguments of `apply` cannot be seen", strict=True)
 def test_an_array_that_a_custom_function_saved():
     class Scale(torch.autograd.Function):
         @staticmethod
