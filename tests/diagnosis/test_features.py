@@ -391,6 +391,7 @@ def _square(x: torch.Tensor) -> torch.Tensor:
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 class TestTorchScript:
     def test_a_write_to_an_argument(self):
         shift = torch.jit.script(_shift)
