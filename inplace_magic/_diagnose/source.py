@@ -129,7 +129,7 @@ class Sources:
         return self._sites[stack]
 
     def of_call(self, call: Call) -> Site:
-        filename, name = call.code.co_filename, call.code.co_name
+        filename, name = call.code.co_filename, _name_of(call.code)
         where = self.stand_ins.get(filename) or where_is(filename)
         self.filenames[where] = filename
         text = linecache.getline(filename, call.line).rstrip()
@@ -176,8 +176,13 @@ class Sources:
             callers=tuple(each for each in outer if each.code and not each.code.startswith(CELL_MAGIC_CALL)),
             in_layer=is_in_layer(stack),
             library=library and self.of_call(library),
-            opaque=compiled and f"the compiled {compiled.code.co_name.removeprefix('torch_dynamo_resume_in_')}()",
+            opaque=compiled and f"the compiled {_name_of(compiled.code)}()",
         )
+
+
+def _name_of(code: CodeType) -> str:
+    """After a graph break, dynamo goes on in a function of its own making."""
+    return re.sub(r"^torch_dynamo_resume_in_(.*)_at_\d+$", r"\1", code.co_name)
 
 
 def where_is(filename: str) -> str:

@@ -112,7 +112,8 @@ def hide_from_compiler() -> None:
 
 
 def _is_wrapper(member: object) -> bool:
-    return isinstance(member, (property, classmethod, staticmethod, FunctionType))
+    cached = type(functools.cache(id))
+    return isinstance(member, (property, classmethod, staticmethod, FunctionType, cached))
 
 
 def _never_compile_any(code: CodeType) -> None:

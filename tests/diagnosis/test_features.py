@@ -373,7 +373,11 @@ def test_a_whole_compiled_step_with_graph_breaks():
         train(torch.randn(2, 3))
     (finding,) = findings(run, "error")
     assert finding["tensor"]["label"] == "model.2.weight"
-    assert finding["mutation"]["site"]["code"] in ("optimizer.step()", "train(torch.randn(2, 3))")
+    assert "torch_dynamo" not in str(run.report)
+    if torch.__version__ >= "2.16":  # it compiles the step's hooks away
+        assert finding["mutation"]["site"] is None
+    else:
+        assert finding["mutation"]["site"]["code"] in ("optimizer.step()", "train(torch.randn(2, 3))")
 
 
 def _shift(x: torch.Tensor) -> torch.Tensor:
