@@ -1,4 +1,3 @@
-import gc
 import sys
 
 import pytest
@@ -16,11 +15,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
-
-
-def pytest_collection_finish():
-    # Resetting a shell runs the collector, which would go through all that the tests import each time.
-    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
