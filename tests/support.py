@@ -89,7 +89,7 @@ def torch_state():
 
 def run_cells(shell, *cells):
     """Run cells in an emptied namespace, and return the text of the error that the last one ends in."""
-    for name in shell.user_ns.keys() - shell.user_ns_hidden.keys():  # `reset` would spend long in the collector
+    for name in shell.run_line_magic("who_ls", ""):  # `reset` would spend long in the collector
         del shell.user_ns[name]
     torch.manual_seed(0)
     *setup, last = cells

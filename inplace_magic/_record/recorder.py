@@ -140,7 +140,8 @@ class Recorder:
             return self.stacks.glance(sys._getframe())
         state = this_thread.state
         self._optimizers.recover(state)
-        if FUNCTION_APPLY and frame.f_code is not FUNCTION_APPLY:
+        is_custom = frame.f_code is FUNCTION_APPLY if FUNCTION_APPLY else "apply" in frame.f_code.co_names
+        if not is_custom:
             return self.stacks.glance(frame)
         if state.custom_call and state.custom_call.stack is self.stacks.at(frame):
             return state.custom_call  # the call has made an AccumulateGrad too
