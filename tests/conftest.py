@@ -1,3 +1,4 @@
+import atexit
 import sys
 
 import pytest
@@ -35,5 +36,6 @@ def shell(tmp_path, monkeypatch):
     shell.run_line_magic("load_ext", "inplace_magic")
     yield shell
     shell.run_line_magic("unload_ext", "inplace_magic")
+    atexit.unregister(shell.atexit_operations)  # it runs the collector, for each of hundreds of shells
     InteractiveShell.clear_instance()
     sys.modules["__main__"] = main
