@@ -59,7 +59,9 @@ def test_first_fixes(shell, name):
             break
         fix = findings[0]["fixes"][0]
         assert fix["trial"], fix["unverified"]
-        verdicts.append(fix["gradients"])
+        # A difference that was measured together with other fixes may be theirs.
+        is_shared = fix["gradients"] == "different" and fix["trial"]["with_later_fixes"]
+        verdicts.append(None if is_shared else fix["gradients"])
         setup, check = applied(fix["edits"], setup), applied(fix["edits"], check)
     assert last_report().to_dict()["outcome"] == "clean"
 
