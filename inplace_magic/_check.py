@@ -52,7 +52,7 @@ class Check:
     def __enter__(self) -> Check:
         from ._diagnose.source import is_users  # torch is imported only now, so that reports load without it
         from ._inspection import Inspection
-        from ._repair.trials.program import Program
+        from ._verify.program import Program
 
         if self._inspection is not None:
             raise RuntimeError("this check is already running; call check() again for a nested one")

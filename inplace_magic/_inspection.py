@@ -9,13 +9,13 @@ from types import CodeType, FrameType
 
 from ._compat.ipython_private import running_shell
 from ._facts import Diagnosis
+from ._fixes import with_fixes
 from ._options import Options
 from ._render.text import print_text, to_text
-from ._repair.fixes import with_fixes
-from ._repair.trials.program import Program
-from ._repair.trials.verification import Verification
 from ._report import Report
 from ._run import Run
+from ._verify.program import Program
+from ._verify.verification import Verification
 
 
 class Inspection:
@@ -33,7 +33,16 @@ class Inspection:
         self.was_interrupted = False
 
     def finish(self, error: BaseException | None, in_notebook: bool = False, label: str | None = None) -> Report:
-        verification, self._verification = self._verification, None  # it holds copies of all the user's tensors
+        verification, self._verification = self._verification, None
+        try:
+            return self._finish(error, verification, in_notebook, label)
+        finally:
+            if verification:
+                verification.close()
+
+    def _finish(
+        self, error: BaseException | None, verification: Verification | None, in_notebook: bool, label: str | None
+    ) -> Report:
         diagnosis = self.diagnosis = replace(self.run.finish(error), in_notebook=in_notebook, label=label)
         if not diagnosis.findings:
             graphs = self.run.clean_graphs()

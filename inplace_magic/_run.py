@@ -46,6 +46,10 @@ class Run:
 
     def finish(self, error: BaseException | None) -> Diagnosis:
         self._recording.close()
+        return self.diagnose(error)
+
+    def diagnose(self, error: BaseException | None) -> Diagnosis:
+        """What has been found so far, given the error that ended the run, if any."""
         self.examine(error)
         diagnosis = Diagnosis("unchecked")
         with self.faults.contained():
@@ -60,9 +64,9 @@ class Run:
         return self._investigation.clues(graph)
 
     @property
-    def first_finding_at(self) -> int:
-        """How many backward calls had ended by then."""
-        return self._investigation.first_finding_at
+    def failing_calls(self) -> dict[int, float]:
+        """The number of each backward call that had a finding, and how many seconds into the run that was."""
+        return self._investigation.failing_calls
 
     def objection(self, diagnosis: Diagnosis) -> Exception | None:
         """What `strict` raises at the end of a run that got there in spite of a finding."""

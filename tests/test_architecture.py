@@ -24,6 +24,8 @@ PARTS = [
     "_report",
     "_run",
     "_repair",
+    "_verify",
+    "_fixes",
     "_inspection",
     "_check",
     "_notebook",

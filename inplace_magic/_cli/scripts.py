@@ -47,13 +47,14 @@ def check_module(name: str, arguments: list[str], options: Options, outputs: Out
 
 def _check(load: Callable[[], CodeType], names: dict[str, Any], options: Options, outputs: Outputs) -> int:
     from .._inspection import Inspection
-    from .._repair.trials.program import Program
+    from .._verify.program import Program
 
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(names, __builtins__=builtins)
     if outputs.label:  # torchrun ends the other ranks as soon as one has failed
         signal.signal(signal.SIGTERM, _terminated)
-    inspection = Inspection(options, lambda: Program(vars(module), lambda: names["__file__"]), sys._getframe())
+    program = Program(vars(module), source="", find_file=lambda: names["__file__"])  # it starts with no variables
+    inspection = Inspection(options, lambda: program, sys._getframe())
     error: BaseException | None = None
     try:
         exec(load(), vars(module))

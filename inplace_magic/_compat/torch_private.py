@@ -32,6 +32,12 @@ ENABLE_SAVE_HOOKS: Seam = (_C._autograd, "_saved_tensors_hooks_enable")
 SCRIPT_CALLS: tuple[Seam, ...] = ((_C.ScriptFunction, "__call__"), (_C.ScriptMethod, "__call__"))
 # DistributedDataParallel overwrites its buffers through this before each forward.
 BUFFER_BROADCASTS: tuple[Seam, ...] = ((torch.distributed, "_broadcast_coalesced"),) * torch.distributed.is_available()
+# `functional.dropout` ends in one of these.
+DROPOUT: Seam = (torch._VF, "dropout")
+DROPOUT_IN_PLACE: Seam = (torch._VF, "dropout_")
+# Within `torch`: these write a file in C++.
+FILE_WRITER = "_C.PyTorchFileWriter.__init__"
+SCRIPT_SAVES = ("_C.ScriptModule.save", "_C.ScriptFunction.save")
 
 MODULE_CALL: CodeType = torch.nn.Module._wrapped_call_impl.__code__
 # In torch 2.16 it is written in C++, and has no frame.
@@ -93,11 +99,24 @@ def unwrapped(tensor: Tensor) -> Tensor:
     return tensor
 
 
-GLOBAL_HOOKS: tuple[object, ...] = (
-    _global_optimizer_pre_hooks,
-    _global_optimizer_post_hooks,
-    *(table for name, table in vars(torch.nn.modules.module).items() if name.startswith("_global_")),
-)
+def uncompiled(target: Any) -> Any:
+    """The function or module that `torch.compile` was given; any other object as it is."""
+    if isinstance(target, torch.nn.Module):
+        return target._modules.get("_orig_mod", target)
+    attributes = vars(target)
+    is_disabled = attributes.get("_torchdynamo_disable")  # that wrapper has the same attribute
+    return target if is_disabled else attributes.get("_torchdynamo_orig_callable", target)
+
+
+def enable_step_hooks(optimizer: Optimizer) -> None:
+    """Torch does this to an optimizer's class in `__init__`, which a copy skips."""
+    optimizer._patch_step_function()
+
+
+_MODULE_GLOBALS = vars(torch.nn.modules.module)
+MODULE_HOOK_TABLES: list[dict[int, Any]] = [
+    table for name, table in _MODULE_GLOBALS.items() if name.startswith("_global_") and isinstance(table, dict)
+]
 TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
@@ -152,6 +171,10 @@ def result_shape(node: Node) -> tuple[int, ...] | None:
     except (RuntimeError, IndexError):  # nested tensors have no shape, or one with a ragged size in it
         return None
     return None if torch.SymInt in map(type, shape) else shape
+
+
+def result_dtypes(node: Node) -> list[torch.dtype]:
+    return [meta.dtype for meta in node._input_metadata]
 
 
 def run_on_ones(node: Node) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -50,7 +51,9 @@ class Investigation:
         self._repeats: set[object] = set()
         self._graphs: list[Graph] = []
         self._clues: dict[int, Clues] = {}  # by the id of a graph
-        self._first_finding_at: int | None = None
+        self._calls = 0  # of backward, counted as they start
+        self._began = time.monotonic()
+        self.failing_calls: dict[int, float] = {}  # the number of each call that had a finding, and when, in seconds
         self._overwrites: dict[object, Finding] = {}  # by cause; those that did not stop their backward
         self._failures: dict[object, list[Finding]] = {}  # by where it happened
         self._last_failure: _Failure | None = None
@@ -58,6 +61,7 @@ class Investigation:
 
     def backward_starts(self, call: BackwardCall, outputs: Sequence[Any], inputs: Sequence[Any]) -> Witness:
         witness = Witness(call, outputs, inputs, self._repeats, self._recorder.faults, self._backward_ended)
+        self._calls += 1
         stack = call.moment.stack
         is_first = call.moment.visit == 1 or not self._backwards
         if is_first and len(self._sketches) < _MOST_SKETCHES:
@@ -111,6 +115,7 @@ class Investigation:
             for link in _chain(error):
                 if finding := forward_error(link, self.sources):
                     self._last_failure = _Failure(text_of(link), [finding], next_tick())
+                    self._note_failing_call(self._calls)  # the one that this forward was leading to
 
     def _explain_failure(self, witness: Witness, error: BaseException, failed_at: Moment | None) -> list[Finding]:
         raised, nan_node, text = read_stale(error), node_that_gave_nan(error), text_of(error)
@@ -129,9 +134,8 @@ class Investigation:
             finding = backward_errors.freed_graph(scene, graph, failed_at, list(self._unstamped))
         return self._with_graph(scene, [replace(finding, message=text)], graph)
 
-    @property
-    def first_finding_at(self) -> int:
-        return self._backwards if self._first_finding_at is None else self._first_finding_at
+    def _note_failing_call(self, number: int) -> None:
+        self.failing_calls[number] = time.monotonic() - self._began
 
     def clues(self, graph: Graph | None) -> Clues:
         return self._clues.get(id(graph), Clues())
@@ -139,8 +143,7 @@ class Investigation:
     def _with_graph(self, scene: Scene, findings: list[Finding], graph: Graph) -> list[Finding]:
         self._graphs.append(graph)
         self._clues[id(graph)] = scene.clues()
-        if self._first_finding_at is None:
-            self._first_finding_at = self._backwards
+        self._note_failing_call(self._calls - 1)
         return [replace(finding, graph=len(self._graphs) - 1) for finding in findings]
 
     def conclude(self, error: BaseException | None) -> Diagnosis:

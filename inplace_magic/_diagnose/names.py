@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import itertools
@@ -20,6 +19,7 @@ from torch.optim import Optimizer
 
 from .._compat.torch_private import Node, base_of, members_of
 from .._record.memory import memory_of, version_or_none
+from .attributes import AttributeReader
 from .paths import Paths
 from .source import is_users
 
@@ -44,7 +44,7 @@ class Names:
         self.by_node: dict[Node, Tensor] = {}
         # Not cached for good, which would keep the user's classes alive.
         self._is_data: Callable[[Any], bool] = functools.cache(_is_data)
-        self._storage_of: Callable[[Any], tuple[Any, dict[str, Any]]] = functools.cache(_storage_of)
+        self._reader_for: Callable[[Any], AttributeReader] = functools.cache(AttributeReader)
         self.optimizers: list[Optimizer] = []
         for scope in scopes:
             self._explore(scope)
@@ -87,6 +87,11 @@ class Names:
 
     def is_buffer(self, tensor: Tensor) -> bool:
         return self.by_key.registered.get(id(tensor), False)
+
+    def in_place_layers(self) -> list[str]:
+        """Every path to a layer that was built with `inplace=True`."""
+        layers = [each for each in self._objects.values() if issubclass(type(each), Module)]
+        return [path for layer in layers if vars(layer).get("inplace") is True for path in self.paths(layer)]
 
     def holders_of_results(self) -> dict[str, str | None]:
         """The paths of tensors that have a graph, and of the tuples and lists that hold them."""
@@ -158,10 +163,10 @@ class Names:
             if issubclass(kind, sequence):
                 yield from _ends(holder, sequence)
         internals = _TORCH_INTERNALS if issubclass(kind, Optimizer) else ()
-        yield from _named(_attributes(holder, *self._storage_of(kind)), internals)
+        yield from _named(self._reader_for(kind).attributes(holder), internals)
 
     def _members(self, module: object) -> list[tuple[str, object]]:
-        attributes, members = _attributes(module, *self._storage_of(type(module))), []
+        attributes, members = self._reader_for(type(module)).attributes(module), []
         for name, value, is_buffer in members_of(attributes):
             self.by_key.registered[id(value)] = is_buffer
             members.append((f".{name}", value))
@@ -197,25 +202,6 @@ def _ends(holder: Any, sequence: Any) -> Iterator[tuple[str, object]]:
 
 def _is_data(kind: type) -> bool:
     return not (kind in _SCALARS or issubclass(kind, _NOT_DATA) or str(kind.__module__).startswith(_MACHINERY))
-
-
-def _storage_of(kind: type) -> tuple[Any, dict[str, Any]]:
-    """The descriptors that read an instance's `__dict__`, and its slots."""
-    table, slots = None, {}
-    for members in map(vars, kind.__mro__):
-        if isinstance(members.get("__dict__"), (types.GetSetDescriptorType, types.MemberDescriptorType)):
-            table = members["__dict__"]
-        if "__slots__" in members:
-            slots.update({name: slot for name, slot in members.items() if isinstance(slot, types.MemberDescriptorType)})
-    return table, slots
-
-
-def _attributes(holder: object, table: Any, slots: dict[str, Any]) -> dict[str, Any]:
-    attributes: dict[str, Any] = {} if table is None else dict(table.__get__(holder))
-    for name, slot in slots.items():
-        with contextlib.suppress(AttributeError):  # the slot is empty
-            attributes[name] = slot.__get__(holder)
-    return attributes
 
 
 def _scopes(frames: list[FrameType]) -> Iterator[dict[str, object]]:

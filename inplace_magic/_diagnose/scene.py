@@ -72,7 +72,7 @@ class Scene:
             trainers.append(Trainer(tuple(self.names.paths(optimizer)), held, has_frozen))
         moments = (entry.moment for entry in self.activity if isinstance(entry, BackwardCall))
         backwards = tuple((moment.tick, site) for moment in moments if (site := self.sources.of(moment.stack)))
-        return Clues(tuple(trainers), backwards, self.names.holders_of_results())
+        return Clues(tuple(trainers), backwards, self.names.holders_of_results(), tuple(self.names.in_place_layers()))
 
     def consumer(self, number: int | None, slot: str | None = None) -> Consumer:
         if number is None:

@@ -111,7 +111,7 @@ class Sources:
     def __init__(self) -> None:
         self._sites: dict[Stack, Site | None] = {}
         self.filenames: dict[str, str] = {}  # by `Site.where`
-        self.stand_ins: dict[str, str] = {}  # the `Site.where` of each edited copy that a trial runs, by file name
+        self.labels: dict[str, str] = {}  # each `Site.where` by file name, for a trial, which has no shell to ask
 
     def at(self, moment: Moment | None) -> Site | None:
         site = self.of(moment.stack) if moment else None
@@ -130,7 +130,7 @@ class Sources:
 
     def of_call(self, call: Call) -> Site:
         filename, name = call.code.co_filename, _name_of(call.code)
-        where = self.stand_ins.get(filename) or where_is(filename)
+        where = self.labels.get(filename) or where_is(filename)
         self.filenames[where] = filename
         text = linecache.getline(filename, call.line).rstrip()
         function = None if name.startswith(("<module>", "<cell line")) else name

@@ -22,6 +22,7 @@ class Clues:
     backwards: tuple[tuple[int, Site], ...] = ()  # the recent calls, each with its tick
     # Paths that hold results with a graph: None for a tensor, "tuple" or "list" for a sequence of them.
     variables: dict[str, str | None] = field(default_factory=dict)
+    in_place_layers: tuple[str, ...] = ()  # their paths
 
     def trainer(self, name: str) -> Trainer | None:
         found = [trainer for trainer in self.trainers if any(_may_be(name, path) for path in trainer.names)]

@@ -133,9 +133,11 @@ class Trial:
     difference: float = 0.0  # the largest relative gradient difference from the reference run
     parameter: str | None = None  # where it is largest
     stopped: tuple[str, ...] = ()  # parameters that learn in the reference run and no longer do
-    compared: bool = True  # False where no reference run exists
+    compared: bool = True  # False where there was no reference run to compare with
     with_later_fixes: int = 0  # fixes for further bugs that had to be applied too
     backwards: int | None = None  # after how many backward calls the run was cut short, if it was
+    # Why a reference run was of no use: it differs from itself, or rounding had grown too large by the failure.
+    doubt: Literal["unseeded", "rounding"] | None = None
 
 
 @dataclass(frozen=True)

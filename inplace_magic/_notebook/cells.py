@@ -17,7 +17,7 @@ from .._facts import Diagnosis
 from .._inspection import Inspection
 from .._options import Options
 from .._record.patching import replaced
-from .._repair.trials.program import Program
+from .._verify.program import Program
 
 
 @dataclass
@@ -44,8 +44,11 @@ class Cells:
             self._close(self._open.pop(), None)  # the cell's own options take over
         shell, patches = self._shell, contextlib.ExitStack()
         typed = getattr(info or getattr(running_cell_result(shell), "info", None), "raw_cell", "")
-        program = Program(shell.user_ns, lambda: file_of_cell(shell, typed))
-        inspection = Inspection(options, lambda: program, runner=statement_runner(shell))
+
+        def program() -> Program:
+            return Program(shell.user_ns, shell.transform_cell(typed), lambda: file_of_cell(shell, typed))
+
+        inspection = Inspection(options, program, runner=statement_runner(shell))
         self._open.append(_CellCheck(inspection, cell, is_automatic, patches))
         show_traceback = shell.showtraceback
 
@@ -72,7 +75,7 @@ class Cells:
         __tracebackhide__ = True
         shell = self._shell
         statements, last = _compile(shell, body)
-        program = Program(shell.user_ns, lambda: statements.co_filename)
+        program = Program(shell.user_ns, shell.transform_cell(body), lambda: statements.co_filename)
         inspection = Inspection(options, lambda: program, outermost=sys._getframe())
         try:
             exec(statements, shell.user_global_ns, shell.user_ns)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -223,17 +222,6 @@ class WriteLog:
         history = self.find(memory)
         here = history.escapes.after(earlier[-1].tick if earlier else tick) if history and history.escapes else []
         return earlier + here
-
-    @contextlib.contextmanager
-    def set_aside(self) -> Iterator[None]:
-        """For a trial run, which winds versions back: its writes must not be blamed for anything afterwards."""
-        kept = vars(self).copy()
-        vars(self).update(vars(WriteLog()))
-        try:
-            yield
-        finally:
-            vars(self).update(kept)
-            self._histories = {key: history for key, history in self._histories.items() if history() is not None}
 
     def _forget(self, history: History) -> None:
         if self._histories.get(history.key) is history:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import weakref
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -84,15 +82,6 @@ class NumpyAliases:
                 self._compare(watch, memory, now)
                 if watch in self.followed:
                     self.followed.remove(watch)
-
-    @contextlib.contextmanager
-    def set_aside(self) -> Iterator[None]:
-        """For a trial run, after which every value is put back."""
-        kept, self._watches = self._watches, {}
-        try:
-            yield
-        finally:
-            self._watches = kept
 
     def __contains__(self, memory: object) -> bool:
         return id(memory) in self._watches

@@ -76,10 +76,6 @@ class Recorder:
             cls._current = cls._current or cls(outermost, runner)
             return cls._current
 
-    @classmethod
-    def is_recording(cls) -> bool:
-        return cls._current is not None
-
     @contextlib.contextmanager
     def reporting_to(self, observer: Observer) -> Iterator[None]:
         try:

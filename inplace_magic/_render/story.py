@@ -8,6 +8,7 @@ from typing import Literal
 from .._facts import Edit, Site
 
 Role = Literal["saved", "overwritten", "needed"]
+Standing = Literal["verified", "changes", "unverified"]  # of a fix; it decides the colour of its verdict
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Step:
 class Remedy:
     summary: str
     verdict: str  # what is known about its gradients
-    verified: bool
+    standing: Standing
     edits: tuple[Edit, ...] = ()
     effect: str | None = None
 

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._facts import OVERWRITES, Diagnosis, Finding, Fix, Site
+from .._facts import OVERWRITES, Diagnosis, Finding, Fix, Site, Trial
 from . import neighbours, overwrites
 from .phrases import count, line_of, listing, percent
-from .story import Remedy, Story
+from .story import Remedy, Standing, Story
 
 _UNCOVERED = "Your run did not get this far. `--verify` met this problem once an earlier one was fixed."
+_WHY_NOT_COMPARED = {
+    None: "the code as written gives no gradients to compare with",
+    "unseeded": (
+        "its gradients were not compared, since the code gives other numbers each time it runs. "
+        "Seed what it draws from, as with `env.reset(seed=0)`, and check again"
+    ),
+    "rounding": "its gradients could not be compared as far as the failure",
+}
 
 
 def tell(finding: Finding, diagnosis: Diagnosis) -> Story:
@@ -57,25 +65,33 @@ def call_chain(site: Site) -> list[tuple[str, Site]]:
 
 
 def _remedy(fix: Fix) -> Remedy:
-    return Remedy(fix.summary, _verdict(fix), fix.trial is not None, fix.edits, fix.effect)
+    if fix.gradients == "different":
+        return Remedy(f"This changes the training. {fix.summary}", _verdict(fix), "changes", fix.edits, fix.effect)
+    standing: Standing = "verified" if fix.gradients == "same" else "unverified"
+    return Remedy(fix.summary, _verdict(fix), standing, fix.edits, fix.effect)
 
 
 def _verdict(fix: Fix) -> str:
+    """Only a fix with the same gradients is called verified."""
     trial = fix.trial
     if trial is None:
         return f"unverified: {fix.unverified}" if fix.unverified else "not measured; `--verify` tries it on your data"
-    runs = "verified: runs clean"
+    runs = "runs clean"
     if trial.backwards:
-        runs += f" for the first {trial.backwards:,} backward passes"
+        runs += " for the first " + count(trial.backwards, "backward pass", "backward passes").removeprefix("1 ")
     if trial.with_later_fixes:
         runs += f" together with {count(trial.with_later_fixes, 'other fix', 'other fixes')} in this report"
     if not trial.compared:
-        return f"{runs}; the code as written gives no gradients to compare with"
+        return f"{runs}; {_WHY_NOT_COMPARED[trial.doubt]}"
     if fix.gradients == "same":
-        return f"{runs}, with the same gradients that the forward pass implies"
-    verdict = f"{runs}; gradients differ from those of the code as written, by up to {percent(trial.difference)}"
+        return f"verified: {runs}, with the same gradients that the forward pass implies"
+    return f"changes the training: {_change(trial)}; it {runs}"
+
+
+def _change(trial: Trial) -> str:
+    change = f"gradients differ from those of the code as written, by up to {percent(trial.difference)}"
     if trial.parameter:
-        verdict += f" in `{trial.parameter}`"
+        change += f" in `{trial.parameter}`"
     if trial.stopped:
-        verdict += f"; no gradient reaches {listing([f'`{name}`' for name in trial.stopped], most=3)} any more"
-    return verdict
+        change += f", and no gradient reaches {listing([f'`{name}`' for name in trial.stopped], most=3)} any more"
+    return change

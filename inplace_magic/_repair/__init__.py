@@ -1,1 +1,1 @@
-"""Fixes: edits to the user's source, and the trial runs that measure them."""
+"""Fixes: edits to the user's source."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._facts import Edit, Fix
@@ -10,18 +11,23 @@ from .edits import copies, detach, layers, neighbours, order, out_of_place, reco
 from .edits.candidate import Bug, Candidate, Strategy
 from .source.differences import as_typed, edits_between
 from .source.documents import NoEdit, Workspace
-from .source.splices import spliced
+from .source.splices import Splice, spliced
 
 _MOST_FIXES = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Proposal:
     """A candidate that applies to the source."""
 
     candidate: Candidate
+    splices: Sequence[Splice]
     texts: dict[str, str]  # of the documents that it changes
-    untidied: dict[str, str] | None  # the same without its tidying
+    untidied: Proposal | None = None  # the same without its tidying
+
+    def followed_by(self, later: Proposal) -> Proposal:
+        """One proposal for both, where `later` was made for the text that this one leaves."""
+        return Proposal(self.candidate, (), {**self.texts, **later.texts})
 
     def as_fix(self, workspace: Workspace) -> Fix:
         return Fix(self.candidate.summary, edits=typed_edits(workspace, self.texts), effect=self.candidate.effect)
@@ -38,10 +44,11 @@ def propose(bug: Bug) -> list[Proposal]:
     for strategy in _strategies(bug):
         with contextlib.suppress(NoEdit):
             candidate = strategy(bug)
-            texts = spliced(bug.workspace, [*candidate.splices, *candidate.tidying])
-            untidied = spliced(bug.workspace, candidate.splices) if candidate.tidying else None
-            if candidate.splices and typed_edits(bug.workspace, texts):
-                proposals.append(Proposal(candidate, texts, untidied))
+            changes = [*candidate.splices, *candidate.tidying]
+            untidied = Proposal(candidate, candidate.splices, spliced(bug.workspace, candidate.splices))
+            proposal = Proposal(candidate, changes, spliced(bug.workspace, changes), untidied)
+            if candidate.splices and typed_edits(bug.workspace, proposal.texts):
+                proposals.append(proposal if candidate.tidying else untidied)
     if bug.finding.kind in ("activation", "input") and bug.finding.mutation.route is None:
         proposals.sort(key=lambda proposal: proposal.candidate.differs)
     return proposals

@@ -12,6 +12,7 @@ from ..text import diff_lines
 from ..wording import call_chain
 
 _DIFF_CLASSES = {"-": "line removed", "+": "line added", " ": "line"}
+_SIGNS = {"verified": "✓", "changes": "!", "unverified": "?"}
 
 
 def headline(story: Story) -> Element:
@@ -74,8 +75,8 @@ def _remedy(remedy: Remedy, cells: Sequence[Cell]) -> Iterator[Element]:
     if remedy.effect:
         yield element("div", "effect", *prose(remedy.effect))
     if remedy.edits:
-        classes, sign = ("verdict verified", "✓") if remedy.verified else ("verdict unverified", "?")
-        yield element("div", classes, element("b", "sign", sign, aria_hidden="true"), " ", *prose(remedy.verdict))
+        sign = element("b", "sign", _SIGNS[remedy.standing], aria_hidden="true")
+        yield element("div", f"verdict {remedy.standing}", sign, " ", *prose(remedy.verdict))
     if edited := [cell for cell in cells if any(edit.where == cell.where for edit in remedy.edits)]:
         yield _fixed_cells(edited, remedy.edits)
 

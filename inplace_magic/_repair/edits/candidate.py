@@ -44,9 +44,8 @@ class Switch:
     """What removing `inplace=True` does to layers that exist already, since a trial does not build them again."""
 
     owner_type: str | None  # None where the path starts at a variable
-    holder: tuple[str, ...]  # the path to a module
     layer_type: str
-    covers: Callable[[list[str]], bool]  # whether the edited call built the layer at this path within that module
+    paths: tuple[tuple[str, ...], ...]  # from an instance of that class, or from the variable, to each layer
 
 
 @dataclass(frozen=True)

@@ -46,13 +46,21 @@ def remove_inplace_flag(bug: Bug) -> Candidate:
     summary = f"Remove `inplace=True` from the {layer_type}."
     owner = class_of(call) if variable.startswith("self.") else None
     members = tuple(variable.removeprefix("self.").split("."))
-    switch = Switch(owner.name if owner else None, members, layer_type, lambda path: flags_at(path) == flags)
+    inner_paths = _paths_within(members, bug.clues.in_place_layers)
+    covered = tuple((*members, *inner) for inner in inner_paths if flags_at(list(inner)) == flags)
+    switch = Switch(owner.name if owner else None, layer_type, covered)
     name = viewed(call.args[0]) if call.args else None
     is_first_layer = set(path[start:]) <= {"0"}
     if name and is_first_layer and is_seen_elsewhere(name, chain, is_rebound=False):
         effect = f"Later code reads `{name}`, and will then see it without the {mutation.module_type} applied."
         return Candidate(summary, changes, effect, differs=True, switch=switch)
     return Candidate(summary, changes, switch=switch)
+
+
+def _paths_within(holder: tuple[str, ...], layers: tuple[str, ...]) -> set[tuple[str, ...]]:
+    """For each layer whose path leads through the holder, the rest of that path."""
+    paths = [tuple(layer.split(".")) for layer in layers]
+    return {path[end:] for path in paths for end in range(len(path) + 1) if path[:end][-len(holder) :] == holder}
 
 
 def _holder(call: ast.Call, path: list[str], workspace: Workspace) -> tuple[str, int]:

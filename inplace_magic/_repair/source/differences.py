@@ -28,19 +28,6 @@ def _shared_start(old: list[str], new: list[str]) -> int:
     return len(list(itertools.takewhile(bool, map(operator.eq, old, new))))
 
 
-def line_origins(old: Document, new: Document) -> dict[int, int]:
-    """For each line of the new text, the old line that it was, or was made from."""
-    origins, gone = {}, {}
-    runs = list(_changes(old.lines, new.lines))
-    for is_equal, start, end, _, _ in runs:
-        gone.update({} if is_equal else {old.lines[index].strip(): index + 1 for index in range(start, end)})
-    for is_equal, start, _, new_start, new_end in runs:
-        for index in range(new_start, new_end):
-            alike = [] if is_equal else difflib.get_close_matches(new.lines[index].strip(), gone, 1)
-            origins[index + 1] = gone[alike[0]] if alike else start + 1 + (index - new_start) * is_equal
-    return origins
-
-
 def edits_between(document: Document, text: str) -> list[Edit]:
     """In the lines of the text that Python ran."""
     old, new = document.lines, text.split("\n")

@@ -6,8 +6,8 @@ import ast
 import functools
 import itertools
 import linecache
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..._compat.ipython_private import cell_files, typed_source
@@ -86,23 +86,24 @@ def _may_cover(node: ast.AST, line: int) -> bool:
 class Workspace:
     """Every document that a fix may read or edit, by `Site.where`."""
 
-    load: Callable[[str], Document | None]
+    filenames: dict[str, str]
     cells: tuple[str, ...]  # the latest first
     edited: Mapping[str, Document] = field(default_factory=dict)
+    _loaded: dict[str, Document] = field(default_factory=dict)
 
     @classmethod
     def of(cls, filenames: Mapping[str, str]) -> Workspace:
         cells = cell_files()
+        return cls({**cells, **filenames}, tuple(cells))
 
-        @functools.cache
-        def load(where: str) -> Document | None:
-            filename = filenames.get(where) or cells.get(where)
-            text = "".join(linecache.getlines(filename)).replace("\r\n", "\n") if filename else ""
-            if not (filename and text):
-                return None
-            return Document(where, filename, text, (typed_source(text) or text) if where in cells else None)
-
-        return cls(load, tuple(cells))
+    def load(self, where: str) -> Document | None:
+        """The document as the user has it."""
+        if where not in self._loaded and (filename := self.filenames.get(where)):
+            text = "".join(linecache.getlines(filename)).replace("\r\n", "\n")
+            typed = (typed_source(text) or text) if where in self.cells else None
+            if text:
+                self._loaded[where] = Document(where, filename, text, typed)
+        return self._loaded.get(where)
 
     def __getitem__(self, where: str) -> Document:
         document = self.edited.get(where) or self.load(where)
@@ -111,7 +112,7 @@ class Workspace:
         return document
 
     def with_documents(self, documents: list[Document]) -> Workspace:
-        return Workspace(self.load, self.cells, {**self.edited, **{document.where: document for document in documents}})
+        return replace(self, edited={**self.edited, **{document.where: document for document in documents}})
 
     def sharing_globals(self, document: Document) -> Iterator[Document]:
         """The document, and for a cell the other cells, the latest first."""

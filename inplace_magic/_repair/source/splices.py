@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .documents import NoEdit, Workspace
+from .documents import Document, NoEdit, Workspace
 from .syntax import block_of, document_of, parent, source_of
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Constant)
@@ -40,6 +40,30 @@ def spliced(workspace: Workspace, splices: Iterable[Splice]) -> dict[str, str]:
     except SyntaxError:
         raise NoEdit from None
     return texts
+
+
+def line_origins(document: Document, splices: Iterable[Splice]) -> list[int]:
+    """For each line of the spliced document, the line that it was, or was made from.
+
+    A line that is inserted whole goes by its twin if it was moved or copied, and else by the place where it goes.
+    """
+    origins = list(range(1, len(document.lines) + 1))
+    own = [splice for splice in dict.fromkeys(splices) if splice.where == document.where]
+    own.sort(key=lambda splice: (splice.start, splice.end))
+    for splice in reversed(own):
+        first = document.text.count("\n", 0, splice.start)
+        removed = document.text.count("\n", splice.start, splice.end)
+        inserted = splice.text.split("\n")[:-1]
+        if splice.start == document.start_of_line(first + 1):
+            origins[first : first + removed] = [_twin(document, line, first + 1) for line in inserted]
+        else:
+            origins[first + 1 : first + 1 + removed] = [first + 1 + min(n + 1, removed) for n in range(len(inserted))]
+    return origins
+
+
+def _twin(document: Document, line: str, near: int) -> int:
+    twins = [number for number, other in enumerate(document.lines, 1) if other.strip() == line.strip()]
+    return min(twins, key=lambda number: abs(number - near), default=near)
 
 
 def replace(node: ast.AST, text: str) -> Splice:

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._collector import collector_paused
-from .._facts import Cell, Diagnosis
-from .._run import Run
-from .edits.candidate import Bug
-from .proposals import propose, shortlist
-from .source.documents import Workspace
-from .trials.verification import Verification
+from ._collector import collector_paused
+from ._facts import Cell, Diagnosis
+from ._repair.edits.candidate import Bug
+from ._repair.proposals import propose, shortlist
+from ._repair.source.documents import Workspace
+from ._run import Run
+from ._verify.verification import Verification
 
 
 def with_fixes(diagnosis: Diagnosis, run: Run, verification: Verification | None) -> Diagnosis:
-    workspace = Workspace.of({**run.sources.filenames, **(verification.filenames() if verification else {})})
+    workspace = Workspace.of(run.sources.filenames)
     graphs = [None if finding.graph is None else diagnosis.graphs[finding.graph] for finding in diagnosis.findings]
     bugs = [Bug(f, graph, run.clues(graph), workspace) for f, graph in zip(diagnosis.findings, graphs, strict=True)]
     with collector_paused():
         proposals = list(map(propose, bugs))
     if verification and any(proposals):
-        diagnosis = verification.apply(diagnosis, proposals, workspace, run.first_finding_at)
+        calls = run.failing_calls
+        diagnosis = verification.apply(diagnosis, proposals, workspace, tuple(calls), max(calls.values()))
     else:
         fixes = [tuple(each.as_fix(workspace) for each in shortlist(options)) for options in proposals]
         findings = (replace(bug.finding, fixes=own) for bug, own in zip(bugs, fixes, strict=True))

@@ -1,1 +1,0 @@
-"""`--verify`: runs the checked code again with each fix, then puts everything back."""

@@ -1,0 +1,174 @@
+"""Copies the objects that hold something outside Python's heap: files, locks, databases and compiled code."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+
+from ..._compat.torch_private import uncompiled
+from .reduction import Reduction, in_two_steps, itself
+from .stand_ins import Sink
+
+_LOCK, _REENTRANT_LOCK = type(threading.Lock()), type(threading.RLock())
+_WAL_FLAGS = slice(18, 20)  # in a database's header; an in-memory database cannot have them set
+
+
+def reduce_handle(handle: Any) -> Reduction | None:
+    """None for an object of any other kind."""
+    for base in type(handle).__mro__:
+        reduce = _REDUCERS.get(base) or _LIBRARY_REDUCERS.get(f"{base.__module__}.{base.__name__}")
+        if reduce:
+            return reduce(handle)
+    return None
+
+
+def as_sink(handle: Any) -> Reduction:
+    """It keeps its plain settings, so that a path such as `writer.log_dir` still works."""
+    settings = getattr(handle, "__dict__", {})
+    return Sink, ({name: value for name, value in settings.items() if type(value) in (str, int, float, bool)},)
+
+
+def _file(file: Any) -> Reduction | None:
+    if isinstance(file, (io.StringIO, io.BytesIO)):
+        return None
+    is_binary = not isinstance(file, io.TextIOBase)
+    if file.closed or file.writable():  # asking for its position would flush it
+        return _scratch_file, (is_binary,)
+    if file is sys.stdin or not isinstance(file.name, (str, os.PathLike)):
+        raise TypeError("it has no path to open again")
+    return _reopened, (os.path.abspath(file.name), is_binary, getattr(file, "encoding", None), file.tell())
+
+
+def _scratch_file(is_binary: bool) -> object:
+    return tempfile.NamedTemporaryFile() if is_binary else tempfile.NamedTemporaryFile("w+", encoding="utf-8")
+
+
+def _reopened(path: str, is_binary: bool, encoding: str | None, position: int) -> object:
+    file = open(path, "rb" if is_binary else "r", encoding=encoding)  # noqa: SIM115
+    file.seek(position)
+    return file
+
+
+def _reference(reference: weakref.ref[Any]) -> Reduction | None:
+    if type(reference) is not weakref.ref:
+        return None
+    target = reference()
+    return (itself, (type(None),)) if target is None else (weakref.ref, (target,))  # calling `NoneType` gives None
+
+
+def _weak_method(reference: weakref.WeakMethod[Any]) -> Reduction:
+    return weakref.WeakMethod, (reference(),)
+
+
+def _proxy(proxy: Any) -> Reduction:
+    return weakref.proxy, (proxy.__repr__.__self__,)
+
+
+def _database(connection: Any) -> Reduction:
+    """In memory, as it is now, with the changes that are not yet committed."""
+    is_empty = connection.execute("PRAGMA page_count").fetchone() == (0,)
+    return _database_in_memory, (b"" if is_empty else connection.serialize(), connection.row_factory)
+
+
+def _database_in_memory(content: bytes, row_factory: Any) -> object:
+    import sqlite3
+
+    connection: Any = sqlite3.connect(":memory:", check_same_thread=False)
+    if content:
+        pages = bytearray(content)
+        pages[_WAL_FLAGS] = b"\1\1"
+        connection.deserialize(pages)
+    connection.row_factory = row_factory
+    return connection
+
+
+def _cursor(cursor: Any) -> Reduction:
+    return type(cursor), (cursor.connection,)
+
+
+def _hdf5(member: Any) -> Reduction:
+    if member.file.mode != "r":
+        return Sink, ({},)
+    return _hdf5_member, (os.path.abspath(member.file.filename), member.name)
+
+
+def _hdf5_member(path: str, name: str) -> object:
+    import h5py
+
+    file = h5py.File(path, "r")
+    return file if name == "/" else file[name]
+
+
+def _progress_bar(bar: Any) -> Reduction:
+    return _silent_bar, (getattr(bar, "iterable", None), getattr(bar, "total", None))
+
+
+def _silent_bar(iterable: Any, total: int | None) -> object:
+    from tqdm import tqdm
+
+    return tqdm(iterable, total=total, disable=True)
+
+
+def _script(script: Any) -> Reduction:
+    """Its weights travel apart, so that they are still the ones that its optimizer holds."""
+    content = io.BytesIO()
+    torch.jit.save(script, content)
+    weights = script.state_dict(keep_vars=True) if isinstance(script, torch.nn.Module) else {}
+    return in_two_steps(torch.jit.load, (io.BytesIO(content.getvalue()),), _set_weights, [*weights.items(), None])
+
+
+def _set_weights(script: torch.nn.Module, weights: list[Any]) -> None:
+    for path, weight in filter(None, weights):
+        *owners, name = path.split(".")
+        owner = script
+        for step in owners:
+            owner = getattr(owner, step)
+        setattr(owner, name, weight)
+
+
+def _generator(generator: torch.Generator) -> Reduction | None:
+    return (getattr, (torch, "default_generator")) if generator is torch.default_generator else None
+
+
+def _new_lock(is_reentrant: bool) -> object:
+    """Always open, since no thread of the trial would release it."""
+    return threading.RLock() if is_reentrant else threading.Lock()
+
+
+def _set_attributes(target: object, attributes: dict[str, Any]) -> None:
+    vars(target).update(attributes)
+
+
+_REDUCERS: dict[type, Callable[[Any], Reduction | None]] = {
+    io.IOBase.__base__: _file,  # type: ignore[dict-item]
+    weakref.WeakMethod: _weak_method,
+    weakref.ref: _reference,
+    weakref.ProxyType: _proxy,
+    weakref.CallableProxyType: _proxy,
+    _LOCK: lambda _: (_new_lock, (False,)),
+    _REENTRANT_LOCK: lambda _: (_new_lock, (True,)),
+    threading.local: lambda local: in_two_steps(threading.local, (), _set_attributes, dict(vars(local))),
+    ThreadPoolExecutor: lambda _: (ThreadPoolExecutor, ()),
+    torch.Generator: _generator,
+}
+# By name, since these may not be installed or imported.
+_LIBRARY_REDUCERS: dict[str, Callable[[Any], Reduction | None]] = {
+    "_csv.writer": as_sink,
+    "sqlite3.Connection": _database,
+    "sqlite3.Cursor": _cursor,
+    "h5py._hl.base.HLObject": _hdf5,
+    "tqdm.std.tqdm": _progress_bar,
+    "torch.jit._script.RecursiveScriptModule": _script,
+    "torch.jit._trace.TracedModule": _script,
+    "torch.jit.ScriptFunction": _script,
+    "torch._dynamo.eval_frame.OptimizedModule": lambda module: (itself, (uncompiled(module),)),
+}

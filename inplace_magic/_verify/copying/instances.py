@@ -1,0 +1,74 @@
+"""Copies an ordinary object attribute by attribute, without running its own pickling methods.
+
+Those drop what a trial needs, such as an optimizer's hooks, and a faulty `__getstate__` can damage the original.
+"""
+
+from __future__ import annotations
+
+import enum
+import types
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+from torch.optim import Optimizer
+
+from ..._compat.torch_private import enable_step_hooks
+from ..._diagnose.attributes import AttributeReader
+from .reduction import Reduction, in_two_steps
+
+
+class _Contents(NamedTuple):
+    attributes: dict[str, Any]
+    slots: dict[str, Any]
+    items: list[Any]  # of a subclass of dict or list
+    shared_as: str | None  # the attribute of the class that serves all its instances as their `__dict__`
+
+
+def _native_base(kind: type) -> Any:
+    """The class written in C whose layout the instances have."""
+    return next(base for base in kind.__mro__ if isinstance(vars(base).get("__new__"), types.BuiltinFunctionType))
+
+
+def is_ordinary(kind: type) -> bool:
+    """Whether an instance consists only of its attributes, and of its items if it is a dict or a list."""
+    is_written_in_python = "__module__" in vars(kind) and kind.__flags__ & (1 << 9)  # made on the heap
+    return bool(is_written_in_python) and _native_base(kind) in (object, dict, list) and not issubclass(kind, enum.Enum)
+
+
+def reduce_instance(instance: Any) -> Reduction:
+    kind = type(instance)
+    reader = AttributeReader(kind)
+    table = reader.table(instance)
+    shared_as = next((name for name, value in vars(kind).items() if value is table), None)
+    items = []
+    if issubclass(kind, dict):
+        items = list(_mapping_base(kind).items(instance))
+    elif issubclass(kind, list):
+        items = list.copy(instance)
+    contents = _Contents(dict(table), reader.slots(instance), items, shared_as)
+    return in_two_steps(_empty, (kind,), _fill, contents)
+
+
+def _mapping_base(kind: type) -> Any:
+    return OrderedDict if issubclass(kind, OrderedDict) else dict
+
+
+def _empty(kind: Any) -> object:
+    instance = _native_base(kind).__new__(kind)
+    if issubclass(kind, Optimizer):
+        enable_step_hooks(instance)  # now, since a scheduler in its attributes refers to the hooked `step`
+    return instance
+
+
+def _fill(instance: Any, contents: _Contents) -> None:
+    kind = type(instance)
+    if contents.shared_as:
+        object.__setattr__(instance, "__dict__", getattr(kind, contents.shared_as))
+    AttributeReader(kind).table(instance).update(contents.attributes)
+    for name, value in contents.slots.items():
+        object.__setattr__(instance, name, value)
+    if issubclass(kind, list):
+        list.extend(instance, contents.items)
+        return
+    for key, value in contents.items:
+        _mapping_base(kind).__setitem__(instance, key, value)

@@ -1,0 +1,47 @@
+"""Reads the copy, in a trial."""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass
+from typing import IO, Any
+
+from ..obstacles import Obstacle
+from .memory import MemoryReader
+from .settings import RandomState, Switches
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes]) -> None:
+        self._memory = MemoryReader(pickle.load(file), file)
+        super().__init__(file)
+
+    def persistent_load(self, key: object) -> MemoryReader:
+        return self._memory
+
+
+@dataclass(frozen=True)
+class LoadedCopy:
+    """The variables as they were when the check began."""
+
+    namespace: dict[str, Any]
+    local_variables: dict[str, Any]
+    switches: Switches
+    random_state: RandomState
+    # Its memo keeps every object alive. So weak references hold, and no `__del__` meets a stand-in.
+    unpickler: pickle.Unpickler
+
+
+def load_copy(file: IO[bytes]) -> LoadedCopy:
+    with file:
+        unpickler = _Unpickler(file)
+        checked = unpickler.load()
+        switches, random_state = unpickler.load()
+        local_variables: dict[str, Any] = {}
+        while name := unpickler.load():
+            try:
+                namespace = unpickler.load()
+                (local_variables if namespace is None else namespace)[name] = unpickler.load()
+            except Exception as error:
+                raise Obstacle(f"`{name}` could not be rebuilt in a trial ({type(error).__name__})") from None
+    return LoadedCopy(checked, local_variables, switches, random_state, unpickler)

@@ -1,0 +1,140 @@
+"""Works out which global variables to copy, and copies functions so that they share those variables."""
+
+from __future__ import annotations
+
+import dis
+import importlib
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from ..._diagnose.source import is_users_file
+from .reduction import Reduction, in_two_steps
+
+_IDENTITY = ("__name__", "__file__", "__package__")
+_FUNCTION_PARTS = ("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
+
+
+@dataclass(eq=False)
+class Namespace:
+    """The globals of a module or a notebook. In a pickle, it stands for the same namespace in the trial."""
+
+    variables: dict[str, Any]
+    is_imported: bool  # the trial imports its module, and does not start with it empty
+    is_checked: bool = False  # the checked code runs in it
+    wanted: set[str] = field(default_factory=set)
+    copied: set[str] = field(default_factory=set)
+
+    def __reduce__(self) -> Reduction:
+        if self.is_imported:
+            return _globals_of_module, (self.variables["__name__"],)
+        identity = {name: self.variables[name] for name in _IDENTITY if name in self.variables}
+        return _new_globals, (identity, self.is_checked)
+
+
+def _globals_of_module(name: str) -> dict[str, Any]:
+    return vars(importlib.import_module(name))
+
+
+def _new_globals(identity: dict[str, Any], is_checked: bool) -> dict[str, Any]:
+    module = ModuleType(identity.get("__name__", "__main__"))
+    vars(module).update(identity)
+    if is_checked:  # pickling an instance of its classes, as `torch.save` does, looks for it there
+        sys.modules[module.__name__] = module
+    return vars(module)
+
+
+class Namespaces:
+    """The namespaces that the copy has reached so far, and the variables that are wanted from each."""
+
+    def __init__(self, checked: dict[str, Any]) -> None:
+        self.checked = Namespace(checked, is_imported=False, is_checked=True)
+        self._by_id = {id(checked): self.checked}
+        self._attribute_names: set[str] = set()
+
+    def of(self, variables: dict[str, Any]) -> Namespace:
+        if id(variables) not in self._by_id:
+            module = sys.modules.get(variables.get("__name__", ""))
+            is_imported = getattr(module, "__dict__", None) is variables and variables["__name__"] != "__main__"
+            self._by_id[id(variables)] = Namespace(variables, is_imported)
+        return self._by_id[id(variables)]
+
+    def note_code(self, code: CodeType, variables: dict[str, Any]) -> None:
+        """Want what the code reads: its globals, and what it may take from the user's modules."""
+        namespace = self.of(variables)
+        if not _holds_users_variables(namespace):
+            return
+        for instruction in _instructions(code):
+            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                namespace.wanted.add(instruction.argval)
+            elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
+                self._attribute_names.add(instruction.argval)
+            elif instruction.opname == "IMPORT_NAME":
+                self.note_module(sys.modules.get(instruction.argval))
+
+    def note_attributes(self, names: Iterable[str]) -> None:
+        self._attribute_names.update(names)
+
+    def note_module(self, module: ModuleType | None) -> None:
+        if isinstance(module, ModuleType):
+            self.of(vars(module))
+
+    def pending(self) -> Iterator[tuple[Namespace, str]]:
+        """Each variable that is wanted, once. Copying one may add more."""
+        while batch := [(space, name) for space in list(self._by_id.values()) for name in self._uncopied(space)]:
+            for namespace, name in batch:
+                namespace.copied.add(name)
+                yield namespace, name
+
+    def _uncopied(self, namespace: Namespace) -> list[str]:
+        if not _holds_users_variables(namespace):
+            return []
+        wanted = namespace.wanted | self._attribute_names if namespace.is_imported else namespace.wanted
+        names = (wanted - namespace.copied) & namespace.variables.keys()
+        return sorted(name for name in names if not name.startswith("__"))
+
+
+def _holds_users_variables(namespace: Namespace) -> bool:
+    """A library's globals are left as importing it makes them."""
+    filename = namespace.variables.get("__file__")
+    return not namespace.is_imported or (isinstance(filename, str) and is_users_file(filename))
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def reduce_function(function: FunctionType, namespace: Namespace) -> Reduction:
+    """Cloudpickle would give it globals and closure cells of its own, apart from those of other functions."""
+    parts = {name: getattr(function, name) for name in _FUNCTION_PARTS}
+    arguments = (function.__code__, namespace, function.__name__, function.__closure__)
+    return in_two_steps(_function, arguments, _fill_function, {**vars(function), **parts})
+
+
+def _function(code: CodeType, variables: dict[str, Any], name: str, closure: Any) -> FunctionType:
+    return FunctionType(code, variables, name, None, closure)
+
+
+def _fill_function(function: FunctionType, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        setattr(function, name, value)
+
+
+def reduce_cell(cell: CellType) -> Reduction:
+    try:
+        return in_two_steps(_cell, (), _fill_cell, [cell.cell_contents])
+    except ValueError:  # it is empty
+        return _cell, ()
+
+
+def _cell() -> CellType:
+    return CellType()
+
+
+def _fill_cell(cell: CellType, contents: list[object]) -> None:
+    (cell.cell_contents,) = contents

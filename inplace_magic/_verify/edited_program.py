@@ -1,0 +1,48 @@
+"""The user's program with some fixes applied, and the way from its lines back to the user's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from .._facts import Finding
+from .._repair.edits.candidate import Switch
+from .._repair.proposals import Proposal
+from .._repair.source.documents import Document, Workspace
+from .._repair.source.splices import line_origins
+
+Cause = tuple[str, str | None, int | None, str | None]  # kind, document, line, layer
+
+
+@dataclass(frozen=True, eq=False)
+class EditedProgram:
+    workspace: Workspace
+    switches: tuple[Switch, ...] = ()
+    origins: Mapping[str, list[int]] = field(default_factory=dict)  # of each line of each edited document
+
+    def plus(self, proposal: Proposal) -> EditedProgram:
+        documents, origins = [], dict(self.origins)
+        for where, text in proposal.texts.items():
+            document = self.workspace[where]
+            documents.append(Document(where, document.filename, text))
+            origins[where] = [self.original_line(where, line) for line in line_origins(document, proposal.splices)]
+        switch = proposal.candidate.switch
+        switches = (*self.switches, switch) if switch else self.switches
+        return EditedProgram(self.workspace.with_documents(documents), switches, origins)
+
+    def original_line(self, where: str, line: int) -> int:
+        """The user's line that this one was, or was made from."""
+        return self.origins[where][line - 1] if where in self.origins else line
+
+    def edited_line(self, where: str, original: int) -> int:
+        """The last line that comes from this one of the user's, since an edit puts its new lines in front."""
+        lines = [line for line, origin in enumerate(self.origins.get(where, ()), 1) if origin == original]
+        return lines[-1] if lines else original
+
+    def cause(self, finding: Finding) -> Cause:
+        """Equal for the same bug in any version. The layers that one line calls are separate causes."""
+        site = finding.mutation.site
+        if site is None:
+            return finding.kind, None, None, None
+        layer = finding.mutation.module if site.in_layer else None
+        return finding.kind, site.where, self.original_line(site.where, site.line), layer

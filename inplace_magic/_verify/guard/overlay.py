@@ -1,0 +1,185 @@
+"""The file system as a trial sees it: the real files, under a layer that takes all its changes."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+from pathlib import Path
+
+from ..obstacles import Refused, size_in_words
+
+_LARGEST_COPY = 1 << 30  # bytes, of a file or folder that a trial changes or moves
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self", "/dev/pts")
+_ALWAYS_NEW = ("/proc", "/sys", "/dev")  # their files bear the present time
+
+
+class Overlay:
+    """Maps the paths that a trial uses to the places that hold them. Call it only while `trusted`.
+
+    A changed or new file lives in a tree of shadows. A removed one is only noted.
+    """
+
+    def __init__(self, folder: str, hides_after: int | None) -> None:
+        self._folder = os.path.realpath(folder)
+        self._shadows = os.path.join(self._folder, "shadows")
+        self._hides_after = hides_after
+        self._removed: set[str] = set()
+
+    def is_own(self, path: str) -> bool:
+        """Whether a write to this very path is harmless."""
+        if path == os.devnull or any(_is_within(path, device) for device in _DEVICES):
+            return True
+        return _is_within(os.path.realpath(path), self._folder)
+
+    def for_reading(self, path: str) -> str:
+        """Where the path's content is. The place does not exist if the trial must not find the path."""
+        real = self._real(path)
+        if real is None:
+            return path
+        if os.path.lexists(self._shadow(real)) or self._is_gone(real):
+            return self._shadow(real)
+        target = os.path.realpath(real)
+        if target != real:
+            return path if self.for_reading(target) == target else self.for_reading(target)
+        return real if self.is_own(path) else path  # a relative path can lead out of a shadow
+
+    def for_writing(self, path: str, keeps_content: bool) -> str:
+        """Where a write to the path must go. With `keeps_content`, the real file is copied there first."""
+        real = self._real(path)
+        if real is None:
+            return path
+        if not self._is_gone(real):
+            real = os.path.realpath(real)
+        shadow = self._shadow_with_parent(real)
+        if self._is_real(real) and not os.path.lexists(shadow):
+            if os.path.isdir(real):
+                os.mkdir(shadow)
+            elif keeps_content and os.path.isfile(real):
+                _refuse_if_large(real, os.path.getsize(real))
+                shutil.copyfile(real, shadow)
+        return shadow
+
+    def for_creating(self, path: str) -> str:
+        """Where to make a file, folder or link that must not exist yet."""
+        if os.path.lexists(self.for_reading(path)):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+        real = self._real(path)
+        return path if real is None else self._shadow_with_parent(real)
+
+    def names_in(self, path: str) -> list[str] | None:
+        """The entries of a folder; None where they are simply those of the real folder."""
+        real = self._real(os.path.join(path, os.curdir))
+        if real is None:
+            return None
+        shadow = self._shadow(real)
+        if not (os.path.isdir(shadow) or self._is_removed(real) or self._is_new(real)):
+            return None
+        names = os.listdir(shadow) if os.path.isdir(shadow) else []
+        if os.path.isdir(real) and not self._is_removed(real):
+            names += [name for name in os.listdir(real) if not self._is_gone(os.path.join(real, name))]
+        elif not os.path.isdir(shadow):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        return list(dict.fromkeys(names))
+
+    def remove(self, path: str) -> None:
+        """Take a file, or a folder with all that is in it, out of the trial's sight."""
+        os.lstat(self.for_reading(path))  # raises as the real call would
+        real = self._real(path)
+        place = path if real is None else self._shadow_with_parent(real)
+        if os.path.isdir(place) and not os.path.islink(place):
+            shutil.rmtree(place)
+        elif os.path.lexists(place):
+            os.remove(place)
+        if real is not None:
+            self._removed.add(real)
+
+    def move(self, source: str, target: str) -> None:
+        if os.path.abspath(source) == os.path.abspath(target):
+            return
+        files = self._files_in(source)
+        _refuse_if_large(source, sum(os.path.getsize(self.for_reading(file)) for file in files))
+        if os.path.lexists(self.for_reading(target)):
+            self.remove(target)
+        if os.path.isdir(self.for_reading(source)):
+            os.mkdir(self.for_creating(target))
+            for name in self._listing(source):
+                self.move(os.path.join(source, name), os.path.join(target, name))
+            self.remove(source)
+            return
+        # A file that is still open for writing must stay the same file, so a shadow is renamed and not copied.
+        os.replace(self.for_writing(source, keeps_content=True), self.for_creating(target))
+        if (real := self._real(source)) is not None:
+            self._removed.add(real)
+
+    def _listing(self, path: str) -> list[str]:
+        names = self.names_in(path)
+        return os.listdir(path) if names is None else names
+
+    def _files_in(self, path: str) -> list[str]:
+        if not os.path.isdir(self.for_reading(path)):
+            return [path]
+        return [file for name in self._listing(path) for file in self._files_in(os.path.join(path, name))]
+
+    def _real(self, path: str) -> str | None:
+        """The path's one spelling outside the overlay; None for the trial's own files, which need no shadow."""
+        parent, name = os.path.split(path.rstrip(os.sep) or path)
+        if name in (os.curdir, os.pardir):
+            parent, name = os.path.split(self._unshadowed(os.path.realpath(path)))
+        # The working folder may be a shadow, from which `..` must lead where it would have led.
+        absolute = os.path.join(self._unshadowed(os.getcwd()), parent)
+        real = os.path.join(self._unshadowed(os.path.realpath(absolute)), name)
+        is_own = _is_within(real, self._folder) or path == os.devnull
+        return None if is_own or any(_is_within(path, device) for device in _DEVICES) else real
+
+    def _shadow(self, real: str) -> str:
+        drive, rest = os.path.splitdrive(real)
+        return os.path.join(self._shadows, "_" + drive.encode().hex(), rest.lstrip(os.sep))
+
+    def _unshadowed(self, path: str) -> str:
+        if not _is_within(path, self._shadows):
+            return path
+        drive, _, rest = path.removeprefix(self._shadows + os.sep + "_").partition(os.sep)
+        return bytes.fromhex(drive).decode() + os.sep + rest
+
+    def _shadow_with_parent(self, real: str) -> str:
+        parent, shadow = os.path.dirname(real), self._shadow(real)
+        # A folder that is merely hidden may well have been there, empty, before the check.
+        if os.path.isdir(parent) and not self._is_removed(parent):
+            os.makedirs(os.path.dirname(shadow), exist_ok=True)
+        return shadow
+
+    def _is_real(self, real: str) -> bool:
+        return os.path.lexists(real) and not self._is_gone(real)
+
+    def _is_gone(self, real: str) -> bool:
+        return self._is_removed(real) or self._is_hidden(real)
+
+    def _is_removed(self, real: str) -> bool:
+        if not self._removed:
+            return False
+        return real in self._removed or any(str(parent) in self._removed for parent in Path(real).parents)
+
+    def _is_hidden(self, real: str) -> bool:
+        """Whether the real run has written it, so that a trial which starts where that run did must not find it."""
+        if not self._is_new(real):
+            return False
+        if not os.path.isdir(real) or os.path.islink(real):
+            return True
+        if _is_within(os.getcwd(), real) or _is_within(self._folder, real) or not os.access(real, os.R_OK):
+            return False
+        return all(self._is_hidden(os.path.join(real, name)) for name in os.listdir(real))
+
+    def _is_new(self, real: str) -> bool:
+        if self._hides_after is None or any(_is_within(real, folder) for folder in _ALWAYS_NEW):
+            return False
+        return os.path.lexists(real) and os.lstat(real).st_mtime_ns > self._hides_after
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def _refuse_if_large(path: str, size: int) -> None:
+    if size > _LARGEST_COPY:
+        raise Refused(f"changes {os.path.basename(path)}, whose {size_in_words(size)} are too much to copy")

@@ -1,0 +1,78 @@
+"""What passes between the user's process and a trial, as pickles in the trial's folder."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from .._facts import Clues, Diagnosis
+from .._repair.edits.candidate import Switch
+from .copying.settings import Surroundings
+from .gradients import Gradients
+
+
+@dataclass(frozen=True)
+class Source:
+    """A cell or a file, as the trial must see it."""
+
+    where: str
+    filename: str
+    original: str
+    edited: str
+
+
+@dataclass(frozen=True)
+class Start:
+    """How a trial begins."""
+
+    records_from: int  # the backward calls before this one run unobserved, at full speed
+    hides_after: int | None  # files that were written after this time seem not to exist
+
+
+@dataclass(frozen=True)
+class TrialRequest:
+    surroundings: Surroundings
+    sources: tuple[Source, ...]  # the first holds the checked code
+    block_line: int | None
+    switches: tuple[Switch, ...]
+    is_reference: bool  # then every backward sees the values that its forward saw
+    checks_nan: bool
+    failing_calls: tuple[int, ...]  # the numbers of the backward calls at which the real run had its findings
+    start: Start
+    seconds: float
+    uses_landlock: bool
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Why a trial stopped, and at which of the user's lines."""
+
+    kind: Literal[
+        "finished",
+        "enough",  # it had gone far enough past the failure
+        "error",  # the code raised
+        "blocked",  # it came to something that a trial cannot do
+        "earlier_graph",  # a backward came to a graph from before the check
+    ]
+    reason: str = ""  # a clause whose subject is the line: "reads input"
+    where: str | None = None
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    ending: Ending
+    diagnosis: Diagnosis = field(default=Diagnosis("unchecked"))
+    clues: Clues = field(default_factory=Clues)  # of its first finding
+    gradients: Gradients = field(default_factory=Gradients)
+    filenames: dict[str, str] = field(default_factory=dict)  # by `Site.where`
+
+
+def send(message: object, path: Path) -> None:
+    """The file appears whole, or not at all."""
+    draft = path.with_suffix(".draft")
+    draft.write_bytes(pickle.dumps(message))
+    os.replace(draft, path)

@@ -1,0 +1,200 @@
+"""One trial, from the guard to the result."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import pickle
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from types import FrameType
+from typing import Any, NoReturn
+
+import psutil
+
+from ..._compat.torch_private import RUN_BACKWARD
+from ..._diagnose.source import is_users, where_is
+from ..._options import Options
+from ..._run import Run
+from ..copying.loading import load_copy
+from ..guard.install import install_guard
+from ..guard.patches import trusted
+from ..obstacles import Obstacle, Refused
+from ..program import compile_checked
+from ..protocol import Ending, TrialRequest, TrialResult, send
+from ..scratch import TrialFolder, kill_descendants
+from .edits import Edits
+from .ending import end_trials_with
+from .measuring import GradientMeter
+from .notebook import add_notebook_names
+from .repeatability import make_repeatable
+from .watchdog import start_watchdog
+
+_FURTHER_CALLS = 24  # backward calls after the last one that went wrong
+_FEWEST_FURTHER_CALLS = 2
+_FURTHER_SECONDS = 3.0  # after which those few will do
+
+
+def run_trial(folder: TrialFolder) -> NoReturn:
+    if sys.platform != "win32":
+        os.setpgid(0, 0)
+    with contextlib.suppress(OSError):  # if Linux runs out of memory, let it take the trial and not the user's kernel
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    try:
+        _Trial(folder, pickle.loads(folder.request.read_bytes())).run()
+    except Obstacle as obstacle:
+        _exit_with(obstacle, folder)
+    except Exception as error:
+        _exit_with(Obstacle(f"inplace_magic failed in a trial ({type(error).__name__}: {error})"), folder)
+
+
+def _exit_with(answer: TrialResult | Obstacle, folder: TrialFolder) -> NoReturn:
+    """It skips the `atexit` functions and the threads of the user's code."""
+    with trusted():
+        try:
+            send(answer, folder.result)
+            kill_descendants(psutil.Process())
+        finally:
+            os._exit(0)
+
+
+class _Trial:
+    def __init__(self, folder: TrialFolder, request: TrialRequest) -> None:
+        self._folder, self._request = folder, request
+        self._wheres = {source.filename: source.where for source in request.sources}
+        self._meter = GradientMeter(request.failing_calls)
+        self._recording: Run | None = None
+        self._outermost: FrameType | None = None
+        self._scope: dict[str, Any] = {}
+        self._calls = 0  # of backward, counted as they start
+        self._running_calls = 0
+        self._passed_failure_at = 0.0
+        self._thread = threading.get_ident()
+        self._ending_lock = threading.Lock()
+
+    def run(self) -> NoReturn:
+        request, own = self._request, self._request.sources[0]
+        code = compile_checked(own.edited, own.filename, request.block_line)
+        self._prepare()
+        self._outermost = sys._getframe()
+        self._start_recording_if_due()
+        try:
+            result = eval(code, self._scope)
+            if inspect.iscoroutine(result):  # the cell has a top-level `await`
+                import asyncio
+
+                asyncio.run(result)
+        except BaseException as error:
+            self._end_in(error)
+        self.end(Ending("finished"))
+
+    def _prepare(self) -> None:
+        request = self._request
+        request.surroundings.restore()
+        install_guard(self._folder.writable, request.start.hides_after, request.uses_landlock)
+        end_trials_with(self.end)
+        make_repeatable()
+        edits = Edits(request.sources)
+        edits.apply_to_sources()
+        with trusted():
+            file = self._folder.copy.open("rb")
+        copy = self._copy = load_copy(file)
+        edits.apply_to_functions()
+        self._scope = {**copy.namespace, **copy.local_variables} if copy.local_variables else copy.namespace
+        edits.apply_to_layers(request.switches, self._scope)
+        add_notebook_names(self._scope)
+        copy.switches.restore()
+        copy.random_state.restore()
+        self._meter.watch_steps()
+        self._watch_backward_calls()
+        start_watchdog(request.seconds, self._folder.writable)
+
+    def _start_recording_if_due(self) -> None:
+        request = self._request
+        if self._recording is None and self._calls >= request.start.records_from:
+            options = Options(nan=request.checks_nan, keep_going=request.is_reference)
+            self._recording = Run(options, outermost=self._outermost)
+            self._recording.sources.labels.update(self._wheres)
+
+    def _watch_backward_calls(self) -> None:
+        run_backward = getattr(*RUN_BACKWARD)
+
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            if self._has_seen_enough():
+                self.end(Ending("enough"))
+            self._calls += 1
+            self._running_calls += 1
+            try:
+                return self._meter.run_backward(run_backward, *args, **kwargs)
+            finally:
+                self._running_calls -= 1
+                if not self._running_calls:  # the engine would undo what is set up within it
+                    self._start_recording_if_due()
+
+        setattr(*RUN_BACKWARD, watched)
+
+    def _has_seen_enough(self) -> bool:
+        further_calls = self._calls - 1 - max(self._request.failing_calls)
+        if further_calls <= 0 or self._running_calls:
+            self._passed_failure_at = self._passed_failure_at if further_calls > 0 else time.monotonic()
+            return False
+        is_slow = time.monotonic() - self._passed_failure_at > _FURTHER_SECONDS
+        return further_calls >= (_FEWEST_FURTHER_CALLS if is_slow else _FURTHER_CALLS)
+
+    def _end_in(self, error: BaseException) -> NoReturn:
+        if isinstance(error, SystemExit) and not error.code:
+            self.end(Ending("finished"))
+        frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+        if refusal := _refusal_behind(error):
+            self.end(self._located(Ending("blocked", refusal), frames))
+        self.end(self._located(Ending("error", f"raises {type(error).__name__}"), frames), error)
+
+    def end(self, ending: Ending, error: BaseException | None = None) -> NoReturn:
+        """Send what has been seen so far. Any thread may call it, at any point of the user's code."""
+        self._ending_lock.acquire()
+        if ending.where is None:
+            ending = self._located(ending, traceback.walk_stack(sys._current_frames()[self._thread]))
+        try:
+            answer: TrialResult | Obstacle = self._result(ending, error)
+        except Exception as fault:
+            answer = Obstacle(f"inplace_magic failed in a trial ({type(fault).__name__}: {fault})")
+        _exit_with(answer, self._folder)
+
+    def _result(self, ending: Ending, error: BaseException | None) -> TrialResult | Obstacle:
+        gradients = self._meter.finish(self._scope if ending.kind == "finished" else None)
+        recording = self._recording
+        if recording is None:
+            return TrialResult(ending, gradients=gradients)
+        diagnosis = recording.diagnose(error)
+        if recording.faults.first:
+            return Obstacle(f"inplace_magic failed in a trial ({recording.faults.first})")
+        graph = diagnosis.findings[0].graph if diagnosis.findings else None
+        clues = recording.clues(None if graph is None else diagnosis.graphs[graph])
+        return TrialResult(ending, diagnosis, clues, gradients, recording.sources.filenames)
+
+    def _located(self, ending: Ending, frames: Iterable[tuple[FrameType, int]]) -> Ending:
+        """With the innermost of these frames that is the user's."""
+        for frame, line in frames:
+            if is_users(frame.f_code):
+                filename = frame.f_code.co_filename
+                return replace(ending, where=self._wheres.get(filename) or where_is(filename), line=line)
+        return ending
+
+
+def _refusal_behind(error: BaseException | None) -> str | None:
+    """What the guard refused, if that is what led to the error."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        if isinstance(error, Refused):  # a DataLoader puts its worker's traceback in front
+            return str(error).strip().rpartition("Refused: ")[2]
+        if "Permission denied" in str(error):  # Landlock's answer, in whatever error a library makes of it
+            return "writes a file in a way that cannot be diverted"
+        error = error.__cause__ or error.__context__
+    return None

@@ -1,0 +1,38 @@
+"""Ends a trial that hangs, or that is about to take the memory or the disk from the user's own process."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import shutil
+import time
+from pathlib import Path
+
+import psutil
+
+from ..guard.patches import trust
+from ..protocol import Ending
+from ..scratch import is_alive
+from .ending import end_trial
+
+_INTERVAL = 0.1  # seconds
+_SHARE_LEFT_FREE = 0.1  # of the memory and the disk that were free when the trial began
+
+
+def start_watchdog(seconds: float, folder: Path) -> None:
+    """Its thread is not one of `threading`'s, which the user's code might list and wait for."""
+    _thread.start_new_thread(_watch, (seconds, folder))
+
+
+def _watch(seconds: float, folder: Path) -> None:
+    trust.is_on = True
+    deadline, worker = time.monotonic() + seconds, psutil.Process(os.getppid())
+    least_memory = _SHARE_LEFT_FREE * psutil.virtual_memory().available
+    least_disk = _SHARE_LEFT_FREE * shutil.disk_usage(folder).free
+    while time.monotonic() < deadline and is_alive(worker):
+        time.sleep(_INTERVAL)
+        if psutil.virtual_memory().available < least_memory:
+            end_trial(Ending("blocked", "needs more memory than is free for a trial"))
+        if shutil.disk_usage(folder).free < least_disk:
+            end_trial(Ending("blocked", "needs more disk than is free for a trial"))
+    end_trial(Ending("blocked", f"was still running at a trial's time limit of {seconds:,.0f} s"))

@@ -1,0 +1,178 @@
+"""Turns the proposals for a diagnosis into measured, ranked fixes."""
+
+from __future__ import annotations
+
+import sys
+import time
+from dataclasses import replace
+from typing import IO
+
+from .._diagnose.source import where_is
+from .._facts import Diagnosis, Finding, Fix
+from .._repair.proposals import Proposal, shortlist
+from .._repair.source.differences import edits_between
+from .._repair.source.documents import NoEdit, Workspace
+from .copying.saving import save_copy
+from .copying.settings import Surroundings
+from .edited_program import EditedProgram
+from .obstacles import Obstacle
+from .program import Program, checked_statements, covers, is_in_function
+from .progress import ShowProgress, progress
+from .reference import Reference
+from .runner import TrialRunner
+from .search import Cure, Search
+from .trials import LimitReached, RealRun, Trials
+from .uncovered import restated
+
+_Tested = tuple[Fix, Cure]
+
+_QUICK_SECONDS = 2.0  # where a trial takes longer, the first fix with the same gradients ends the search
+
+
+class Verification:
+    """Make it just before the checked code runs, since it takes the copy."""
+
+    def __init__(self, program: Program, checks_nan: bool) -> None:
+        self.was_interrupted = False
+        self._find_file, self._block_line, self._checks_nan = program.find_file, program.block_line, checks_nan
+        self._copy: IO[bytes] | None = None
+        self._obstacle: str | None = None  # why the proposals that have no verdict have none
+        self._tested: dict[Proposal, _Tested | None] = {}
+        self._imported_before = set(sys.modules)
+        try:
+            self._surroundings = Surroundings.now()
+            self._copy = save_copy(program)
+        except Obstacle as obstacle:
+            self._obstacle = str(obstacle)
+        except Exception as error:  # such as a full disk; the checked code must still run
+            self._obstacle = f"the variables could not be copied ({type(error).__name__}: {error})"
+        self._began_at = time.time_ns()
+
+    def close(self) -> None:
+        if self._copy:
+            self._copy.close()
+
+    def apply(
+        self,
+        diagnosis: Diagnosis,
+        proposals: list[list[Proposal]],
+        workspace: Workspace,
+        failing_calls: tuple[int, ...],
+        seconds: float,
+    ) -> Diagnosis:
+        """`proposals` has a list for each finding. The real run took `seconds` to get to its last finding."""
+        try:
+            if self._copy:
+                real = self._real_run(workspace, failing_calls, seconds)
+                with TrialRunner.started(self._copy) as runner, progress() as show:
+                    self._test_all(diagnosis, proposals, Trials(runner, real, workspace), real, workspace, show)
+        except Obstacle as obstacle:
+            self._obstacle = str(obstacle)
+        except OSError as error:
+            self._obstacle = f"the trials could not run ({error})"
+        except KeyboardInterrupt:
+            self._obstacle, self.was_interrupted = "the trials were interrupted", True
+        rankings = [self._ranked(options, workspace) for options in proposals]
+        findings = [
+            replace(finding, fixes=tuple(fix for fix, _ in ranking))
+            for finding, ranking in zip(diagnosis.findings, rankings, strict=True)
+        ]
+        best = [ranking[0] for ranking in rankings if ranking]
+        return _with_uncovered(replace(diagnosis, findings=tuple(findings)), best, workspace)
+
+    def _real_run(self, workspace: Workspace, failing_calls: tuple[int, ...], seconds: float) -> RealRun:
+        filename = self._find_file()
+        where = where_is(filename) if filename else ""
+        if filename:
+            workspace.filenames[where] = filename
+        if workspace.load(where) is None:
+            raise Obstacle("the source of the checked code was not found")
+        return RealRun(
+            surroundings=self._surroundings,
+            began_at=self._began_at,
+            where=where,
+            block_line=self._block_line,
+            checks_nan=self._checks_nan,
+            failing_calls=failing_calls,
+            seconds=seconds,
+        )
+
+    def _test_all(
+        self,
+        diagnosis: Diagnosis,
+        proposals: list[list[Proposal]],
+        trials: Trials,
+        real: RealRun,
+        workspace: Workspace,
+        show: ShowProgress,
+    ) -> None:
+        show("running your code on a copy, for the gradients to compare with...")
+        search = Search(Reference.run(trials, real, EditedProgram(workspace), diagnosis.findings[0]))
+        total = sum(map(len, proposals))
+        for finding, options in zip(diagnosis.findings, proposals, strict=True):
+            for proposal in options:
+                show(f"trying fix {len(self._tested) + 1} of {total}: {proposal.candidate.summary}")
+                started = time.monotonic()
+                tested = self._tested[proposal] = self._test(search, finding, proposal, real, workspace)
+                if tested and tested[0].gradients == "same" and time.monotonic() - started > _QUICK_SECONDS:
+                    self._obstacle = "not tried, since a trial is slow and another fix is verified"
+                    break
+
+    def _test(
+        self, search: Search, finding: Finding, proposal: Proposal, real: RealRun, workspace: Workspace
+    ) -> _Tested | None:
+        try:
+            if not proposal.candidate.switch:
+                self._require_rerun(proposal, real, workspace)
+            return search.test(finding, proposal)
+        except LimitReached:
+            raise
+        except Obstacle as obstacle:
+            return _untested(proposal, workspace, str(obstacle))
+        except NoEdit:
+            return None
+
+    def _require_rerun(self, proposal: Proposal, real: RealRun, workspace: Workspace) -> None:
+        """A trial sees an edit in the checked code, in a function, and in a module that the checked code imports."""
+        newly_imported = sys.modules.keys() - self._imported_before
+        imported_files = {getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in newly_imported}
+        for where, text in proposal.texts.items():
+            document, is_own = workspace[where], where == real.where
+            if document.filename in imported_files or (is_own and real.block_line is None):
+                continue
+            checked = checked_statements(document.text, real.block_line) if is_own else []
+            for edit in edits_between(document, text):
+                is_checked = any(covers(statement, edit.line) for statement in checked)
+                if not (is_checked or is_in_function(document.tree, edit.line, real.block_line if is_own else None)):
+                    raise Obstacle(f"the edit is to line {edit.line} of {where}, which ran before the check")
+
+    def _ranked(self, options: list[Proposal], workspace: Workspace) -> list[_Tested]:
+        outcomes = [outcome for each in options if (outcome := self._tested.get(each))]
+        outcomes += [_untested(each, workspace, self._obstacle) for each in options if each not in self._tested]
+        if any(fix.trial for fix, _ in outcomes):
+            outcomes = [(fix, cure) for fix, cure in outcomes if not cure.obstacle]
+        outcomes.sort(key=lambda outcome: _rank(outcome[0]))
+        kept = shortlist([cure.proposal for _, cure in outcomes])
+        return [(fix, cure) for fix, cure in outcomes if cure.proposal in kept]
+
+
+def _untested(proposal: Proposal, workspace: Workspace, reason: str | None) -> _Tested:
+    return replace(proposal.as_fix(workspace), unverified=reason), Cure(proposal, None)
+
+
+def _rank(fix: Fix) -> tuple[bool, bool, bool, int]:
+    """Lowest for the best."""
+    if fix.trial is None:
+        return True, False, False, 0
+    return False, bool(fix.trial.stopped), fix.gradients == "different", fix.trial.with_later_fixes
+
+
+def _with_uncovered(diagnosis: Diagnosis, best: list[_Tested], workspace: Workspace) -> Diagnosis:
+    findings, graphs = list(diagnosis.findings), list(diagnosis.graphs)
+    for fix, cure in best:
+        for uncovered in cure.uncovered:
+            finding, graph = restated(uncovered, fix, workspace)
+            if all(finding.cause != known.cause for known in findings):
+                findings.append(replace(finding, graph=len(graphs) if graph else None, uncovered=True))
+                graphs += [graph] if graph else []
+    return replace(diagnosis, findings=tuple(findings), graphs=tuple(graphs))
