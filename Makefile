@@ -48,9 +48,9 @@ bench: .venv/ready
 screenshot: .venv/ready
 	$(BIN)/python scripts/screenshot.py
 
-# The tests of the diagnosis use no IPython.
+# The tests of the diagnosis use no IPython, and few of those for fixes depend on its release.
 test-ipython7:
-	$(call test_on,.venv-ipython7,$(PYTHON),$(TORCH) $(COLAB_NOTEBOOK),--ignore tests/diagnosis)
+	$(call test_on,.venv-ipython7,$(PYTHON),$(TORCH) $(COLAB_NOTEBOOK),--ignore tests/diagnosis --ignore tests/repair/test_fixed_cases.py)
 
 matrix: matrix-oldest matrix-colab matrix-newest
 

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/figures.md. Exits 1 if a report is over its budget of size or time."""
+"""Prints the tables of docs/figures.md. Exits 1 if a figure is over its budget."""
 
 import contextlib
 import gc
@@ -15,6 +15,7 @@ import torch
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from traitlets.config import Config
+from verifying import verify_costs
 from workloads import WORKLOADS, Step, Unrolled, mlp
 
 from inplace_magic import check, last_report
@@ -101,4 +102,4 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     memory()  # first, while the peak is still its own
     recording_time()
-    sys.exit(not all([diagnosis_time(), seed_sizes()]))
+    sys.exit(not all([diagnosis_time(), seed_sizes(), verify_costs()]))

@@ -15,7 +15,7 @@ class Options:
     nan: bool = _flag("stop at the first op whose gradient is NaN, and name its forward line")
     strict: bool = _flag("raise an error when backward uses overwritten values that torch does not notice")
     keep_going: bool = _flag("let backward use the values that its forward saved, to list every bug in one run")
-    verify: bool = _flag("run the code again with each fix, and compare its gradients with the true ones")
+    verify: bool = _flag("run the code again with each fix, on a copy, and compare its gradients with the true ones")
     text: bool = _flag("show the report as text, without the HTML")
 
     @classmethod

@@ -1,5 +1,6 @@
 import atexit
 import sys
+import textwrap
 
 import pytest
 import torch
@@ -9,7 +10,9 @@ from traitlets.config import Config
 
 pytest.register_assert_rewrite("support", "case_files")
 
-from support import torch_state  # noqa: E402
+from support import IMPORTS, run_cells, torch_state  # noqa: E402
+
+from inplace_magic import last_report  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -39,3 +42,17 @@ def shell(tmp_path, monkeypatch):
     atexit.unregister(shell.atexit_operations)  # it runs the collector, for each of hundreds of shells
     InteractiveShell.clear_instance()
     sys.modules["__main__"] = main
+
+
+@pytest.fixture
+def findings_of(shell):
+    """Runs a cell, after an optional earlier one, and returns its findings."""
+
+    def run(cell, setup="", flags="--verify"):
+        checked = f"%%autograd_check --text {flags}\n" + textwrap.dedent(cell).strip("\n")
+        run_cells(shell, IMPORTS + textwrap.dedent(setup), checked)
+        report = last_report().to_dict()
+        assert not report["incomplete"]
+        return report["findings"]
+
+    return run

@@ -14,6 +14,9 @@ import inplace_magic
 from inplace_magic._compat import torch_private
 
 STALE = "modified by an inplace operation"
+IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
+W = "w = torch.ones(3, requires_grad=True)\n"
+BROKEN = "y = w.exp()\ny += 1\ny.sum().backward()\n"
 
 
 @contextlib.contextmanager
@@ -43,6 +46,10 @@ def assert_marked(finding, *roles):
         site = finding[role]["site"]
         assert site, f"the {role} was not observed"
         assert role in site["code"].partition("# <-")[2], f"blames {site['code']!r} as the {role}"
+
+
+def first_fix():
+    return inplace_magic.last_report().to_dict()["findings"][0]["fixes"][0]
 
 
 def assert_clean(run):

@@ -14,6 +14,8 @@ SEAMS = [
     torch_private.PUSH_SAVE_HOOKS,
     torch_private.DISABLE_SAVE_HOOKS,
     torch_private.ENABLE_SAVE_HOOKS,
+    torch_private.DROPOUT,
+    torch_private.DROPOUT_IN_PLACE,
     *torch_private.SCRIPT_CALLS,
     *torch_private.BUFFER_BROADCASTS,
     (warnings, "_showwarnmsg"),
@@ -26,6 +28,7 @@ LOOKED_UP_LATE = """
     _C._storage_Use_Count _C._autograd._unsafe_set_version_counter fx.traceback.should_preserve_node_meta
     Tensor._version Tensor._base Tensor._cdata Tensor._fix_weakref Tensor._use_count Tensor._backward_hooks
     Tensor._post_accumulate_grad_hooks UntypedStorage._cdata UntypedStorage._fix_weakref
+    _C.PyTorchFileWriter optim.Optimizer._patch_step_function
 """
 
 

@@ -94,6 +94,25 @@ def test_the_hidden_state_of_a_cudnn_rnn():
     assert finding["fixes"][0]["trial"]
 
 
+@pytest.mark.parametrize("uses_autocast", [False, True])
+def test_the_fix_for_an_in_place_dropout_is_verified(findings_of, uses_autocast):
+    """Torch's two forms of dropout draw different masks here, and an embedding's backward sums in any order."""
+    setup = """
+        layers = nn.Embedding(4, 64), nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU()
+        net = nn.Sequential(*layers, nn.Dropout(0.5, inplace=True), nn.Linear(64, 1)).cuda()
+        optimizer, tokens = torch.optim.Adam(net.parameters()), torch.randint(4, (4096,), device="cuda")
+    """
+    cell = f"""
+        for _ in range(5):
+            with torch.autocast("cuda", enabled={uses_autocast}):
+                loss = net(tokens).square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    """
+    assert findings_of(cell, setup)[0]["fixes"][0]["gradients"] == "same"
+
+
 def test_recording_never_waits_for_the_device():
     model, x = mlp().cuda(), rows(2, 3)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)

@@ -20,7 +20,7 @@ def test_the_wheel_does_the_main_job_on_its_own(tmp_path):
     assert (site / "inplace_magic/py.typed").exists()
     (tmp_path / "train.py").write_text(PROGRAM)
     result = subprocess.run(
-        [sys.executable, site / "bin/inplace-magic", "-o", "report.html", "-o", "report.svg", "train.py"],
+        [sys.executable, site / "bin/inplace-magic", "--verify", "-o", "report.html", "-o", "report.svg", "train.py"],
         cwd=tmp_path,
         env={**os.environ, "PATH": "", "PYTHONPATH": str(site)},
         capture_output=True,
@@ -29,5 +29,6 @@ def test_the_wheel_does_the_main_job_on_its_own(tmp_path):
     )
     assert (result.returncode, result.stdout.strip()) == (1, str(site / "inplace_magic/__init__.py"))
     assert "`y += 1` changed `y`" in result.stderr
+    assert "(verified: runs clean" in result.stderr
     assert "data:image/svg+xml" in (tmp_path / "report.html").read_text()
     assert "mutated" in (tmp_path / "report.svg").read_text()

@@ -1,1 +1,1 @@
-"""Every private name of torch and IPython that we rely on. tests/test_compat.py fails by name when one moves."""
+"""Every private name of our libraries that we rely on. tests/test_compat.py fails by name when one moves."""

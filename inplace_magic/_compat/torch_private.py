@@ -108,6 +108,11 @@ def uncompiled(target: Any) -> Any:
     return target if is_disabled else attributes.get("_torchdynamo_orig_callable", target)
 
 
+def runs_step_hooks(kind: type) -> bool:
+    """False for a wrapper that derives from Optimizer but never calls its `__init__`."""
+    return issubclass(kind, Optimizer) and getattr(kind.step, "hooked", False)
+
+
 def enable_step_hooks(optimizer: Optimizer) -> None:
     """Torch does this to an optimizer's class in `__init__`, which a copy skips."""
     optimizer._patch_step_function()

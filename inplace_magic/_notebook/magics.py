@@ -45,7 +45,7 @@ class AutogradMagics(Magics):
         --nan          stop at the first op whose gradient is NaN, and name its forward line
         --strict       raise an error when backward uses overwritten values that torch does not notice
         --keep-going   let backward use the values that its forward saved, to list every bug in one run
-        --verify       run the cell again with each fix, and compare its gradients with the true ones
+        --verify       run the cell again with each fix, on a copy, and compare its gradients with the true ones
         --text         show the report as text, without the HTML
         """
         __tracebackhide__ = True

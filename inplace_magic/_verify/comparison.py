@@ -70,10 +70,17 @@ class _Run:
         for key, digest in wanted.digests.items():
             name, number = key
             if (wanted.is_step, key) in self._digests:
-                pairs[key] = (self._digests[wanted.is_step, key], digest)
+                pairs[key] = (self._digests[True, key] if wanted.is_step else self._closest(key, digest), digest)
             elif has_passed and run.steps[name] < number:
                 pairs[key] = ((), digest)
         return pairs
+
+    def _closest(self, key: Key, wanted: Digest) -> Digest:
+        """With no step to go by, a leaf's gradients may come in another order, since a fix can swap two calls."""
+        name, number = key
+        near = [(False, (name, other)) for other in range(number - 2, number + 3)]
+        digests = [self._digests[each] for each in near if each in self._digests]
+        return min(digests, key=lambda digest: _distance(digest, wanted).absolute)
 
 
 class _Judge:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -38,6 +39,20 @@ class EditedProgram:
         """The last line that comes from this one of the user's, since an edit puts its new lines in front."""
         lines = [line for line, origin in enumerate(self.origins.get(where, ()), 1) if origin == original]
         return lines[-1] if lines else original
+
+    def new_lines(self, where: str) -> list[int]:
+        """The numbers of the lines that fixes have written."""
+        original = self.workspace.load(where)
+        old = set(original.lines if original else ())
+        edited = self.workspace.edited.get(where)
+        return [number for number, line in enumerate(edited.lines if edited else (), 1) if line not in old]
+
+    def words_of_new_lines(self) -> set[str]:
+        words = set()
+        for where, document in self.workspace.edited.items():
+            for line in self.new_lines(where):
+                words.update(re.findall(r"\w+", document.lines[line - 1]))
+        return words
 
     def cause(self, finding: Finding) -> Cause:
         """Equal for the same bug in any version. The layers that one line calls are separate causes."""

@@ -12,6 +12,7 @@ from .._facts import Clues, Diagnosis
 from .._repair.edits.candidate import Switch
 from .copying.settings import Surroundings
 from .gradients import Gradients
+from .guard.hiding import Hiding
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,14 @@ class Start:
     """How a trial begins."""
 
     records_from: int  # the backward calls before this one run unobserved, at full speed
-    hides_after: int | None  # files that were written after this time seem not to exist
+    hiding: Hiding | None
 
 
 @dataclass(frozen=True)
 class TrialRequest:
     surroundings: Surroundings
     sources: tuple[Source, ...]  # the first holds the checked code
+    extras: bytes  # a pickle of further variables, for those that the copy lacks
     block_line: int | None
     switches: tuple[Switch, ...]
     is_reference: bool  # then every backward sees the values that its forward saw

@@ -9,6 +9,7 @@ from .._facts import Finding
 from .comparison import Comparison, compare
 from .edited_program import EditedProgram
 from .gradients import Gradients
+from .guard.hiding import Hiding
 from .obstacles import Obstacle
 from .protocol import Ending, Start, TrialResult
 from .trials import RealRun, Trials
@@ -39,8 +40,8 @@ class Reference:
                 break
         if shown := [reference for reference in references if reference._shows(finding)]:
             return shown[0]
-        ending = references[-1].result.ending
-        if ending.kind in ("blocked", "error"):
+        ending = max(references, key=lambda reference: reference.result.gradients.backwards).result.ending
+        if ending.kind in ("blocked", "error", "earlier_graph"):
             raise Obstacle(f"in a trial, {in_words(ending, program)}")
         raise Obstacle("the problem did not come back when the code ran again")
 
@@ -68,10 +69,12 @@ class Reference:
 def _starts(real: RealRun) -> list[Start]:
     """The ways to begin a trial, the quickest and most faithful first."""
     late = max(0, min(real.failing_calls) - _OBSERVED_CALLS)
+    new_files = Hiding(real.began_at, includes_rewritten=False)
     starts = [
-        Start(records_from=late, hides_after=real.began_at),
-        Start(records_from=0, hides_after=real.began_at),  # the spoiled graph is older than that
-        Start(records_from=0, hides_after=None),  # the code needs a file that the real run has changed or downloaded
+        Start(records_from=late, hiding=new_files),
+        Start(records_from=0, hiding=new_files),  # the spoiled graph is older than that
+        Start(records_from=0, hiding=Hiding(real.began_at, includes_rewritten=True)),  # it resumes from its own end
+        Start(records_from=0, hiding=None),  # it needs a file that the real run has replaced or downloaded
     ]
     return list(dict.fromkeys(starts))
 

@@ -86,7 +86,8 @@ class Search:
         has_passed = result.gradients.backwards > self._reference.failing_call
         if ending.kind in ("finished", "enough") or (ending.kind == "blocked" and has_passed):
             return Cure(proposal, result.gradients)
-        if ending.kind == "error" and ending.where and self._is_new(edited, ending.where, ending.line):
+        is_in_the_edit = ending.where is not None and ending.line in edited.new_lines(ending.where)
+        if ending.kind == "error" and is_in_the_edit and "NameError" not in ending.reason:  # the copy may lack a name
             return None
         lead = "this problem is gone, but then" if has_passed else "in a trial,"
         return Cure(proposal, None, obstacle=f"{lead} {in_words(ending, edited)}")
@@ -111,12 +112,6 @@ class Search:
             return Cure(proposal, None, obstacle=f"this layer is cured, but `{cause[3]}` then makes the same mistake")
         obstacle = "this problem is gone, but the next one in this report then stops the code"
         return Cure(proposal, None, (Uncovered(finding, graph, edited, None),), obstacle)
-
-    def _is_new(self, edited: EditedProgram, where: str, line: int) -> bool:
-        """Whether a fix wrote this line."""
-        if where not in edited.workspace.edited:
-            return False
-        return edited.workspace[where].lines[line - 1] not in self._reference.program.workspace[where].lines
 
     def _run(self, edited: EditedProgram) -> TrialResult:
         key = frozenset((where, document.text) for where, document in edited.workspace.edited.items())

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 
 from .._repair.source.documents import Workspace
+from .copying.extras import Extras
 from .copying.settings import Surroundings
 from .edited_program import EditedProgram
 from .guard import landlock
@@ -29,6 +30,7 @@ class RealRun:
     """What the trials need to know of the run that they repeat."""
 
     surroundings: Surroundings
+    extras: Extras
     began_at: int  # on the clock of files, in nanoseconds
     where: str  # the document that holds the checked code
     block_line: int | None
@@ -52,6 +54,7 @@ class Trials:
         request = TrialRequest(
             surroundings=real.surroundings,
             sources=self._sources(program),
+            extras=real.extras.pickled(program.words_of_new_lines()),
             block_line=real.block_line and program.edited_line(real.where, real.block_line),
             switches=program.switches,
             is_reference=is_reference,

@@ -12,6 +12,7 @@ from .._facts import Diagnosis, Finding, Fix
 from .._repair.proposals import Proposal, shortlist
 from .._repair.source.differences import edits_between
 from .._repair.source.documents import NoEdit, Workspace
+from .copying.extras import Extras
 from .copying.saving import save_copy
 from .copying.settings import Surroundings
 from .edited_program import EditedProgram
@@ -39,6 +40,7 @@ class Verification:
         self._obstacle: str | None = None  # why the proposals that have no verdict have none
         self._tested: dict[Proposal, _Tested | None] = {}
         self._imported_before = set(sys.modules)
+        self._extras = Extras(program)
         try:
             self._surroundings = Surroundings.now()
             self._copy = save_copy(program)
@@ -89,6 +91,7 @@ class Verification:
             raise Obstacle("the source of the checked code was not found")
         return RealRun(
             surroundings=self._surroundings,
+            extras=self._extras,
             began_at=self._began_at,
             where=where,
             block_line=self._block_line,

@@ -82,7 +82,7 @@ def _database(connection: Any) -> Reduction:
 def _database_in_memory(content: bytes, row_factory: Any) -> object:
     import sqlite3
 
-    connection: Any = sqlite3.connect(":memory:", check_same_thread=False)
+    connection: Any = sqlite3.Connection(":memory:", check_same_thread=False)
     if content:
         pages = bytearray(content)
         pages[_WAL_FLAGS] = b"\1\1"
@@ -96,7 +96,7 @@ def _cursor(cursor: Any) -> Reduction:
 
 
 def _hdf5(member: Any) -> Reduction:
-    if member.file.mode != "r":
+    if not member or member.file.mode != "r":  # a closed one is false
         return Sink, ({},)
     return _hdf5_member, (os.path.abspath(member.file.filename), member.name)
 

@@ -10,11 +10,11 @@ import types
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
-from torch.optim import Optimizer
-
-from ..._compat.torch_private import enable_step_hooks
+from ..._compat.torch_private import enable_step_hooks, runs_step_hooks
 from ..._diagnose.attributes import AttributeReader
 from .reduction import Reduction, in_two_steps
+
+_IMMUTABLE_TYPE = 1 << 8  # a flag that only classes written in C have
 
 
 class _Contents(NamedTuple):
@@ -31,8 +31,8 @@ def _native_base(kind: type) -> Any:
 
 def is_ordinary(kind: type) -> bool:
     """Whether an instance consists only of its attributes, and of its items if it is a dict or a list."""
-    is_written_in_python = "__module__" in vars(kind) and kind.__flags__ & (1 << 9)  # made on the heap
-    return bool(is_written_in_python) and _native_base(kind) in (object, dict, list) and not issubclass(kind, enum.Enum)
+    is_written_in_python = isinstance(vars(kind).get("__module__"), str) and not kind.__flags__ & _IMMUTABLE_TYPE
+    return is_written_in_python and _native_base(kind) in (object, dict, list) and not issubclass(kind, enum.Enum)
 
 
 def reduce_instance(instance: Any) -> Reduction:
@@ -46,16 +46,16 @@ def reduce_instance(instance: Any) -> Reduction:
     elif issubclass(kind, list):
         items = list.copy(instance)
     contents = _Contents(dict(table), reader.slots(instance), items, shared_as)
-    return in_two_steps(_empty, (kind,), _fill, contents)
+    return in_two_steps(_empty, (kind, runs_step_hooks(kind)), _fill, contents)
 
 
 def _mapping_base(kind: type) -> Any:
     return OrderedDict if issubclass(kind, OrderedDict) else dict
 
 
-def _empty(kind: Any) -> object:
+def _empty(kind: type, has_step_hooks: bool) -> object:
     instance = _native_base(kind).__new__(kind)
-    if issubclass(kind, Optimizer):
+    if has_step_hooks:
         enable_step_hooks(instance)  # now, since a scheduler in its attributes refers to the hooked `step`
     return instance
 

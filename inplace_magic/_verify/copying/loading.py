@@ -10,11 +10,17 @@ from ..obstacles import Obstacle
 from .memory import MemoryReader
 from .settings import RandomState, Switches
 
+_PUBLIC_MODULES = {"posix": "os", "nt": "os", "_sqlite3": "sqlite3"}
+
 
 class _Unpickler(pickle.Unpickler):
     def __init__(self, file: IO[bytes]) -> None:
         self._memory = MemoryReader(pickle.load(file), file)
         super().__init__(file)
+
+    def find_class(self, module: str, name: str) -> Any:
+        """After `from os import remove`, the variable must hold the function that the guard has diverted."""
+        return super().find_class(_PUBLIC_MODULES.get(module, module), name)
 
     def persistent_load(self, key: object) -> MemoryReader:
         return self._memory

@@ -7,12 +7,13 @@ import importlib
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ..._diagnose.source import is_users_file
 from .reduction import Reduction, in_two_steps
 
+_DEFINITIONS = (type, FunctionType, BuiltinFunctionType, ModuleType)
 _IDENTITY = ("__name__", "__file__", "__package__")
 _FUNCTION_PARTS = ("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 
@@ -113,14 +114,26 @@ def reduce_function(function: FunctionType, namespace: Namespace) -> Reduction:
     """Cloudpickle would give it globals and closure cells of its own, apart from those of other functions."""
     parts = {name: getattr(function, name) for name in _FUNCTION_PARTS}
     arguments = (function.__code__, namespace, function.__name__, function.__closure__)
-    return in_two_steps(_function, arguments, _fill_function, {**vars(function), **parts})
+    state = ({**vars(function), **parts}, _definitions_used(function, namespace))
+    return in_two_steps(_function, arguments, _fill_function, state)
+
+
+def _definitions_used(function: FunctionType, namespace: Namespace) -> dict[str, Any]:
+    """These travel with the function, since a `__new__` or a `__hash__` runs while the copy is still loading."""
+    if namespace.is_imported:
+        return {}
+    names = {each.argval for each in _instructions(function.__code__) if each.opname == "LOAD_GLOBAL"}
+    values = {name: namespace.variables.get(name) for name in names}
+    return {name: value for name, value in values.items() if issubclass(type(value), _DEFINITIONS)}
 
 
 def _function(code: CodeType, variables: dict[str, Any], name: str, closure: Any) -> FunctionType:
     return FunctionType(code, variables, name, None, closure)
 
 
-def _fill_function(function: FunctionType, attributes: dict[str, Any]) -> None:
+def _fill_function(function: FunctionType, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    attributes, definitions = state
+    function.__globals__.update(definitions)
     for name, value in attributes.items():
         setattr(function, name, value)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import marshal
 import sys
 import threading
-from types import CellType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -52,12 +53,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_function(value)
         if issubclass(kind, ModuleType):
             return self._reduce_module(value)
+        if kind is CodeType:  # cloudpickle would drop its file name, by which findings and edits are placed
+            return marshal.loads, (marshal.dumps(value),)
         if kind is CellType:
             return reduce_cell(value)
         try:
             return self._reduce_object(value)
-        except Exception:  # whatever its own pickling raises
-            return reduce_instance(value) if is_ordinary(kind) else self._missing(value)
+        except Exception:  # whatever its library raises
+            return self._missing(value)
 
     def _missing(self, value: object) -> Reduction:
         return Missing, (self.variable, type(value).__name__)
@@ -103,7 +106,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return NotImplemented
         if is_ordinary(kind) and _is_copied_whole(kind):
             return reduce_instance(value)
-        return value.__reduce_ex__(cloudpickle.DEFAULT_PROTOCOL)
+        try:
+            return value.__reduce_ex__(cloudpickle.DEFAULT_PROTOCOL)
+        except Exception:  # often for one attribute, which can then have a stand-in of its own
+            return reduce_instance(value) if is_ordinary(kind) else self._missing(value)
 
 
 def _comes_from(kind: type, packages: tuple[str, ...]) -> bool:
@@ -112,7 +118,7 @@ def _comes_from(kind: type, packages: tuple[str, ...]) -> bool:
 
 def _is_users(kind: type) -> bool:
     module = sys.modules.get(kind.__module__)
-    if module is None or kind.__module__ == "__main__":
+    if module is None or kind.__module__ == "__main__" or vars(module).get("__spec__") is None:
         return True
     filename = vars(module).get("__file__")
     return isinstance(filename, str) and is_users_file(filename)
@@ -121,4 +127,8 @@ def _is_users(kind: type) -> bool:
 def _is_copied_whole(kind: type) -> bool:
     if issubclass(kind, torch.fx.GraphModule):  # its code is generated anew when it is unpickled
         return False
-    return _is_users(kind) or issubclass(kind, torch.nn.Module) or _comes_from(kind, _COPIED_WHOLE)
+    return (
+        _is_users(kind)
+        or issubclass(kind, (torch.nn.Module, torch.optim.Optimizer))
+        or _comes_from(kind, _COPIED_WHOLE)
+    )

@@ -108,6 +108,11 @@ def _pickle_variables(
     namespaces.checked.wanted |= reads.variables - local_variables.keys()
     for namespace, name in namespaces.pending():
         dump_variable(namespace, name, namespace.variables[name])
+    # Other names for what has been copied cost nothing, and a fix may use them.
+    copied = pickler.memo.copy()
+    for name, value in list(program.namespace.items()):
+        if id(value) in copied and name not in namespaces.checked.copied and not name.startswith("_"):
+            dump_variable(namespaces.checked, name, value)
     pickler.dump(None)
 
 

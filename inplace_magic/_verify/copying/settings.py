@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..._compat.accelerate_private import restore_shared_states, shared_states
 from ..._compat.torch_private import MODULE_HOOK_TABLES
 
 _AUTOCAST_DEVICES = ("cpu", "cuda", "mps")
@@ -37,7 +38,7 @@ class Surroundings:
 
 @dataclass(frozen=True)
 class Switches:
-    """Torch's global settings."""
+    """The global settings of torch, and of what is built on it."""
 
     is_grad_enabled: bool
     dtype: torch.dtype
@@ -48,6 +49,7 @@ class Switches:
     module_hooks: list[dict[int, Any]]
     next_hook_id: int
     recursion_limit: int
+    accelerate: dict[str, dict[str, Any]]
 
     @classmethod
     def now(cls) -> Switches:
@@ -62,6 +64,7 @@ class Switches:
             module_hooks=[dict(table) for table in MODULE_HOOK_TABLES],
             next_hook_id=torch.utils.hooks.RemovableHandle.next_id,
             recursion_limit=sys.getrecursionlimit(),
+            accelerate=shared_states(),
         )
 
     def restore(self) -> None:
@@ -79,6 +82,7 @@ class Switches:
         handles = torch.utils.hooks.RemovableHandle
         handles.next_id = max(handles.next_id, self.next_hook_id)  # or a new hook would replace a copied one
         sys.setrecursionlimit(self.recursion_limit)
+        restore_shared_states(self.accelerate)
 
 
 @dataclass(frozen=True)

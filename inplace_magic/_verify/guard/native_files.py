@@ -34,7 +34,7 @@ _OPENERS: dict[str, list[_Opener]] = {
         _Opener("save", 1, "f", "w"),
         _Opener("load", 0, "f", "r"),
         _Opener("jit.load", 0, "f", "r"),
-        _Opener(FILE_WRITER, 0, "", "w"),
+        _Opener(FILE_WRITER, 1, "", "w"),
         *(_Opener(name, 1, "filename", "w") for name in SCRIPT_SAVES),
     ],
     "safetensors": [_Opener("serialize_file", 1, "filename", "w"), _Opener("safe_open", 0, "filename", "r")],

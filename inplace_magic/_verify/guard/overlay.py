@@ -8,10 +8,10 @@ import shutil
 from pathlib import Path
 
 from ..obstacles import Refused, size_in_words
+from .hiding import Hiding
 
 _LARGEST_COPY = 1 << 30  # bytes, of a file or folder that a trial changes or moves
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self", "/dev/pts")
-_ALWAYS_NEW = ("/proc", "/sys", "/dev")  # their files bear the present time
 
 
 class Overlay:
@@ -20,10 +20,10 @@ class Overlay:
     A changed or new file lives in a tree of shadows. A removed one is only noted.
     """
 
-    def __init__(self, folder: str, hides_after: int | None) -> None:
+    def __init__(self, folder: str, hiding: Hiding | None) -> None:
         self._folder = os.path.realpath(folder)
         self._shadows = os.path.join(self._folder, "shadows")
-        self._hides_after = hides_after
+        self._hiding = hiding
         self._removed: set[str] = set()
 
     def is_own(self, path: str) -> bool:
@@ -73,7 +73,7 @@ class Overlay:
         if real is None:
             return None
         shadow = self._shadow(real)
-        if not (os.path.isdir(shadow) or self._is_removed(real) or self._is_new(real)):
+        if not (os.path.isdir(shadow) or self._is_removed(real) or self._has_new_entries(real)):
             return None
         names = os.listdir(shadow) if os.path.isdir(shadow) else []
         if os.path.isdir(real) and not self._is_removed(real):
@@ -99,6 +99,8 @@ class Overlay:
             return
         files = self._files_in(source)
         _refuse_if_large(source, sum(os.path.getsize(self.for_reading(file)) for file in files))
+        if os.path.isdir(self.for_reading(target)) and self._listing(target):
+            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), target)
         if os.path.lexists(self.for_reading(target)):
             self.remove(target)
         if os.path.isdir(self.for_reading(source)):
@@ -144,7 +146,7 @@ class Overlay:
 
     def _shadow_with_parent(self, real: str) -> str:
         parent, shadow = os.path.dirname(real), self._shadow(real)
-        # A folder that is merely hidden may well have been there, empty, before the check.
+        # A folder that is merely hidden is no obstacle, since a shell command that a trial skips may have made it.
         if os.path.isdir(parent) and not self._is_removed(parent):
             os.makedirs(os.path.dirname(shadow), exist_ok=True)
         return shadow
@@ -161,19 +163,10 @@ class Overlay:
         return real in self._removed or any(str(parent) in self._removed for parent in Path(real).parents)
 
     def _is_hidden(self, real: str) -> bool:
-        """Whether the real run has written it, so that a trial which starts where that run did must not find it."""
-        if not self._is_new(real):
-            return False
-        if not os.path.isdir(real) or os.path.islink(real):
-            return True
-        if _is_within(os.getcwd(), real) or _is_within(self._folder, real) or not os.access(real, os.R_OK):
-            return False
-        return all(self._is_hidden(os.path.join(real, name)) for name in os.listdir(real))
+        return self._hiding is not None and self._hiding.hides(real) and not _is_within(self._folder, real)
 
-    def _is_new(self, real: str) -> bool:
-        if self._hides_after is None or any(_is_within(real, folder) for folder in _ALWAYS_NEW):
-            return False
-        return os.path.lexists(real) and os.lstat(real).st_mtime_ns > self._hides_after
+    def _has_new_entries(self, real: str) -> bool:
+        return self._hiding is not None and (self._hiding.includes_rewritten or self._hiding.has_changed(real))
 
 
 def _is_within(path: str, folder: str) -> bool:

@@ -29,7 +29,9 @@ class _Shell:
         return []
 
     def run_line_magic(self, name: str, line: str) -> object:
-        return self._real.run_line_magic(name, line) if name in _MAGICS_THAT_MATTER else None
+        if name not in _MAGICS_THAT_MATTER:
+            return None
+        return self._real.run_line_magic(name, line, 2)  # its variables are those of our caller, two frames up
 
     def run_cell_magic(self, name: str, line: str, body: str) -> object:
         return self._real.run_cell_magic(name, line, body) if name in _MAGICS_THAT_MATTER else None

@@ -97,7 +97,7 @@ class _Trial:
     def _prepare(self) -> None:
         request = self._request
         request.surroundings.restore()
-        install_guard(self._folder.writable, request.start.hides_after, request.uses_landlock)
+        install_guard(self._folder.writable, request.start.hiding, request.uses_landlock)
         end_trials_with(self.end)
         make_repeatable()
         edits = Edits(request.sources)
@@ -105,6 +105,8 @@ class _Trial:
         with trusted():
             file = self._folder.copy.open("rb")
         copy = self._copy = load_copy(file)
+        for name, value in pickle.loads(request.extras).items():
+            copy.namespace.setdefault(name, value)
         edits.apply_to_functions()
         self._scope = {**copy.namespace, **copy.local_variables} if copy.local_variables else copy.namespace
         edits.apply_to_layers(request.switches, self._scope)

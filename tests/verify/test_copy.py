@@ -1,0 +1,152 @@
+"""The copy keeps what a training step depends on. Each test evaluates one expression on the original and the copy."""
+
+import sys
+import textwrap
+import types
+
+import pytest
+import torch
+from support import IMPORTS
+
+from inplace_magic._verify.copying import saving
+from inplace_magic._verify.copying.loading import load_copy
+from inplace_magic._verify.obstacles import Obstacle
+from inplace_magic._verify.program import Program
+
+
+@pytest.fixture
+def copied(monkeypatch):
+    """Runs the setup, and returns its namespace and the copy that is made for the code."""
+
+    def copy(setup, code):
+        module = types.ModuleType("notebook")
+        monkeypatch.setitem(sys.modules, "notebook", module)
+        exec(IMPORTS + textwrap.dedent(setup), vars(module))
+        file = saving.save_copy(Program(vars(module), code, lambda: None))
+        file.seek(0)
+        return vars(module), load_copy(file)
+
+    return copy
+
+
+EXAMPLES = {
+    "views share memory and version": ("a = torch.arange(4.)\nb = a[1:]", "b.add_(1), a, a._version"),
+    "a tensor made from an array": ("n = np.arange(6.)\nt = torch.from_numpy(n[2:])", "n.fill(1), t"),
+    "an array made from a tensor": ("t = torch.ones(4)\nn = t[1:].numpy()[::-1]", "t[3].zero_(), n"),
+    "a view that was made a leaf": ("v = torch.ones(4)[:2].requires_grad_()", "v.sum().backward(), v.grad"),
+    "a view of a leaf": ("w = nn.Parameter(torch.ones(4))\nv = w[:2]", "v.sum().backward(), w.grad"),
+    "gradients and hooks": (
+        "w = torch.ones(2, requires_grad=True)\nw.register_hook(lambda g: g * 3)\nw.sum().backward()\nw.note = 1",
+        "w.sum().backward(), w.grad, w.note",
+    ),
+    "the values of an earlier result": ("y = torch.ones(2, requires_grad=True).exp()", "y.detach(), y.requires_grad"),
+    "unusual tensors": (
+        "with torch.inference_mode():\n    i = torch.ones(1)\nrest = torch.eye(2).to_sparse(), torch.ones(0), i.half()",
+        "i.is_inference(), rest",
+    ),
+    "an optimizer with a scheduler and a hook": (
+        """
+        net, calls = nn.Linear(2, 1), []
+        optimizer = torch.optim.Adam(net.parameters())
+        optimizer.register_step_post_hook(lambda *_: calls.append(1))
+        schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+        """,
+        "net(torch.ones(2)).backward(), optimizer.step(), schedule.step(), net.weight, calls, schedule.get_last_lr()",
+    ),
+    "an optimizer of the user's": (
+        """
+        class Still(torch.optim.Optimizer):
+            def step(self):
+                return self.extra
+        optimizer, calls = Still([torch.ones(1)], {}), []
+        optimizer.extra = 2
+        optimizer.register_step_pre_hook(lambda *_: calls.append(1))
+        """,
+        "optimizer.step(), calls",
+    ),
+    "functions share globals and closures": (
+        """
+        total = 0
+        def pair():
+            count = 0
+            def add():
+                global total
+                nonlocal count
+                count, total = count + 1, total + 1
+            return add, lambda: count
+        add, read = pair()
+        """,
+        "add(), read(), total",
+    ),
+    "a dict that answers every attribute": (
+        "class Settings(dict):\n    __getattr__ = dict.__getitem__\nsettings = Settings(lr=1)",
+        "settings.lr",
+    ),
+    "dataclasses, enums and named tuples": (
+        """
+        import collections, dataclasses, enum
+        @dataclasses.dataclass(frozen=True, slots=True)
+        class Settings:
+            mode: object
+        Mode, Pair = enum.Enum("Mode", "A B"), collections.namedtuple("Pair", "a b")
+        pair = Pair(Settings(Mode.B), 1)
+        """,
+        "pair, pair.a.mode is Mode.B",
+    ),
+    "generators of numbers": (
+        "import random\nsources = torch.Generator(), np.random.default_rng(), random.Random()",
+        "torch.rand(1, generator=sources[0]), sources[1].random(), sources[2].random()",
+    ),
+    "iterators and queues": (
+        "import queue\nnumbers, jobs = iter(range(9)), queue.Queue()\njobs.put(next(numbers))",
+        "next(numbers), jobs.get()",
+    ),
+    "reparametrised and lazy layers": (
+        "net = nn.Sequential(nn.LazyLinear(2), nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)))",
+        "torch.manual_seed(0) and net(torch.ones(3)).tolist()",
+    ),
+    "a compiled model": ("net = torch.compile(nn.Linear(2, 1), backend='eager')", "net(torch.ones(2)).item()"),
+    "a compiled function": ("f = torch.compile(lambda x: x + 1, backend='eager')", "f(torch.ones(2))"),
+    "a file that is being read": ("file = open(torch.__file__, 'rb')\nfile.read(5)", "file.read(5), file.close()"),
+    "a progress bar": ("from tqdm import tqdm\nbar = tqdm(range(3), disable=True)", "[*bar], bar.set_postfix(a=1)"),
+    "files of data": (
+        """
+        import h5py
+        np.save("data.npy", np.arange(4))
+        with h5py.File("data.h5", "w") as file:
+            file["rows"] = [1, 2]
+        mapped, rows = np.load("data.npy", mmap_mode="r"), h5py.File("data.h5")["rows"]
+        """,
+        "mapped[1:], rows[:]",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_copy_computes_the_same(copied, folder, name):
+    setup, expression = EXAMPLES[name]
+    original, copy = copied(setup, expression)
+    assert repr(eval(expression, copy.namespace)) == repr(eval(expression, original))
+
+
+@pytest.mark.skipif(not hasattr(torch._C, "ScriptModule"), reason="this release has no TorchScript")
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_script_module_keeps_the_weights_that_its_optimizer_holds(copied):
+    setup = "net = torch.jit.script(nn.Sequential(nn.Linear(2, 1)))\nweights = list(net.parameters())"
+    _, copy = copied(setup, "net, weights")
+    copy.namespace["net"](torch.ones(2)).backward()
+    assert copy.namespace["weights"][0].grad.tolist() == [[1, 1]]
+
+
+def test_only_what_the_code_reads_is_copied(copied):
+    setup = "used = through_function = unused = replaced = data = 1\ndef f(x):\n    return through_function + x.data"
+    _, copy = copied(setup, "replaced = used\nf(replaced)")
+    assert {name for name in copy.namespace if not name.startswith("__")} == {"used", "f", "through_function"}
+
+
+def test_a_copy_larger_than_the_memory_is_refused_by_name(copied, tmp_path):
+    """The file is sparse, so its terabyte takes no room."""
+    setup = f"small, images = torch.ones(9), np.memmap({str(tmp_path / 'images')!r}, 'uint8', 'w+', shape=10**12)"
+    with pytest.raises(Obstacle, match=r"`images` is too large to copy: the copy would take 1,000\.0 GB"):
+        copied(setup, "small, images")
+    (tmp_path / "images").unlink()

@@ -1,0 +1,104 @@
+"""Trials end, whatever the code does, and leave nothing behind, whatever ends them."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from support import BROKEN, IMPORTS, W
+
+from inplace_magic._verify import trials
+from inplace_magic._verify.scratch import is_alive
+
+IN_TRIAL = W + "import os, signal, threading, time\nours = os.getpid()\nin_trial = lambda: os.getpid() != ours\n"
+
+
+@pytest.fixture(autouse=True)
+def leaves_nothing_behind(scratch):
+    children = psutil.Process().children(recursive=True)
+    yield
+    assert psutil.Process().children(recursive=True) == children
+    assert not list(scratch.glob("inplace-magic-*"))
+
+
+def test_an_endless_loop_with_a_bare_except(findings_of):
+    cell = """
+        done = 0
+        while done < 2 or in_trial():
+            try:
+                y = w.sigmoid()
+                y.data.mul_(2)
+                y.sum().backward()
+                done += 1
+            except:
+                continue
+    """
+    fix = findings_of(cell, IN_TRIAL)[0]["fixes"][0]
+    assert (fix["gradients"], fix["trial"]["backwards"]) == ("same", 25)
+
+
+def test_a_trial_that_hangs_names_the_line(findings_of, monkeypatch):
+    monkeypatch.setattr(trials, "TRIAL_LIMIT", (1, 0))
+    fix = findings_of("if in_trial(): threading.Event().wait()\n" + BROKEN, IN_TRIAL)[0]["fixes"][0]
+    assert fix["unverified"] == "in a trial, line 2 of Cell In[2] was still running at a trial's time limit of 1 s"
+
+
+def test_the_search_has_a_time_limit(findings_of, monkeypatch):
+    monkeypatch.setattr(trials, "SEARCH_LIMIT", (0, 0))
+    assert "the trials reached their time limit" in findings_of(BROKEN, W)[0]["fixes"][0]["unverified"]
+
+
+def test_a_trial_that_crashes(findings_of):
+    cell = "if in_trial(): os.fork() and os.kill(os.getpid(), signal.SIGKILL) or time.sleep(600)\n" + BROKEN
+    assert findings_of(cell, IN_TRIAL)[0]["fixes"][0]["unverified"] == "the trial crashed"
+
+
+# The second fix, a clone of the result, makes its trial wait.
+SLOW_SECOND_FIX = f"""{IMPORTS}{W}
+import time
+y = w.exp()
+if "Clone" in y.grad_fn.name():
+    time.sleep(600)
+y += 1
+y.sum().backward()
+"""
+
+
+@contextlib.contextmanager
+def stuck_in_a_trial(folder, scratch):
+    """The command, and the processes that it has started."""
+    (folder / "train.py").write_text(SLOW_SECOND_FIX)
+    line = [sys.executable, "-m", "inplace_magic", "--verify", "train.py"]
+    with subprocess.Popen(
+        line,
+        env={**os.environ, "TMPDIR": str(scratch)},
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job starts with it ignored
+    ) as command:
+        next(line for line in command.stderr if "trying fix 2" in line)
+        while len(started := psutil.Process(command.pid).children(recursive=True)) < 2:
+            time.sleep(0.01)
+        yield command, started
+
+
+def test_an_interrupt_keeps_the_verdicts_so_far(folder, scratch):
+    with stuck_in_a_trial(folder, scratch) as (command, started):
+        command.send_signal(signal.SIGINT)
+        first, second = command.stderr.read().split(" or:  ")[:2]
+    assert "(verified: runs clean" in first
+    assert "(unverified: the trials were interrupted)" in second
+    assert not any(map(is_alive, started))
+
+
+def test_nothing_outlives_a_killed_kernel(folder, scratch):
+    with stuck_in_a_trial(folder, scratch) as (command, started):
+        command.kill()
+    give_up = time.monotonic() + 60
+    while any(map(is_alive, started)) and time.monotonic() < give_up:
+        time.sleep(0.05)
+    assert not any(map(is_alive, started))

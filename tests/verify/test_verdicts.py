@@ -1,0 +1,176 @@
+"""`--verify` says only what it has measured."""
+
+import textwrap
+
+import pytest
+import torch
+from IPython.utils.capture import capture_output
+from support import BROKEN, W, first_fix, leaf, run_cells, the_finding
+
+from inplace_magic import check, last_report
+
+
+def test_progress_names_the_fix(shell):
+    with capture_output() as captured:
+        run_cells(shell, "import torch\n" + W, "%autograd_check on --verify", BROKEN)
+    shell.run_cell("%autograd_check off")
+    assert "trying fix 1 of 3: Make a new tensor instead of changing `y`." in captured.stderr
+    assert first_fix()["gradients"] == "same"
+
+
+@pytest.mark.parametrize(
+    ("setup", "cell", "reason"),
+    [
+        (
+            "parts = {'batches': (n for n in range(9))}",
+            "next(parts['batches'])\n" + BROKEN,
+            "in a trial, line 2 of Cell In[2] uses `parts`, whose generator cannot be copied",
+        ),
+        ("w = w.sin()", BROKEN, "line 4 of Cell In[2] goes back through `w`, whose graph was built before the check"),
+        ("", BROKEN + "undefined", "this problem is gone, but then line 5 of Cell In[2] raises NameError"),
+        ("import os\nours = os.getpid()", f"if os.getpid() == ours:\n{textwrap.indent(BROKEN, '  ')}", "not come back"),
+    ],
+)
+def test_what_stands_in_the_way_is_named(findings_of, setup, cell, reason):
+    fixes = findings_of(cell, W + setup)[0]["fixes"]
+    assert fixes
+    assert all(fix["gradients"] is None and fix["trial"] is None and reason in fix["unverified"] for fix in fixes)
+    assert "(verified" not in str(last_report())
+
+
+def test_code_that_is_not_repeatable_runs_clean_and_gets_a_hint(findings_of):
+    cell = BROKEN.replace("y.sum()", "(y * torch.tensor(np.random.default_rng().random(3))).sum()")
+    fix = findings_of(cell, W)[0]["fixes"][0]
+    assert (fix["gradients"], fix["trial"]["doubt"]) == (None, "unseeded")
+    assert "(runs clean;" in str(last_report())
+    assert "Seed" in str(last_report())
+
+
+def test_a_fix_that_changes_the_training_says_so_first_and_is_not_green(findings_of):
+    fixes = findings_of("y = w.exp()\ny.data.round_()\n(y * v).sum().backward()", W + W.replace("w", "v"))[0]["fixes"]
+    assert [(fix["gradients"], fix["trial"]["stopped"]) for fix in fixes] == [("same", []), ("different", ["w"])]
+    same, different = str(last_report()).split(" or:    ")
+    assert "(verified: runs clean" in same
+    assert different.startswith("This changes the training.")
+    assert "verified" not in different
+    html = last_report().to_html()
+    assert html.count('class="verdict verified"') == html.count('class="verdict changes"') > 0
+
+
+def test_a_fix_that_uncovers_the_next_bug(findings_of):
+    first, second = findings_of(
+        "y = w.exp()\ny[0] = 1\ny.sum().backward()\nz = w.tanh()\nz *= 2\nz.sum().backward()", W
+    )
+    assert (first["uncovered"], second["uncovered"]) == (False, True)
+    assert first["fixes"][0]["trial"]["with_later_fixes"] == 1
+    assert [second[role]["site"]["line"] for role in ("consumer", "mutation", "backward")] == [5, 6, 7]
+    (edit,) = second["fixes"][0]["edits"]
+    assert (edit["line"], edit["new"], second["fixes"][0]["gradients"]) == (6, "z = z * 2", "same")
+
+
+def test_an_uncovered_bug_is_told_in_the_users_lines_even_where_a_fix_has_moved_them(findings_of):
+    setup = """
+        G, D = (nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 2)) for _ in range(2))
+        opt_g, opt_d = torch.optim.Adam([*G.parameters()]), torch.optim.Adam(D.parameters())
+    """
+    cell = """
+        for step in range(2):
+            score = D(G(torch.ones(2))).sum()
+            g = score.exp()
+            if step: g += 1
+            opt_d.zero_grad()
+            score.backward(retain_graph=True)
+            opt_d.step()
+            opt_g.zero_grad()
+            g.backward()
+            opt_g.step()
+    """
+    _, uncovered = findings_of(cell, setup)
+    lines = ["", "%%autograd_check", *map(str.strip, cell.strip().split("\n"))]
+    assert (uncovered["backward"]["site"]["line"], uncovered["backward"]["site"]["code"]) == (10, "g.backward()")
+    for event in uncovered["timeline"]:
+        assert event["site"]["code"] == lines[event["site"]["line"]]
+        assert "inputs=" not in event["label"]
+
+
+def test_layers_that_one_line_calls_are_cured_together(findings_of):
+    blocks = "nn.Linear(3, 3), nn.ReLU(), nn.Dropout(0.2, inplace=True),\n" * 2
+    (finding,) = findings_of("net(torch.ones(4, 3)).sum().backward()", f"net = nn.Sequential(\n{blocks})")
+    (edit,) = finding["fixes"][0]["edits"]
+    assert (edit["new"].count("Dropout(0.2)"), finding["fixes"][0]["gradients"]) == (2, "same")
+
+
+def test_a_candidate_that_was_meant_to_change_nothing_is_dropped_if_it_does(findings_of):
+    """The callback sees the write, which no rule can know."""
+    setup = W + "class Box:\n    def __init__(self, value):\n        self.read = lambda: value"
+    cell = "y = w.exp()\nbox = Box(y)\ny += 1\n((y * box.read()).sum() * 1e-8).backward()"
+    assert [fix["edits"][0]["new"] for fix in findings_of(cell, setup)[0]["fixes"]] == ["y = w.exp().clone()"]
+
+
+GPU_LIKE = """
+    import os
+    class AnyOrder(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, weight):
+            ctx.weight = weight
+            return x @ weight.to(x.dtype)
+        @staticmethod
+        def backward(ctx, gradient):
+            order = np.random.default_rng().permutation(gradient.shape[1])
+            return gradient[:, order] @ ctx.weight.T[order].to(gradient.dtype), None
+    body = nn.Sequential(nn.Linear(32, 32), nn.BatchNorm1d(32), nn.ReLU())
+    last, x = torch.randn(32, 10), torch.randn(64, 32)
+    optimizer = torch.optim.Adam(body.parameters())
+"""
+
+
+@pytest.mark.parametrize("uses_autocast", [False, True])
+def test_the_right_fix_survives_sums_in_any_order(findings_of, uses_autocast):
+    cell = f"""
+        for _ in range(6):
+            with torch.autocast("cpu", torch.bfloat16, enabled={uses_autocast}):
+                hidden = body(x)
+                hidden += x
+            optimizer.zero_grad()
+            AnyOrder.apply(hidden, last).square().mean().backward()
+            optimizer.step()
+    """
+    assert findings_of(cell, GPU_LIKE)[0]["fixes"][0]["gradients"] == "same"
+
+
+def test_the_right_fix_survives_a_dropout_kernel_that_draws_another_mask(findings_of, monkeypatch):
+    monkeypatch.setattr(torch._VF, "dropout", torch._VF.dropout)
+    setup = "net = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Dropout(0.5, inplace=True))"
+    cell = """
+        torch._VF.dropout = lambda x, p, train: x * (torch.rand_like(x) > p) / (1 - p)
+        net(torch.ones(4, 8)).sum().backward()
+    """
+    fix = findings_of(cell, setup)[0]["fixes"][0]
+    assert (fix["summary"], fix["gradients"]) == ("Remove `inplace=True` from the Dropout.", "same")
+
+
+def test_a_late_failure_in_a_graph_from_the_first_step(findings_of):
+    cell = """
+        old = w.exp()
+        old += 1
+        for step in range(40):
+            (old if step == 30 else w).sum().backward()
+    """
+    assert findings_of(cell, W)[0]["fixes"][0]["gradients"] == "same"
+
+
+def test_magics_and_await(findings_of):
+    cell = "import asyncio\nawait asyncio.sleep(0)\n%time x = v + 1\n%precision 3\ndisplay(x)\n" + BROKEN
+    assert findings_of(cell, W + "v = 1")[0]["fixes"][0]["gradients"] == "same"
+
+
+def test_a_with_block_in_a_function():
+    weight, calls = leaf(3), []
+    with pytest.raises(RuntimeError), torch.no_grad(), check(verify=True) as run, torch.enable_grad():
+        calls.append(1)
+        y = weight.exp()  # <- consumer
+        y += 1  # <- mutation
+        return y.sum().backward()
+    assert the_finding(run)["fixes"][0]["gradients"] == "same"
+    assert (calls, weight.grad) == ([1], None)
+    return None
