@@ -38,6 +38,14 @@ DROPOUT_IN_PLACE: Seam = (torch._VF, "dropout_")
 # Within `torch`: these write a file in C++.
 FILE_WRITER = "_C.PyTorchFileWriter.__init__"
 SCRIPT_SAVES = ("_C.ScriptModule.save", "_C.ScriptFunction.save")
+# Classes and modules by name, since they are imported only on first use, or not in every release.
+SCRIPT_CLASSES = (
+    "torch.jit._script.RecursiveScriptModule",
+    "torch.jit._trace.TracedModule",
+    "torch.jit.ScriptFunction",
+)
+COMPILED_MODULE_CLASS = "torch._dynamo.eval_frame.OptimizedModule"
+COMPILER_PACKAGE = "torch._dynamo"
 
 MODULE_CALL: CodeType = torch.nn.Module._wrapped_call_impl.__code__
 # In torch 2.16 it is written in C++, and has no frame.

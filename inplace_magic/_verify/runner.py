@@ -18,6 +18,7 @@ from typing import IO
 import psutil
 import torch
 
+from .._compat.torch_private import COMPILER_PACKAGE
 from .obstacles import Obstacle
 from .protocol import TrialRequest, TrialResult, send
 from .scratch import POLLING_SECONDS, TrialFolder, is_alive, kill_descendants
@@ -26,7 +27,7 @@ CAN_FORK = sys.platform == "linux"  # on macOS, forking after `import torch` is 
 
 # Slow to import, and safe to import outside the guard. The worker imports them once, for all the trials.
 _PRELOADED = (
-    "torch._dynamo",
+    COMPILER_PACKAGE,
     "numpy",
     "pandas",
     "torchvision",

@@ -27,6 +27,7 @@ from .uncovered import restated
 
 _Tested = tuple[Fix, Cure]
 
+_FILE_CLOCK_TICK = 0.02  # seconds
 _QUICK_SECONDS = 2.0  # where a trial takes longer, the first fix with the same gradients ends the search
 
 
@@ -49,6 +50,7 @@ class Verification:
         except Exception as error:  # such as a full disk; the checked code must still run
             self._obstacle = f"the variables could not be copied ({type(error).__name__}: {error})"
         self._began_at = time.time_ns()
+        time.sleep(_FILE_CLOCK_TICK)  # so that each file of the real run bears a later time
 
     def close(self) -> None:
         if self._copy:

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from ..._compat.torch_private import uncompiled
+from ..._compat.torch_private import COMPILED_MODULE_CLASS, SCRIPT_CLASSES, uncompiled
 from .reduction import Reduction, in_two_steps, itself
 from .stand_ins import Sink
 
@@ -167,8 +167,6 @@ _LIBRARY_REDUCERS: dict[str, Callable[[Any], Reduction | None]] = {
     "sqlite3.Cursor": _cursor,
     "h5py._hl.base.HLObject": _hdf5,
     "tqdm.std.tqdm": _progress_bar,
-    "torch.jit._script.RecursiveScriptModule": _script,
-    "torch.jit._trace.TracedModule": _script,
-    "torch.jit.ScriptFunction": _script,
-    "torch._dynamo.eval_frame.OptimizedModule": lambda module: (itself, (uncompiled(module),)),
+    COMPILED_MODULE_CLASS: lambda module: (itself, (uncompiled(module),)),
+    **dict.fromkeys(SCRIPT_CLASSES, _script),
 }
