@@ -50,7 +50,7 @@ screenshot: .venv/ready
 
 # The tests of the diagnosis use no IPython, and few of those for fixes depend on its release.
 test-ipython7:
-	$(call test_on,.venv-ipython7,$(PYTHON),$(TORCH) $(COLAB_NOTEBOOK),--ignore tests/diagnosis --ignore tests/repair/test_fixed_cases.py)
+	$(call test_on,.venv-ipython7,$(PYTHON),$(TORCH) $(COLAB_NOTEBOOK),--ignore tests/diagnosis --ignore tests/fix/test_fixed_cases.py)
 
 matrix: matrix-oldest matrix-colab matrix-newest
 

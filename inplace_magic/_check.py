@@ -12,7 +12,7 @@ from ._options import Options
 from ._report import Report
 
 if TYPE_CHECKING:
-    from ._inspection import Inspection
+    from ._session import Session
 
 _last: Report | None = None
 
@@ -40,7 +40,7 @@ def check(
 class Check:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._inspection: Inspection | None = None
+        self._session: Session | None = None
         self._report: Report | None = None
 
     @property
@@ -50,30 +50,30 @@ class Check:
         return self._report
 
     def __enter__(self) -> Check:
-        from ._diagnose.source import is_users  # torch is imported only now, so that reports load without it
-        from ._inspection import Inspection
+        from ._diagnose.sites import is_users  # torch is imported only now, so that reports load without it
+        from ._session import Session
         from ._verify.program import Program
 
-        if self._inspection is not None:
+        if self._session is not None:
             raise RuntimeError("this check is already running; call check() again for a nested one")
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
         outermost = next((frame for frame in frames if is_users(frame.f_code)), None)
         program = functools.partial(Program.of_block, outermost or sys._getframe(1))
-        self._inspection = Inspection(self._options, program, outermost)
+        self._session = Session(self._options, program, outermost)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         __tracebackhide__ = True
-        inspection, self._inspection = self._inspection, None
-        assert inspection is not None
-        self._report = inspection.finish(error)
+        session, self._session = self._session, None
+        assert session is not None
+        self._report = session.finish(error)
         remember(self._report)
-        if inspection.diagnosis.findings:
-            inspection.show()
-        inspection.run.warn_of_fault()
-        if inspection.was_interrupted:
+        if session.diagnosis.findings:
+            session.show()
+        session.recording.warn_of_internal_error()
+        if session.was_interrupted:
             raise KeyboardInterrupt
-        if error is None and (objection := inspection.objection()):
-            raise objection
+        if error is None and (strict_error := session.strict_error()):
+            raise strict_error

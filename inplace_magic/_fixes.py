@@ -4,27 +4,30 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ._collector import collector_paused
 from ._facts import Cell, Diagnosis
-from ._repair.edits.candidate import Bug
-from ._repair.proposals import propose, shortlist
-from ._repair.source.documents import Workspace
-from ._run import Run
+from ._fix.code.documents import Workspace
+from ._fix.proposals import propose, shortlist
+from ._fix.rules.candidate import FixRequest
+from ._recording import Recording
+from ._util.collector import collector_paused
 from ._verify.verification import Verification
 
 
-def with_fixes(diagnosis: Diagnosis, run: Run, verification: Verification | None) -> Diagnosis:
-    workspace = Workspace.of(run.sources.filenames)
+def with_fixes(diagnosis: Diagnosis, recording: Recording, verification: Verification | None) -> Diagnosis:
+    workspace = Workspace.of(recording.sources.filenames)
     graphs = [None if finding.graph is None else diagnosis.graphs[finding.graph] for finding in diagnosis.findings]
-    bugs = [Bug(f, graph, run.clues(graph), workspace) for f, graph in zip(diagnosis.findings, graphs, strict=True)]
+    requests = [
+        FixRequest(f, graph, recording.fix_context(graph), workspace)
+        for f, graph in zip(diagnosis.findings, graphs, strict=True)
+    ]
     with collector_paused():
-        proposals = list(map(propose, bugs))
+        proposals = list(map(propose, requests))
     if verification and any(proposals):
-        calls = run.failing_calls
+        calls = recording.failing_calls
         diagnosis = verification.apply(diagnosis, proposals, workspace, tuple(calls), max(calls.values()))
     else:
         fixes = [tuple(each.as_fix(workspace) for each in shortlist(options)) for options in proposals]
-        findings = (replace(bug.finding, fixes=own) for bug, own in zip(bugs, fixes, strict=True))
+        findings = (replace(request.finding, fixes=own) for request, own in zip(requests, fixes, strict=True))
         diagnosis = replace(diagnosis, findings=tuple(findings))
     edited = dict.fromkeys(edit.where for finding in diagnosis.findings for fix in finding.fixes for edit in fix.edits)
     cells = (Cell(where, typed) for where in edited if (typed := workspace[where].typed))

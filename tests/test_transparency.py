@@ -16,8 +16,8 @@ from torch import nn
 
 import inplace_magic
 from inplace_magic import check
-from inplace_magic._diagnose import investigation
-from inplace_magic._record import reach, writes
+from inplace_magic._diagnose import analyzer
+from inplace_magic._record import threads, writes
 
 
 def both_ways(program):
@@ -177,7 +177,7 @@ def test_nothing_lives_longer_than_it_would(overwrite):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(reach, "into_threads"), (writes.Writes, "prepare"), (investigation, "find_stale")]
+    ("owner", "name"), [(threads, "into_threads"), (writes.Writes, "prepare"), (analyzer, "find_stale")]
 )
 def test_a_fault_of_ours_costs_one_warning(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, lambda *_: 1 / 0)

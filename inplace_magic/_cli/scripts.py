@@ -46,7 +46,7 @@ def check_module(name: str, arguments: list[str], options: Options, outputs: Out
 
 
 def _check(load: Callable[[], CodeType], names: dict[str, Any], options: Options, outputs: Outputs) -> int:
-    from .._inspection import Inspection
+    from .._session import Session
     from .._verify.program import Program
 
     module = sys.modules["__main__"] = ModuleType("__main__")
@@ -54,7 +54,7 @@ def _check(load: Callable[[], CodeType], names: dict[str, Any], options: Options
     if outputs.label:  # torchrun ends the other ranks as soon as one has failed
         signal.signal(signal.SIGTERM, _terminated)
     program = Program(vars(module), source="", find_file=lambda: names["__file__"])  # it starts with no variables
-    inspection = Inspection(options, lambda: program, sys._getframe())
+    session = Session(options, lambda: program, sys._getframe())
     error: BaseException | None = None
     try:
         exec(load(), vars(module))
@@ -62,12 +62,12 @@ def _check(load: Callable[[], CodeType], names: dict[str, Any], options: Options
         error = None if isinstance(raised, SystemExit) and raised.code in (None, 0) else raised
     if outputs.label:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    inspection.run.examine(error)
+    session.recording.examine(error)
     status = _announce(error) if error else 0
-    report = inspection.finish(error, label=outputs.label)
-    outputs.write(inspection.diagnosis, report)
-    inspection.run.warn_of_fault()
-    return status or int(bool(inspection.diagnosis.findings))
+    report = session.finish(error, label=outputs.label)
+    outputs.write(session.diagnosis, report)
+    session.recording.warn_of_internal_error()
+    return status or int(bool(session.diagnosis.findings))
 
 
 def _terminated(number: int, _: object) -> NoReturn:

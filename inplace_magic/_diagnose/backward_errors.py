@@ -8,13 +8,13 @@ from torch import Tensor
 
 from .._facts import Finding, Graph, Mutation, TensorFacts
 from .._record.log import LOG, Write
-from .._record.memory import memory_of
 from .._record.recorder import BackwardCall
 from .._record.stacks import Moment
+from .._util.tensors import memory_of
 from .carrier import find_carrier
+from .finding_builder import FindingBuilder
 from .live_graph import LiveGraph, leaf_of, name_of
-from .saves import freed_slots, probing
-from .scene import Scene
+from .saved_tensors import freed_slots, probing
 from .timeline import build_timeline, optimizer_name
 
 _FREED_BY = "inplace_magic.freed_by"
@@ -27,22 +27,24 @@ def stamp(graph: LiveGraph, call: BackwardCall) -> None:
         graph.nodes[number].metadata.setdefault(_FREED_BY, call)
 
 
-def freed_graph(scene: Scene, graph: Graph, failed_at: Moment | None, unstamped: list[BackwardCall]) -> Finding:
+def freed_graph(
+    builder: FindingBuilder, graph: Graph, failed_at: Moment | None, unstamped: list[BackwardCall]
+) -> Finding:
     """`unstamped` are the recent backward calls that freed nodes without stamping them."""
-    live = scene.live
+    live = builder.live
     with probing():
         freed = next((number for number in live.made_at(failed_at) if freed_slots(live.nodes[number])), None)
     failing = next(iter(live.made_at(failed_at)), None) if freed is None and failed_at else freed
-    finding = Finding("freed_graph", consumer=scene.consumer(failing), backward=scene.backward(graph))
+    finding = Finding("freed_graph", consumer=builder.consumer(failing), backward=builder.backward(graph))
     if failing is None:
         return finding
 
     def stamped_by(number: int) -> BackwardCall | None:
         call = live.nodes[number].metadata.get(_FREED_BY)
-        return call if call is not scene.call and isinstance(call, BackwardCall) else None
+        return call if call is not builder.call and isinstance(call, BackwardCall) else None
 
     made = live.tick(failing)
-    later = (call for call in unstamped if made and made < call.moment.tick < scene.call.moment.tick)
+    later = (call for call in unstamped if made and made < call.moment.tick < builder.call.moment.tick)
     earlier = stamped_by(failing) or next(later, None)
 
     def was_reached(number: int) -> bool:
@@ -51,10 +53,10 @@ def freed_graph(scene: Scene, graph: Graph, failed_at: Moment | None, unstamped:
         return live.tick(number) < earlier.moment.tick if earlier else not live.tick(number)
 
     path = live.path_to(failing)
-    carrier = find_carrier(live, graph, path, was_reached, scene.sources)
+    carrier = find_carrier(live, graph, path, was_reached, builder.sources)
     if carrier and carrier.used is None and was_reached(path[0]):
         carrier = replace(
-            carrier, name=finding.backward.loss, made=scene.sources.at(live.moments[path[0]]), node=path[0]
+            carrier, name=finding.backward.loss, made=builder.sources.at(live.moments[path[0]]), node=path[0]
         )
     name, maker = (carrier.name, carrier.node) if carrier else (None, None)
     finding = replace(
@@ -62,20 +64,20 @@ def freed_graph(scene: Scene, graph: Graph, failed_at: Moment | None, unstamped:
         tensor=TensorFacts(
             name, (name,) if name else (), None if maker is None else graph.nodes[maker].shape, maker=maker
         ),
-        mutation=Mutation("backward", site=scene.sources.at(earlier.moment)) if earlier else Mutation(),
+        mutation=Mutation("backward", site=builder.sources.at(earlier.moment)) if earlier else Mutation(),
         carrier=carrier,
-        stepped_between=_update_that_spoils(scene, failing, earlier),
+        stepped_between=_update_that_spoils(builder, failing, earlier),
         path=tuple(path),
     )
     culprit = earlier.moment.tick if earlier else None
-    events = build_timeline(finding, graph, culprit, [], scene.activity, scene.call, scene.names, scene.sources)
+    events = build_timeline(finding, graph, culprit, [], builder.activity, builder.call, builder.names, builder.sources)
     return replace(finding, timeline=events)
 
 
-def _update_that_spoils(scene: Scene, failing: int, earlier: BackwardCall | None) -> str | None:
+def _update_that_spoils(builder: FindingBuilder, failing: int, earlier: BackwardCall | None) -> str | None:
     """What has since changed a parameter that the freed part of the graph had saved."""
-    live, ahead, seen = scene.live, [failing], {failing}
-    in_loop = earlier is not None and earlier.moment.stack is scene.call.moment.stack
+    live, ahead, seen = builder.live, [failing], {failing}
+    in_loop = earlier is not None and earlier.moment.stack is builder.call.moment.stack
     while ahead:
         number = ahead.pop()
         leaves = [_leaf_behind(live, following) for following in live.inputs[number]]
@@ -88,7 +90,7 @@ def _update_that_spoils(scene: Scene, failing: int, earlier: BackwardCall | None
             histories = [LOG.find(memory_of(leaf)) for leaf in leaves if leaf is not None]
             writes = [write for history in histories if history for write in history.recent if write.tick > since]
             if writes:
-                return _writer(scene, writes[0])
+                return _writer(builder, writes[0])
         fresh = [following for following in live.inputs[number] if following not in seen]
         seen.update(fresh)
         ahead += fresh
@@ -101,19 +103,19 @@ def _leaf_behind(live: LiveGraph, number: int) -> Tensor | None:
     return leaf_of(live.nodes[number])
 
 
-def _writer(scene: Scene, write: Write) -> str:
+def _writer(builder: FindingBuilder, write: Write) -> str:
     if write.step:
-        return f"{optimizer_name(write.step, scene.names)}.step()"
-    site = scene.sources.of(write.moment.stack)
+        return f"{optimizer_name(write.step, builder.names)}.step()"
+    site = builder.sources.of(write.moment.stack)
     return site.expression if site else write.op
 
 
 def nan_backward(
-    scene: Scene, graph: Graph, failed_at: Moment | None, node_name: str, infinity_from: dict[int, int]
+    builder: FindingBuilder, graph: Graph, failed_at: Moment | None, node_name: str, infinity_from: dict[int, int]
 ) -> Finding:
-    named = [n for n in scene.live.made_at(failed_at) if scene.live.nodes[n].name() == node_name]
+    named = [n for n in builder.live.made_at(failed_at) if builder.live.nodes[n].name() == node_name]
     failing = named[0] if named and (failed_at or len(named) == 1) else None
-    consumer = replace(scene.consumer(failing), node=node_name)
+    consumer = replace(builder.consumer(failing), node=node_name)
     return Finding(
         "nan_backward",
         tensor=TensorFacts()
@@ -121,7 +123,7 @@ def nan_backward(
         else TensorFacts(graph.nodes[failing].label, (), graph.nodes[failing].shape, maker=failing),
         consumer=consumer,
         mutation=Mutation(node_name, None, consumer.module, consumer.module_type, consumer.site),
-        backward=scene.backward(graph),
-        path=() if failing is None else tuple(scene.live.path_to(failing)),
-        infinite_at=None if failing is None else scene.consumer(infinity_from.get(failing)).site,
+        backward=builder.backward(graph),
+        path=() if failing is None else tuple(builder.live.path_to(failing)),
+        infinite_at=None if failing is None else builder.consumer(infinity_from.get(failing)).site,
     )

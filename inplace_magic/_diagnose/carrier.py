@@ -8,7 +8,7 @@ from collections.abc import Callable
 from .._facts import Carrier, Graph
 from .._record.stacks import Call, Moment
 from .live_graph import LiveGraph
-from .source import Sources, statement_at, user_calls
+from .sites import Sources, statement_at, user_calls
 
 
 def find_carrier(

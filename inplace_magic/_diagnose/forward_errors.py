@@ -11,18 +11,18 @@ from torch.nn import Parameter
 
 from .._facts import Consumer, Finding, Kind, Mutation, TensorFacts
 from .._record.log import LOG, Write
-from .._record.memory import is_broken_view, memory_of, shape_of, tensors_in, version_or_none
 from .._record.mode import HANDLER
+from .._record.op_kinds import name_of
 from .._record.optimizers import parameters_of
-from .._record.plans import name_of
-from .._record.stacks import Stack
+from .._record.stacks import CallStack
 from .._record.writes import root_of
+from .._util.tensors import is_broken_view, memory_of, shape_of, tensors_in, version_or_none
+from .graph_snapshot import module_path
 from .live_graph import LiveGraph, moment_of
-from .messages import text_of
 from .names import Names
-from .sketch import module_path
-from .source import Sources
-from .tensors import written_name
+from .sites import Sources
+from .tensor_facts import written_name
+from .torch_messages import text_of
 
 # The first pattern that torch's message matches gives the kind, and the detail that its story needs.
 _ERRORS: list[tuple[str, Kind, str | None]] = [
@@ -49,7 +49,7 @@ def forward_error(error: BaseException, sources: Sources) -> Finding | None:
     kind, detail = known
     frames = _frames(error.__traceback__)
     callers = [frame for frame, _ in traceback.walk_stack(frames[-1][0])]  # `check()` may be inside a helper
-    stack, names = Stack.of(frames), Names.in_frames([*(frame for frame, _, _ in frames[:-1]), *callers])
+    stack, names = CallStack.of(frames), Names.in_frames([*(frame for frame, _, _ in frames[:-1]), *callers])
     call = next((frame.f_locals for frame, _, _ in frames if frame.f_code is HANDLER), None)
     arguments = [*tensors_in((call["kwargs"].get("out"), *call["args"], *call["kwargs"].values()))] if call else []
     op = name_of(call["func"]) if call else None
@@ -94,7 +94,7 @@ def _frames(entry: TracebackType | None) -> list[tuple[FrameType, int, int | Non
     return frames[::-1]
 
 
-def _mutation(op: str | None, stack: Stack, names: Names, sources: Sources) -> Mutation:
+def _mutation(op: str | None, stack: CallStack, names: Names, sources: Sources) -> Mutation:
     return Mutation(op, None, module_path(stack, names), stack.module_type, sources.of(stack))
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from torch import Tensor
 
 from .._compat.torch_private import ORIGIN_KEY, Node, identity_of, result_shape, sequence_number
-from .._record.memory import is_broken_view, layout_of, memory_of, overlap
-from .._record.release import SAFE_NODES, free_in_a_loop
+from .._record.deep_graphs import SAFE_NODES, free_in_a_loop
 from .._record.stacks import Moment
+from .._util.tensors import is_broken_view, layout_of, memory_of, overlap
 
 
 class LiveGraph:

@@ -18,10 +18,10 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .._compat.torch_private import Node, base_of, members_of
-from .._record.memory import memory_of, version_or_none
-from .attributes import AttributeReader
+from .._util.attributes import AttributeReader
+from .._util.tensors import memory_of, version_or_none
 from .paths import Paths
-from .source import is_users
+from .sites import is_users
 
 # How many objects to look at behind each variable, besides the members of modules. A data set must not use up the
 # search, and a run that may well be clean gets only a glance.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from .._record.memory import Layout
+from .._util.tensors import Layout
 
 
 def relation(part: Layout, whole: Layout) -> Literal["transpose", "slice", "view"] | None:

@@ -11,11 +11,11 @@ from torch import Tensor, UntypedStorage
 
 from .._compat.torch_private import Node, identity_of, is_custom, ran_in_training_mode, unobserved
 from .._record.log import LOG, Write
-from .._record.memory import Layout, flat_view, layout_of, memory_of, overlap
 from .._record.numpy_aliases import ALIASES
 from .._record.snapshots import Snapshot, can_snapshot
 from .._record.stacks import Moment
-from .saves import probing
+from .._util.tensors import Layout, flat_view, layout_of, memory_of, overlap
+from .saved_tensors import probing
 
 _NEGLIGIBLE = 1e-5
 _RESTORING_OPS = ("copy_", "data=", "_foreach_copy_", "__setitem__", "numpy")
@@ -73,10 +73,10 @@ def _compare(storage: UntypedStorage, layout: Layout, dtype: torch.dtype, writes
         if not changed.any():
             continue
         if change is None:
-            witness = span.start + int(changed.to(torch.uint8).argmax())
+            monitor = span.start + int(changed.to(torch.uint8).argmax())
             current = flat_view(storage, dtype)[span.start : span.stop]
             old_values = current.clone() if snapshot.block == 1 else None
-            change = Change(_first_to_change(witness, writes[position:]), storage, dtype, span, changed, old_values)
+            change = Change(_first_to_change(monitor, writes[position:]), storage, dtype, span, changed, old_values)
         assert change.elements is not None
         change.elements |= changed
         exact &= snapshot.block == 1

@@ -9,15 +9,15 @@ from dataclasses import replace
 
 from .._facts import Event, Finding, Graph
 from .._record.log import Write
-from .._record.optimizers import Step
+from .._record.optimizers import OptimizerStep
 from .._record.recorder import BackwardCall
 from .names import Names
-from .source import Sources
+from .sites import Sources
 
 _MOST_EVENTS = 12
 
 
-def optimizer_name(step: Step, names: Names) -> str:
+def optimizer_name(step: OptimizerStep, names: Names) -> str:
     return names.best(step.optimizer()) or step.optimizer_type
 
 
@@ -26,7 +26,7 @@ def build_timeline(
     graph: Graph,
     culprit: int | None,
     writes: list[Write],
-    activity: Iterable[Step | BackwardCall],
+    activity: Iterable[OptimizerStep | BackwardCall],
     call: BackwardCall,
     names: Names,
     sources: Sources,
@@ -47,9 +47,9 @@ def build_timeline(
     return _shortened(_with_versions(events, writes, finding))
 
 
-def _action(entry: Step | BackwardCall, names: Names, sources: Sources) -> Event:
+def _action(entry: OptimizerStep | BackwardCall, names: Names, sources: Sources) -> Event:
     site, tick = sources.at(entry.moment), entry.moment.tick
-    if isinstance(entry, Step):
+    if isinstance(entry, OptimizerStep):
         return Event("step", f"{optimizer_name(entry, names)}.step()", (tick, tick), site)
     return Event("backward", site.expression if site else "backward", (tick, tick), site)
 

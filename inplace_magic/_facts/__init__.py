@@ -1,6 +1,5 @@
 """What a check found, as plain data: no tensor, node, frame or module, and no import of torch."""
 
-from .clues import Clues, Trainer
 from .findings import (
     OVERWRITES,
     Backward,
@@ -22,6 +21,7 @@ from .findings import (
     TensorFacts,
     Trial,
 )
+from .fix_context import FixContext, OptimizerInfo
 from .graph import Graph, GraphNode, GraphSave
 from .merging import merged
 from .site import Site
@@ -31,18 +31,19 @@ __all__ = [
     "Backward",
     "Carrier",
     "Cell",
-    "Clues",
     "Consumer",
     "Diagnosis",
     "Edit",
     "Event",
     "Finding",
     "Fix",
+    "FixContext",
     "Graph",
     "GraphNode",
     "GraphSave",
     "Kind",
     "Mutation",
+    "OptimizerInfo",
     "OtherSave",
     "Outcome",
     "Route",
@@ -50,7 +51,6 @@ __all__ = [
     "Status",
     "Tally",
     "TensorFacts",
-    "Trainer",
     "Trial",
     "merged",
 ]

@@ -14,15 +14,15 @@ from typing import Any
 from .._check import remember
 from .._compat.ipython_private import Shell, cell_runner, file_of_cell, running_cell_result, statement_runner
 from .._facts import Diagnosis
-from .._inspection import Inspection
 from .._options import Options
-from .._record.patching import replaced
+from .._session import Session
+from .._util.patching import replaced
 from .._verify.program import Program
 
 
 @dataclass
 class _CellCheck:
-    inspection: Inspection
+    session: Session
     cell: FrameType | None
     is_automatic: bool
     patches: contextlib.ExitStack
@@ -48,12 +48,12 @@ class Cells:
         def program() -> Program:
             return Program(shell.user_ns, shell.transform_cell(typed), lambda: file_of_cell(shell, typed))
 
-        inspection = Inspection(options, program, runner=statement_runner(shell))
-        self._open.append(_CellCheck(inspection, cell, is_automatic, patches))
+        session = Session(options, program, runner=statement_runner(shell))
+        self._open.append(_CellCheck(session, cell, is_automatic, patches))
         show_traceback = shell.showtraceback
 
         def show_without_our_frames(*args: Any, **kwargs: Any) -> None:
-            inspection.run.examine(sys.exc_info()[1])
+            session.recording.examine(sys.exc_info()[1])
             show_traceback(*args, **kwargs)
 
         patches.enter_context(replaced((self._shell, "showtraceback"), show_without_our_frames))
@@ -76,15 +76,15 @@ class Cells:
         shell = self._shell
         statements, last = _compile(shell, body)
         program = Program(shell.user_ns, shell.transform_cell(body), lambda: statements.co_filename)
-        inspection = Inspection(options, lambda: program, outermost=sys._getframe())
+        session = Session(options, lambda: program, outermost=sys._getframe())
         try:
             exec(statements, shell.user_global_ns, shell.user_ns)
             value = last and eval(last, shell.user_global_ns, shell.user_ns)
         except BaseException as error:
-            self._report(inspection, error)
+            self._report(session, error)
             raise
-        if objection := self._report(inspection, None):
-            raise objection
+        if strict_error := self._report(session, None):
+            raise strict_error
         return None if body.rstrip().endswith(";") else value
 
     def _cell_starts(self, info: object) -> None:
@@ -96,26 +96,24 @@ class Cells:
         result = self._shell.last_execution_result
         while self._open and self._open[-1].cell not in _running_cells():
             error = result and (result.error_before_exec or result.error_in_exec)
-            if objection := self._close(self._open.pop(), error):
-                result.error_in_exec, self._shell.last_execution_succeeded = objection, False
-                self._shell.showtraceback((type(objection), objection, None), exception_only=True)
+            if strict_error := self._close(self._open.pop(), error):
+                result.error_in_exec, self._shell.last_execution_succeeded = strict_error, False
+                self._shell.showtraceback((type(strict_error), strict_error, None), exception_only=True)
 
     def _close(self, check: _CellCheck, error: BaseException | None) -> Exception | None:
         check.patches.close()
-        return self._report(check.inspection, error, check.is_automatic)
+        return self._report(check.session, error, check.is_automatic)
 
-    def _report(
-        self, inspection: Inspection, error: BaseException | None, is_automatic: bool = False
-    ) -> Exception | None:
-        report = inspection.finish(error, in_notebook=True)
-        if not is_automatic or inspection.diagnosis.outcome != "unchecked":
+    def _report(self, session: Session, error: BaseException | None, is_automatic: bool = False) -> Exception | None:
+        report = session.finish(error, in_notebook=True)
+        if not is_automatic or session.diagnosis.outcome != "unchecked":
             remember(report)
-        if not is_automatic or inspection.diagnosis.findings:
-            inspection.show()
+        if not is_automatic or session.diagnosis.findings:
+            session.show()
         if self.on_report:
-            self.on_report(inspection.diagnosis)
-        inspection.run.warn_of_fault()
-        return None if error else inspection.objection()
+            self.on_report(session.diagnosis)
+        session.recording.warn_of_internal_error()
+        return None if error else session.strict_error()
 
 
 def _running_cells() -> list[FrameType]:

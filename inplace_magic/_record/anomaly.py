@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .._compat.torch_private import set_anomaly_mode, without_torch_function
-from .patching import replaced
+from .._util.patching import replaced
 
 _STACK_WARNINGS: Any = (
     "ignore",

@@ -13,12 +13,12 @@ from torch import Tensor, UntypedStorage
 
 from .._compat.torch_private import revive
 from .._facts import Route
-from .memory import Layout, overlap
+from .._util.tensors import Layout, overlap
 from .snapshots import Snapshot
-from .stacks import Moment, Stack
+from .stacks import CallStack, Moment
 
 if TYPE_CHECKING:
-    from .optimizers import Step
+    from .optimizers import OptimizerStep
 
 _RECENT = 32  # writes to one storage that are kept in full
 _MOST_SERIES = 256
@@ -40,7 +40,7 @@ class Write:
     dtype: torch.dtype
     layout: Layout | None  # of the written tensor
     index: object = WHOLE
-    step: Step | None = None
+    step: OptimizerStep | None = None
     route: Route | None = None
     snapshot: Snapshot | None = None  # from just before it, where it might escape the version check
     since: Moment | None = None  # for a NumPy write: when the values were last seen intact
@@ -121,7 +121,7 @@ class History(weakref.ref[UntypedStorage | Tensor]):
 
     key: int
     recent: list[Write]
-    series: dict[Stack, list[_Series]] | None
+    series: dict[CallStack, list[_Series]] | None
     escapes: Escapes | None
     unguarded: int  # live saves of it whose version check is switched off by hooks
     packed_at: dict[int, int] | None  # the tick at which hooks packed it, by version

@@ -15,25 +15,25 @@ from torch.overrides import TorchFunctionMode
 
 from .._compat.torch_private import active_modes, base_of, pop_mode, push_mode, without_torch_function
 from .._facts import Route
-from .faults import Faults
+from .._util.internal_errors import InternalErrors
+from .._util.tensors import PLAIN_TENSORS, memory_of, tensors_in, version_or_none
 from .log import WHOLE, History, Write
-from .memory import PLAIN_TENSORS, memory_of, tensors_in, version_or_none
 from .numpy_aliases import ALIASES, may_share_with_numpy
-from .plans import DROPPED_ARGUMENTS, Plan, name_of, plan_for
-from .stacks import Moment, Stacks, ThreadState, next_tick, this_thread
+from .op_kinds import DROPPED_ARGUMENTS, OpKind, name_of, op_kind_of
+from .stacks import CallStacks, Moment, ThreadState, next_tick, this_thread
 from .writes import Writes, may_be_saved, operand
 
 # Looking up a member of an enum is slow.
-_PASS, _READ, _WRITE, _COMPARE, _SCRIPT = Plan.PASS, Plan.READ, Plan.WRITE, Plan.COMPARE, Plan.SCRIPT
+_PASS, _READ, _WRITE, _COMPARE, _SCRIPT = OpKind.PASS, OpKind.READ, OpKind.WRITE, OpKind.COMPARE, OpKind.SCRIPT
 
 # A write that was described beforehand, or a tensor's version from before the call.
 _Pending = list[tuple[Tensor, tuple[History, Write] | int]]
 
 
 class RecordingMode(TorchFunctionMode):
-    def __init__(self, stacks: Stacks, writes: Writes, faults: Faults) -> None:
-        self._stacks, self._writes, self._faults = stacks, writes, faults
-        self.plans: dict[Any, Plan] = {}
+    def __init__(self, stacks: CallStacks, writes: Writes, internal_errors: InternalErrors) -> None:
+        self._stacks, self._writes, self._internal_errors = stacks, writes, internal_errors
+        self.op_kinds: dict[Any, OpKind] = {}
         self.closed = False  # a thread that outlives the check still has the mode
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -42,16 +42,16 @@ class RecordingMode(TorchFunctionMode):
             kwargs = {}
         if is_dynamo_compiling():
             return func(*args, **kwargs)
-        plan = self.plans.get(func)
-        if plan is _PASS:
+        op_kind = self.op_kinds.get(func)
+        if op_kind is _PASS:
             return func(*args, **kwargs)
-        if plan is not _READ and func in DROPPED_ARGUMENTS:
+        if op_kind is not _READ and func in DROPPED_ARGUMENTS:
             _restore_argument(func, kwargs, sys._getframe())
-        if self.closed or self._faults.first:
+        if self.closed or self._internal_errors.first:
             return func(*args, **kwargs)
-        if plan is None:
-            plan = self.plans[func] = plan_for(func)
-            if plan is _PASS:
+        if op_kind is None:
+            op_kind = self.op_kinds[func] = op_kind_of(func)
+            if op_kind is _PASS:
                 return func(*args, **kwargs)
 
         state = this_thread.state
@@ -63,11 +63,11 @@ class RecordingMode(TorchFunctionMode):
         state.op_tick, state.moment, state.custom_call = next_tick(), None, None
         try:
             pending = None
-            if plan is not _READ or ALIASES.followed or "out" in kwargs:
-                pending = self._before(plan, func, args, kwargs, state)
+            if op_kind is not _READ or ALIASES.followed or "out" in kwargs:
+                pending = self._before(op_kind, func, args, kwargs, state)
             result = func(*args, **kwargs)
-            if plan is not _READ or pending or state.moment is not None:
-                self._after(plan, func, args, kwargs, result, pending, state)
+            if op_kind is not _READ or pending or state.moment is not None:
+                self._after(op_kind, func, args, kwargs, result, pending, state)
             return result
         finally:
             state.op_tick, state.caller, state.moment = outer
@@ -78,37 +78,37 @@ class RecordingMode(TorchFunctionMode):
             state.moment = self._stacks.visit(state.caller)
         return state.moment
 
-    def _before(self, plan: Plan, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
+    def _before(self, op_kind: OpKind, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
         try:
             with without_torch_function():  # tensor subclasses and other modes must not see us look
                 if ALIASES.followed:
                     ALIASES.follow(self._stacks.glance(state.caller))
-                is_activation = plan is _COMPARE and args and kwargs.get("inplace") is True
+                is_activation = op_kind is _COMPARE and args and kwargs.get("inplace") is True
                 if is_activation and not may_be_saved(args[0]):
                     self.op_moment(state)  # it still counts as a pass through its line
                     self._writes.count += 1
                     return None
-                if plan is _WRITE or is_activation:
+                if op_kind is _WRITE or is_activation:
                     return self._prepare(func, args[:1] or [kwargs.get("input")], WHOLE, state, args, kwargs)
-                if plan is _COMPARE:
+                if op_kind is _COMPARE:
                     return _versions((*args, *kwargs.values()))
-                return self._before_rare(plan, func, args, kwargs, state)
+                return self._before_rare(op_kind, func, args, kwargs, state)
         except Exception as error:
-            self._faults.note(error)
+            self._internal_errors.note(error)
             return None
 
-    def _before_rare(self, plan: Plan, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
-        if plan is Plan.ASSIGN:
+    def _before_rare(self, op_kind: OpKind, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
+        if op_kind is OpKind.ASSIGN:
             return self._prepare(func, args[:1], args[1], state, args, kwargs)
-        if plan is Plan.BATCH_NORM:
+        if op_kind is OpKind.BATCH_NORM:
             moves = kwargs.get("training") and kwargs.get("momentum") != 0
             at_risk = [each for each in args[1:3] if moves and each is not None and may_be_saved(each)]
             return self._prepare(func, at_risk, WHOLE, state) if at_risk else None
-        if plan is _SCRIPT:
+        if op_kind is _SCRIPT:
             module = (reference := self.op_moment(state).stack.module) and reference()
             buffers = module.buffers() if isinstance(module, ScriptModule) else ()
             return _versions((*args, *kwargs.values(), *buffers))
-        if plan is Plan.SET_DATA and isinstance(args[1], Tensor):
+        if op_kind is OpKind.SET_DATA and isinstance(args[1], Tensor):
             self._writes.rebind(args[0], args[1], state.op_tick, lambda: self.op_moment(state))
         out = kwargs.get("out")
         return None if out is None else self._prepare(func, [out], WHOLE, state)
@@ -127,38 +127,45 @@ class RecordingMode(TorchFunctionMode):
         return pending
 
     def _after(
-        self, plan: Plan, func: Any, args: Any, kwargs: Any, result: Any, pending: _Pending | None, state: ThreadState
+        self,
+        op_kind: OpKind,
+        func: Any,
+        args: Any,
+        kwargs: Any,
+        result: Any,
+        pending: _Pending | None,
+        state: ThreadState,
     ) -> None:
         try:
             with without_torch_function():
                 if pending:
-                    self._log_writes(plan, func, pending, state)
-                if plan is not _READ and plan is not _WRITE and plan is not _COMPARE:
-                    self._after_rare(plan, args, result, state)
+                    self._log_writes(op_kind, func, pending, state)
+                if op_kind is not _READ and op_kind is not _WRITE and op_kind is not _COMPARE:
+                    self._after_rare(op_kind, args, result, state)
                 if (moment := state.moment) is not None and self._writes.last_node >= state.op_tick:
                     watch_numpy_arguments((*args, *kwargs.values()) if kwargs else args, moment)
         except Exception as error:
-            self._faults.note(error)
+            self._internal_errors.note(error)
 
-    def _log_writes(self, plan: Plan, func: Any, pending: _Pending, state: ThreadState) -> None:
+    def _log_writes(self, op_kind: OpKind, func: Any, pending: _Pending, state: ThreadState) -> None:
         for tensor, earlier in pending:
             if not isinstance(earlier, int):
                 history, write = earlier
                 fused: Route | None = "fused" if write.op.startswith("_fused_") else None
-                self._writes.commit(tensor, history, write, "batch_norm" if plan is Plan.BATCH_NORM else fused)
+                self._writes.commit(tensor, history, write, "batch_norm" if op_kind is OpKind.BATCH_NORM else fused)
             elif version_or_none(tensor) != earlier:
-                op = "TorchScript" if plan is _SCRIPT else name_of(func)
+                op = "TorchScript" if op_kind is _SCRIPT else name_of(func)
                 self._writes.observed(tensor, op, state.op_tick, self.op_moment(state), earlier)
 
-    def _after_rare(self, plan: Plan, args: Any, result: Any, state: ThreadState) -> None:
+    def _after_rare(self, op_kind: OpKind, args: Any, result: Any, state: ThreadState) -> None:
         writes = self._writes
-        if plan is Plan.GET_DATA or (plan is Plan.DETACH and writes.is_data_alias(args[0])):
+        if op_kind is OpKind.GET_DATA or (op_kind is OpKind.DETACH and writes.is_data_alias(args[0])):
             writes.note_data_alias(result)
-        elif plan is Plan.EXPORT and (storage := may_share_with_numpy(args[0])) is not None:
+        elif op_kind is OpKind.EXPORT and (storage := may_share_with_numpy(args[0])) is not None:
             moment = self._stacks.glance(state.caller)
             if ALIASES.watch(args[0], storage, moment):
                 ALIASES.last_export = moment.tick
-        elif plan is _SCRIPT:
+        elif op_kind is _SCRIPT:
             self._after_script(args, result, state)
 
     def _after_script(self, args: Any, result: Any, state: ThreadState) -> None:

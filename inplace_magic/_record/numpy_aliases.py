@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from .._compat.torch_private import revive, unobserved
+from .._util.tensors import layout_of, overlap
 from .log import LOG, Write
-from .memory import layout_of, overlap
 from .snapshots import EXACT_UP_TO, Snapshot, can_snapshot
 from .stacks import Moment
 

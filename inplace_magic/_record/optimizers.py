@@ -24,29 +24,29 @@ from .._compat.torch_private import (
     version_of,
     without_torch_function,
 )
-from .faults import Faults
+from .._util.internal_errors import InternalErrors
+from .._util.patching import replaced
+from .._util.tensors import memory_of
 from .log import LOG, WHOLE, History, Write
-from .memory import memory_of
 from .mode import RecordingMode
 from .numpy_aliases import ALIASES
-from .patching import replaced
-from .stacks import Moment, Stack, Stacks, ThreadState, this_thread
+from .stacks import CallStack, CallStacks, Moment, ThreadState, this_thread
 from .writes import Writes, may_be_saved
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class OptimizerStep:
     optimizer: weakref.ref[Optimizer]
     optimizer_type: str
     number: int
     moment: Moment
     closure: CodeType | None
-    outer: Step | None  # a wrapping optimizer's step
+    outer: OptimizerStep | None  # a wrapping optimizer's step
     mode_is_off: bool = False
     versions: dict[int, int] = field(default_factory=dict)  # from before it, by the id of a parameter
     prepared: dict[int, tuple[History, Write]] = field(default_factory=dict)
 
-    def made(self, stack: Stack) -> bool:
+    def made(self, stack: CallStack) -> bool:
         """Whether a write at this place was the optimizer's own, and not its closure's or a hook's."""
         in_step = stack.runs(OPTIMIZER_STEP) and any(call.code.co_name == "step" for call in stack.calls)
         return stack is self.moment.stack or (in_step and not stack.runs(self.closure))
@@ -54,9 +54,20 @@ class Step:
 
 class Optimizers:
     def __init__(
-        self, mode: RecordingMode, stacks: Stacks, writes: Writes, faults: Faults, on_step: Callable[[Step], None]
+        self,
+        mode: RecordingMode,
+        stacks: CallStacks,
+        writes: Writes,
+        internal_errors: InternalErrors,
+        on_step: Callable[[OptimizerStep], None],
     ) -> None:
-        self._mode, self._stacks, self._writes, self._faults, self._on_step = mode, stacks, writes, faults, on_step
+        self._mode, self._stacks, self._writes, self._internal_errors, self._on_step = (
+            mode,
+            stacks,
+            writes,
+            internal_errors,
+            on_step,
+        )
         self._counts: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
 
     @contextlib.contextmanager
@@ -92,19 +103,19 @@ class Optimizers:
             push_mode(self._mode)
 
     def _before(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        if is_dynamo_compiling() or self._faults.first:
+        if is_dynamo_compiling() or self._internal_errors.first:
             return
-        with self._faults.contained(), without_torch_function():
+        with self._internal_errors.contained(), without_torch_function():
             state = this_thread.state
             closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
             number, moment = self._counts.get(optimizer, 0) + 1, self._stacks.visit(sys._getframe(1))
             name, code = type(optimizer).__name__, getattr(closure, "__code__", None)
-            step = state.step = Step(weakref.ref(optimizer), name, number, moment, code, state.step)
+            step = state.step = OptimizerStep(weakref.ref(optimizer), name, number, moment, code, state.step)
             if closure is None and _runs_only_torch_code(optimizer) and self._mode.remove():
                 step.mode_is_off = True
                 self._note_versions(optimizer, step)
 
-    def _note_versions(self, optimizer: Optimizer, step: Step) -> None:
+    def _note_versions(self, optimizer: Optimizer, step: OptimizerStep) -> None:
         for parameter in filter(may_be_saved, parameters_of(optimizer)):
             step.versions[id(parameter)] = version_of(parameter)
             memory = memory_of(parameter)
@@ -120,7 +131,7 @@ class Optimizers:
         step = state.step
         if step is None or step.optimizer() is not optimizer:
             return
-        with self._faults.contained(), without_torch_function():
+        with self._internal_errors.contained(), without_torch_function():
             if step.mode_is_off:
                 push_mode(self._mode)
                 self._log_parameters(optimizer, step)
@@ -129,7 +140,7 @@ class Optimizers:
                 self._on_step(step)
         state.step, step.outer, step.versions, step.prepared = step.outer, None, {}, {}
 
-    def _log_parameters(self, optimizer: Optimizer, step: Step) -> None:
+    def _log_parameters(self, optimizer: Optimizer, step: OptimizerStep) -> None:
         moment = step.moment
         for group in optimizer.param_groups:
             is_fused = group.get("fused") and (isinstance(group["lr"], Tensor) or group["lr"] != 0)

@@ -15,17 +15,17 @@ from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 
-from .._collector import collector_paused
 from .._compat.torch_private import FORMAT_STACK, FUNCTION_APPLY, RUN_BACKWARD, is_tracing, without_torch_function
-from . import disguise, reach
+from .._util.collector import collector_paused
+from .._util.internal_errors import InternalErrors
+from .._util.patching import replaced
+from . import threads, transparency
 from .anomaly import AnomalyMode
-from .faults import Faults
 from .mode import RecordingMode, watch_numpy_arguments
 from .numpy_aliases import ALIASES
-from .optimizers import Optimizers, Step
-from .patching import replaced
+from .optimizers import Optimizers, OptimizerStep
 from .save_hooks import Kept, Packed, SaveHooks
-from .stacks import Moment, Stacks, this_thread
+from .stacks import CallStacks, Moment, this_thread
 from .writes import Writes
 
 _RECENT_ACTIVITY = 200
@@ -37,7 +37,7 @@ class BackwardCall:
     retains_graph: bool
 
 
-class BackwardWitness(Protocol):
+class BackwardListener(Protocol):
     """Follows one backward call."""
 
     def unpacked(self, packed: Packed, tensor: Tensor) -> None: ...
@@ -47,7 +47,9 @@ class BackwardWitness(Protocol):
 
 
 class Observer(Protocol):
-    def backward_starts(self, call: BackwardCall, outputs: Sequence[Any], inputs: Sequence[Any]) -> BackwardWitness: ...
+    def backward_starts(
+        self, call: BackwardCall, outputs: Sequence[Any], inputs: Sequence[Any]
+    ) -> BackwardListener: ...
 
 
 class Recorder:
@@ -57,15 +59,15 @@ class Recorder:
     _lock: ClassVar[threading.RLock] = threading.RLock()
 
     def __init__(self, outermost: FrameType | None, runner: CodeType | None) -> None:
-        self.faults, self.writes, self.anomaly = Faults(), Writes(), AnomalyMode()
-        self.stacks = Stacks(outermost, runner)
-        self.mode = RecordingMode(self.stacks, self.writes, self.faults)
-        self.save_hooks = SaveHooks(self.faults, self._unpacked, self._read_copy)
-        self.activity: deque[Step | BackwardCall] = deque(maxlen=_RECENT_ACTIVITY)
+        self.internal_errors, self.writes, self.anomaly = InternalErrors(), Writes(), AnomalyMode()
+        self.stacks = CallStacks(outermost, runner)
+        self.mode = RecordingMode(self.stacks, self.writes, self.internal_errors)
+        self.save_hooks = SaveHooks(self.internal_errors, self._unpacked, self._read_copy)
+        self.activity: deque[OptimizerStep | BackwardCall] = deque(maxlen=_RECENT_ACTIVITY)
         self.steps = 0
-        self._optimizers = Optimizers(self.mode, self.stacks, self.writes, self.faults, self._stepped)
+        self._optimizers = Optimizers(self.mode, self.stacks, self.writes, self.internal_errors, self._stepped)
         self._observers: list[Observer] = []
-        self._running: list[list[BackwardWitness]] = []  # for each backward call under way, outermost first
+        self._running: list[list[BackwardListener]] = []  # for each backward call under way, outermost first
         self._installed = contextlib.ExitStack()
         self._stock_format_stack = getattr(*FORMAT_STACK)
         self._stock_run_backward = getattr(*RUN_BACKWARD)
@@ -92,7 +94,7 @@ class Recorder:
                     self._uninstall()
 
     def _install(self) -> None:
-        disguise.hide_from_compiler()
+        transparency.hide_from_compiler()
         _leave_forked_children_alone()
         for part in (
             replaced(FORMAT_STACK, self._format_stack),
@@ -100,10 +102,10 @@ class Recorder:
             self.anomaly.held_on(),
             self._optimizers.hooked(),
             self.save_hooks.wrapped(),
-            reach.into_threads(self.mode, self.stacks),
-            reach.into_native_calls(self.mode),
-            disguise.fast_paths_kept(self.mode),
-            disguise.warnings_readdressed(),
+            threads.into_threads(self.mode, self.stacks),
+            threads.into_native_calls(self.mode),
+            transparency.fast_paths_kept(self.mode),
+            transparency.warnings_readdressed(),
         ):
             self._installed.enter_context(part)
 
@@ -119,14 +121,14 @@ class Recorder:
         state = this_thread.state
         moment = state.moment
         if moment is None:
-            if is_tracing() or self.faults.first:  # AOTAutograd reads the result as a list of strings
+            if is_tracing() or self.internal_errors.first:  # AOTAutograd reads the result as a list of strings
                 return self._stock_format_stack()
             try:
                 moment = (
                     self.mode.op_moment(state) if state.op_tick else self._moment_outside_op(sys._getframe().f_back)
                 )
             except Exception as error:
-                self.faults.note(error)
+                self.internal_errors.note(error)
                 return []
         self.writes.last_node = moment.tick
         return moment
@@ -151,57 +153,57 @@ class Recorder:
         __tracebackhide__ = True
         if self.mode.closed or is_tracing():
             return self._stock_run_backward(outputs, *args, **kwargs)
-        witnesses = self._backward_starts(outputs, *args)
+        monitors = self._backward_starts(outputs, *args)
         state = this_thread.state
         outer_op, state.op_tick, state.moment = (state.op_tick, state.moment), 0, None
-        self._running.append(witnesses)
+        self._running.append(monitors)
         try:
             # Torch took the mode off to let us handle `backward()`; hooks and recomputation need it back.
             with self.anomaly.as_wanted(), self.mode.on_this_thread():
                 result = self._stock_run_backward(outputs, *args, **kwargs)
         except BaseException as error:
-            self._backward_ended(witnesses, error)
+            self._backward_ended(monitors, error)
             raise
         else:
-            if objections := self._backward_ended(witnesses, None):
-                raise objections.pop()
+            if strict_errors := self._backward_ended(monitors, None):
+                raise strict_errors.pop()
             return result
         finally:
             state.op_tick, state.moment = outer_op
 
-    def _backward_starts(self, outputs: Any, *args: Any) -> list[BackwardWitness]:
-        witnesses: list[BackwardWitness] = []
+    def _backward_starts(self, outputs: Any, *args: Any) -> list[BackwardListener]:
+        monitors: list[BackwardListener] = []
         Moment.formatted.clear()
-        if not self.faults.first:
-            with self.faults.contained(), without_torch_function(), collector_paused():
+        if not self.internal_errors.first:
+            with self.internal_errors.contained(), without_torch_function(), collector_paused():
                 _, retains_graph, _, inputs, *_ = args
                 call = BackwardCall(self.stacks.visit(sys._getframe(2)), bool(retains_graph))
                 ALIASES.follow(call.moment)
                 ALIASES.followed.clear()
                 self.activity.append(call)
-                witnesses += (observer.backward_starts(call, outputs, inputs) for observer in list(self._observers))
-        return witnesses
+                monitors += (observer.backward_starts(call, outputs, inputs) for observer in list(self._observers))
+        return monitors
 
-    def _backward_ended(self, witnesses: list[BackwardWitness], error: BaseException | None) -> list[Exception]:
-        self._running[:] = [running for running in self._running if running is not witnesses]
+    def _backward_ended(self, monitors: list[BackwardListener], error: BaseException | None) -> list[Exception]:
+        self._running[:] = [running for running in self._running if running is not monitors]
         failed_at = Moment.formatted.pop() if Moment.formatted else None
-        objections = []
-        for witness in witnesses:
-            with self.faults.contained(), without_torch_function(), collector_paused():
-                objections.append(witness.ended(error, failed_at))
-        return [objection for objection in objections if objection]
+        strict_errors = []
+        for monitor in monitors:
+            with self.internal_errors.contained(), without_torch_function(), collector_paused():
+                strict_errors.append(monitor.ended(error, failed_at))
+        return [strict_error for strict_error in strict_errors if strict_error]
 
     def _unpacked(self, packed: Packed, tensor: Tensor) -> None:
-        with self.faults.contained(), without_torch_function():
-            for witness in self._running[-1] if self._running else ():
-                witness.unpacked(packed, tensor)
+        with self.internal_errors.contained(), without_torch_function():
+            for monitor in self._running[-1] if self._running else ():
+                monitor.unpacked(packed, tensor)
 
     def _read_copy(self, kept: Kept) -> None:
-        with self.faults.contained(), without_torch_function():
-            for witness in self._running[-1] if self._running else ():
-                witness.read_copy(kept)
+        with self.internal_errors.contained(), without_torch_function():
+            for monitor in self._running[-1] if self._running else ():
+                monitor.read_copy(kept)
 
-    def _stepped(self, step: Step) -> None:
+    def _stepped(self, step: OptimizerStep) -> None:
         self.steps += 1
         self.activity.append(step)
 

@@ -24,11 +24,11 @@ from .._compat.torch_private import (
     sequence_number,
     without_torch_function,
 )
-from .faults import Faults
+from .._util.internal_errors import InternalErrors
+from .._util.patching import replaced
+from .._util.tensors import is_broken_view, version_or_none
+from .deep_graphs import free_in_a_loop
 from .log import Operand
-from .memory import is_broken_view, version_or_none
-from .patching import replaced
-from .release import free_in_a_loop
 from .stacks import next_tick, this_thread
 from .writes import operand, root_of
 
@@ -71,9 +71,12 @@ class Kept:
 
 class SaveHooks:
     def __init__(
-        self, faults: Faults, on_unpack: Callable[[Packed, Tensor], None], on_kept: Callable[[Kept], None]
+        self,
+        internal_errors: InternalErrors,
+        on_unpack: Callable[[Packed, Tensor], None],
+        on_kept: Callable[[Kept], None],
     ) -> None:
-        self._faults, self._on_unpack, self._on_kept = faults, on_unpack, on_kept
+        self._internal_errors, self._on_unpack, self._on_kept = internal_errors, on_unpack, on_kept
         self._keeps_copies = False
 
     def wrapped(self) -> contextlib.AbstractContextManager[None]:
@@ -89,7 +92,7 @@ class SaveHooks:
             __tracebackhide__ = True
             packed = None
             if not is_tracing():
-                with self._faults.contained(), without_torch_function():
+                with self._internal_errors.contained(), without_torch_function():
                     copy = tensor.detach().clone() if self._keeps_copies else None
                     packed = Packed(tensor, copy)  # first, since a checkpoint's hook raises to stop early
             payload = pack_hook(tensor)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from torch.nn import Module
 
     from .log import Operand
-    from .optimizers import Step
+    from .optimizers import OptimizerStep
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_STACKS = 50_000  # code that is generated in a loop would fill the table for ever
@@ -36,7 +36,7 @@ class Call(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Stack:
+class CallStack:
     """One place in the program. A check makes one object for each, so identity compares them."""
 
     calls: tuple[Call, ...]  # innermost first
@@ -45,11 +45,11 @@ class Stack:
     visits: int = 0
 
     @classmethod
-    def within(cls, module: Module | None, calls: tuple[Call, ...]) -> Stack:
+    def within(cls, module: Module | None, calls: tuple[Call, ...]) -> CallStack:
         return cls(calls) if module is None else cls(calls, weakref.ref(module), type(module).__name__)
 
     @classmethod
-    def of(cls, frames: list[tuple[FrameType, int, int | None]]) -> Stack:
+    def of(cls, frames: list[tuple[FrameType, int, int | None]]) -> CallStack:
         """From the (frame, instruction, line) of a traceback, innermost first."""
         module = next((frame.f_locals["self"] for frame, _, _ in frames if frame.f_code is MODULE_CALL), None)
         return cls.within(module, tuple(call for entry in frames if (call := _note_call(*entry)[1])))
@@ -57,7 +57,7 @@ class Stack:
     def runs(self, code: CodeType | None) -> bool:
         return any(call.code is code for call in self.calls)
 
-    def is_inside(self, outer: Stack) -> bool:
+    def is_inside(self, outer: CallStack) -> bool:
         return len(self.calls) > len(outer.calls) and self.calls[-len(outer.calls) :] == outer.calls
 
 
@@ -65,7 +65,7 @@ class Stack:
 class Moment:
     """One visit to a place. Anomaly mode keeps it in each node that the visit made, in place of its own stack."""
 
-    stack: Stack
+    stack: CallStack
     tick: int
     visit: int | None = None
     operands: tuple[Operand, ...] = ()  # only of ops whose nodes hide their saves
@@ -88,8 +88,8 @@ class ThreadState:
     caller: Any = None  # the frame that called that function
     moment: Moment | None = None  # of that function, once something has asked for it
     custom_call: Moment | None = None  # of a custom Function whose forward has run no op yet
-    step: Step | None = None
-    started_at: Stack | None = None  # for a worker, where it was given its work
+    step: OptimizerStep | None = None
+    started_at: CallStack | None = None  # for a worker, where it was given its work
     probing: bool = False  # we are reading saves, not backward
 
 
@@ -101,13 +101,13 @@ class _PerThread(threading.local):
 this_thread = _PerThread()
 
 
-class Stacks:
+class CallStacks:
     """Captures stacks. It stops at the checked code's own frame, since the frames of the kernel cost time."""
 
     def __init__(self, outermost: FrameType | None, runner: CodeType | None) -> None:
         self._outermost = outermost
         self._runner = runner
-        self._known: dict[tuple[int, ...], Stack] = {}
+        self._known: dict[tuple[int, ...], CallStack] = {}
 
     def close(self) -> None:
         self._outermost = None
@@ -121,7 +121,7 @@ class Stacks:
         """A moment that does not count as a pass through its line."""
         return Moment(self.at(frame), next_tick())
 
-    def at(self, innermost: FrameType) -> Stack:
+    def at(self, innermost: FrameType) -> CallStack:
         # Hashing a code object is slow, so the key holds ids; the stack in the table keeps them valid.
         outer = this_thread.state.started_at
         key, module = [id(outer)], None
@@ -140,7 +140,7 @@ class Stacks:
             stack = self._known[known_as] = self._new(innermost, known_as, module, outer)
         return stack
 
-    def _new(self, frame: Any, key: tuple[int, ...], module: Module | None, outer: Stack | None) -> Stack:
+    def _new(self, frame: Any, key: tuple[int, ...], module: Module | None, outer: CallStack | None) -> CallStack:
         if len(self._known) > _MOST_STACKS:
             self._known.clear()
         calls, parts = [], [key[0]]
@@ -152,7 +152,7 @@ class Stacks:
             frame = frame.f_back
         twin = self._known.get(settled := tuple(parts))
         if twin is None or (twin.module is not None and twin.module() is not module):
-            twin = self._known[settled] = Stack.within(module, (*calls, *(outer.calls if outer else ())))
+            twin = self._known[settled] = CallStack.within(module, (*calls, *(outer.calls if outer else ())))
         return twin
 
 

@@ -9,8 +9,8 @@ from torch import Tensor, UntypedStorage
 
 from .._compat.torch_private import base_of, identity_of, is_held_only_by_python, tensors_sharing
 from .._facts import Route
+from .._util.tensors import PLAIN_TENSORS, is_basic_index, layout_of, memory_of, version_or_none
 from .log import LOG, SCATTERED, WHOLE, History, Operand, Write
-from .memory import PLAIN_TENSORS, is_basic_index, layout_of, memory_of, version_or_none
 from .numpy_aliases import ALIASES
 from .snapshots import Snapshot, can_snapshot
 from .stacks import Moment, this_thread

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from .._collector import collector_paused
 from .._facts import Diagnosis
+from .._util.collector import collector_paused
 from .graph.pictures import pictures_of
 from .graph.subject import Subjects
 from .markup import serialise
-from .page.chapter import Chapter
 from .page.fragment import fragment
 from .page.static import static_report
+from .page.tab import Tab
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -38,10 +38,10 @@ def to_page(diagnosis: Diagnosis) -> str:
 
 
 def _quiet(diagnosis: Diagnosis) -> str:
-    return serialise(static_report(diagnosis, chapters=()))
+    return serialise(static_report(diagnosis, tabs=()))
 
 
 @collector_paused()
 def _full(diagnosis: Diagnosis) -> str:
     subjects = Subjects(diagnosis)
-    return fragment(diagnosis, [Chapter.of(diagnosis, n, pictures_of(subjects, n)) for n in range(len(subjects))])
+    return fragment(diagnosis, [Tab.of(diagnosis, n, pictures_of(subjects, n)) for n in range(len(subjects))])

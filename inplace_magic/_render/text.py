@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from .._facts import Diagnosis, Edit, Site
-from .story import Remedy, Step, Story
-from .wording import call_chain, summary, tell
+from .messages.message import Excerpt, Message, Remedy
+from .messages.wording import call_chain, message_for, summary
 
 WIDTH = 100
 _STEP_INDENT = " " * 17
@@ -28,7 +28,7 @@ def to_text(diagnosis: Diagnosis, colour: bool = False) -> str:
     page = _Page(colour)
     line = summary(diagnosis)
     blocks = [printable(line)] if line else []
-    blocks += ["\n".join(page.story(tell(finding, diagnosis))) for finding in diagnosis.findings]
+    blocks += ["\n".join(page.message(message_for(finding, diagnosis))) for finding in diagnosis.findings]
     return "\n\n".join(blocks)
 
 
@@ -71,23 +71,23 @@ class _Page:
     def paint(self, text: str, style: str) -> str:
         return f"\x1b[{_ANSI[style]}m{text}\x1b[0m" if self.colour else text
 
-    def story(self, story: Story) -> Iterator[str]:
-        label = f"{story.severity}[{story.code}]: "
-        yield from (self.paint(line, "bold") for line in _wrap(story.headline, label, " " * len(label)))
+    def message(self, message: Message) -> Iterator[str]:
+        label = f"{message.severity}[{message.code}]: "
+        yield from (self.paint(line, "bold") for line in _wrap(message.headline, label, " " * len(label)))
         yield ""
-        for number, step in enumerate(story.steps, 1):
+        for number, step in enumerate(message.steps, 1):
             yield from self.step(number, step)
         yield ""
-        for note in story.notes:
+        for note in message.notes:
             yield from _wrap(note, " note:  ", _LABEL_INDENT)
-        for advice in story.advice:
+        for advice in message.advice:
             yield from _wrap(advice, " help:  ", _LABEL_INDENT)
-        for number, remedy in enumerate(story.remedies):
+        for number, remedy in enumerate(message.remedies):
             yield from self.remedy(remedy, " or:    " if number else " fix:   ")
-        for warning in story.warnings:
+        for warning in message.warnings:
             yield from _wrap(warning, " avoid: ", _LABEL_INDENT)
 
-    def step(self, number: int, step: Step) -> Iterator[str]:
+    def step(self, number: int, step: Excerpt) -> Iterator[str]:
         colour = _ROLE_COLOURS[step.role]
         yield self.paint(f" {number}. {step.title}".ljust(len(_STEP_INDENT)), colour) + printable(step.place)
         if step.site:

@@ -13,9 +13,9 @@ from .graph.pictures import NoPicture, Picture, picture_of
 from .graph.subject import Subject, Subjects
 from .graph.views import MOST_MATCHES, TITLES, matching, select, select_matches
 from .html import to_html
-from .page.chapter import Chapter
+from .messages.phrases import count
 from .page.fragment import fragment
-from .phrases import count
+from .page.tab import Tab
 from .text import printable, to_text
 
 _MOST_PIECES = 150  # beyond this, layouts get slow and nobody can read them
@@ -32,7 +32,7 @@ class _Panel:
         self._diagnosis, self._subjects = diagnosis, Subjects(diagnosis)
         self._unfolded: list[Fold] = []
         self._folds: dict[str, Fold] = {}  # those on show
-        titles = [Chapter.of(diagnosis, number).title for number in range(len(self._subjects))]
+        titles = [Tab.of(diagnosis, number).title for number in range(len(self._subjects))]
         self._finding = ipywidgets.Dropdown(
             options=[(printable(f"{number + 1}. {title}"), number) for number, title in enumerate(titles)],
             disabled=len(titles) == 1,
@@ -86,7 +86,7 @@ class _Panel:
         self._unfold.index = 0
         self._unfold.disabled, self._refold.disabled = not folds, not self._unfolded
         self._filter.disabled, self._view.disabled = not subject, not (subject and subject.cause) or bool(self._query)
-        html = fragment(self._diagnosis, [Chapter.of(self._diagnosis, number, pictures)], in_panel=True)
+        html = fragment(self._diagnosis, [Tab.of(self._diagnosis, number, pictures)], in_panel=True)
         bundle = {"text/html": html, "text/plain": to_text(self._diagnosis)}
         # Set directly: capturing `display` with the Output's context manager needs a running cell.
         self._output.outputs = ({"output_type": "display_data", "data": bundle, "metadata": {}},)

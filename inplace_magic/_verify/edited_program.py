@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .._facts import Finding
-from .._repair.edits.candidate import Switch
-from .._repair.proposals import Proposal
-from .._repair.source.documents import Document, Workspace
-from .._repair.source.splices import line_origins
+from .._fix.code.documents import Document, Workspace
+from .._fix.code.splices import line_origins
+from .._fix.proposals import Proposal
+from .._fix.rules.candidate import Switch
 
 Cause = tuple[str, str | None, int | None, str | None]  # kind, document, line, layer
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from .._facts import Clues, Diagnosis
-from .._repair.edits.candidate import Switch
+from .._facts import Diagnosis, FixContext
+from .._fix.rules.candidate import Switch
 from .copying.settings import Surroundings
 from .gradients import Gradients
 from .guard.hiding import Hiding
@@ -68,7 +68,7 @@ class Ending:
 class TrialResult:
     ending: Ending
     diagnosis: Diagnosis = field(default=Diagnosis("unchecked"))
-    clues: Clues = field(default_factory=Clues)  # of its first finding
+    fix_context: FixContext = field(default_factory=FixContext)  # of its first finding
     gradients: Gradients = field(default_factory=Gradients)
     filenames: dict[str, str] = field(default_factory=dict)  # by `Site.where`
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from .._facts import Finding, Fix, Graph, Trial
-from .._repair.edits.candidate import Bug
-from .._repair.proposals import Proposal, propose
+from .._fix.proposals import Proposal, propose
+from .._fix.rules.candidate import FixRequest
 from .edited_program import Cause, EditedProgram
 from .gradients import Gradients
 from .protocol import TrialResult
@@ -99,7 +99,9 @@ class Search:
         graph = None if finding.graph is None else result.diagnosis.graphs[finding.graph]
         cause = edited.cause(finding)
         is_on_same_line = cause[:3] == cured[-1][:3]  # another layer of one Sequential; the report has one finding
-        proposals = propose(Bug(finding, graph, result.clues, edited.workspace)) if len(cured) < _MOST_BUGS else []
+        proposals = (
+            propose(FixRequest(finding, graph, result.fix_context, edited.workspace)) if len(cured) < _MOST_BUGS else []
+        )
         for following in proposals:
             rest = self._follow(edited, following, [*cured, cause])
             if rest is None or rest.gradients is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-from .._repair.source.documents import Workspace
+from .._fix.code.documents import Workspace
 from .copying.extras import Extras
 from .copying.settings import Surroundings
 from .edited_program import EditedProgram

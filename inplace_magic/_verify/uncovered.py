@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from .._facts import Edit, Event, Finding, Fix, Graph, GraphNode, Site
-from .._repair.source.differences import as_typed, edits_between
-from .._repair.source.documents import NoEdit, Workspace
+from .._fix.code.differences import as_typed, edits_between
+from .._fix.code.documents import NoEdit, Workspace
 from .edited_program import EditedProgram
 from .search import Uncovered
 

@@ -7,11 +7,11 @@ import time
 from dataclasses import replace
 from typing import IO
 
-from .._diagnose.source import where_is
+from .._diagnose.sites import where_is
 from .._facts import Diagnosis, Finding, Fix
-from .._repair.proposals import Proposal, shortlist
-from .._repair.source.differences import edits_between
-from .._repair.source.documents import NoEdit, Workspace
+from .._fix.code.differences import edits_between
+from .._fix.code.documents import NoEdit, Workspace
+from .._fix.proposals import Proposal, shortlist
 from .copying.extras import Extras
 from .copying.saving import save_copy
 from .copying.settings import Surroundings

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..._facts import Site
-from ..phrases import NOT_OBSERVED, listing, module, shape
-from ..story import Role
+from ..messages.message import Role
+from ..messages.phrases import NOT_OBSERVED, listing, module, shape
 from .captions import clipped, known, op_title, sizes, tail
 from .diagram import Line, Node
 from .flow import Flow

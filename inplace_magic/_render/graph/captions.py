@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ..._facts import GraphSave
-from ..phrases import count, listing, module, shape
+from ..messages.phrases import count, listing, module, shape
 from .diagram import Line, Node
 from .flow import Flow, ModulePath
 from .folding import Fold, id_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import replace
 
-from ..phrases import count
+from ..messages.phrases import count
 from .actors import BACKWARD, TENSOR, WRITE, backward_node, step_number, tensor_node, write_node
 from .captions import box_label, fold_node, op_node, parameters_node, tail
 from .diagram import Box, Diagram, Edge, Line, Node

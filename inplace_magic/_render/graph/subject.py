@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..._facts import OVERWRITES, Diagnosis, Event, Finding
-from ..story import Role, Step, Story
-from ..wording import tell
+from ..messages.message import Excerpt, Message, Role
+from ..messages.wording import message_for
 from .flow import Flow
 
 
 @dataclass(frozen=True)
 class Cause:
     finding: Finding
-    story: Story
+    message: Message
     path: list[int]  # from the loss to the consumer
     consumer: int | None
     maker: int | None  # the op whose result was overwritten
@@ -21,7 +21,7 @@ class Cause:
     carrier: int | None
 
     @classmethod
-    def of(cls, finding: Finding, story: Story, flow: Flow) -> Cause:
+    def of(cls, finding: Finding, message: Message, flow: Flow) -> Cause:
         path = flow.ops(finding.path)
         consumer = path[-1] if path else None
         maker = flow.op(finding.tensor.maker) if finding.kind in OVERWRITES else None
@@ -29,15 +29,15 @@ class Cause:
         ticks = {event.ticks[1] for event in finding.timeline if event.role == "overwritten" and event.kind == "write"}
         writes = (op for op in reversed(flow.order) if flow.nodes[op].tick in ticks and op not in (consumer, maker))
         write = next((op for op in writes if (site := flow.site(op)) and site.same_line(finding.mutation.site)), None)
-        return cls(finding, story, path, consumer, maker, write, carrier)
+        return cls(finding, message, path, consumer, maker, write, carrier)
 
     @property
     def is_overwrite(self) -> bool:
         return self.finding.kind in OVERWRITES
 
-    def step(self, role: Role) -> tuple[int, Step] | None:
+    def step(self, role: Role) -> tuple[int, Excerpt] | None:
         """The story's step in that role, with its number."""
-        return next(((number, step) for number, step in enumerate(self.story.steps, 1) if step.role == role), None)
+        return next(((number, step) for number, step in enumerate(self.message.steps, 1) if step.role == role), None)
 
     def event(self, role: Role) -> Event | None:
         return next((event for event in self.finding.timeline if event.role == role), None)
@@ -78,7 +78,7 @@ class Subjects:
         if finding.graph is None:
             return None
         flow = self._flow(finding.graph)
-        return Subject(flow, Cause.of(finding, tell(finding, self._diagnosis), flow))
+        return Subject(flow, Cause.of(finding, message_for(finding, self._diagnosis), flow))
 
     def _flow(self, graph: int) -> Flow:
         if graph not in self._flows:

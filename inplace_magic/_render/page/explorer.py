@@ -12,12 +12,12 @@ from ..graph.diagram import Shape
 from ..graph.pictures import NoPicture, Picture
 from ..graph.views import TITLES
 from ..markup import button, copy_button, element, prose
-from ..story import Story
+from ..messages.message import Message
+from ..messages.wording import summary
 from ..text import to_text
-from ..wording import summary
-from . import telling
-from .chapter import Chapter
+from . import message_markup
 from .inspector import Cards
+from .tab import Tab
 
 _KEYS = (
     "Drag to pan, and hold Ctrl while you scroll to zoom. "
@@ -33,53 +33,53 @@ _LEGEND: list[tuple[Shape, str, str]] = [
 ]
 
 
-def interactive_report(diagnosis: Diagnosis, chapters: Sequence[Chapter], in_panel: bool) -> Element:
+def interactive_report(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool) -> Element:
     """In the ipywidgets panel there is a kernel, so folds can be opened and fixed cells are on offer."""
     cards, cells, line = Cards(in_panel), diagnosis.cells if in_panel else (), summary(diagnosis)
-    tabs = [button("tab", element("b", None, str(n)), f" {chapter.title}") for n, chapter in enumerate(chapters, 1)]
+    buttons = [button("tab", element("b", None, str(n)), f" {tab.title}") for n, tab in enumerate(tabs, 1)]
     sections = [
         element(
             "section",
-            "chapter" if chapter.story else "chapter clean",
-            telling.headline(chapter.story) if chapter.story else None,
-            *_body(chapter, cards),
-            telling.guidance(chapter.story, cells) if chapter.story else None,
+            "chapter" if tab.message else "chapter clean",
+            message_markup.headline(tab.message) if tab.message else None,
+            *_body(tab, cards),
+            message_markup.guidance(tab.message, cells) if tab.message else None,
         )
-        for chapter in chapters
+        for tab in tabs
     ]
     return element(
         "div",
         "report",
         element("div", "actions", copy_button("Copy as text", to_text(diagnosis))),
         element("div", "summary", *prose(line)) if line else None,
-        element("nav", "chapters", *tabs, aria_label="Findings") if len(tabs) > 1 else None,
+        element("nav", "chapters", *buttons, aria_label="Findings") if len(buttons) > 1 else None,
         *sections,
         *cards.templates(),
     )
 
 
-def _body(chapter: Chapter, cards: Cards) -> Iterator[Element]:
-    steps = telling.steps(chapter.story) if chapter.story else None
-    if not any(isinstance(picture, Picture) for picture in chapter.pictures):
-        yield element("div", "alone", steps, *(_view(picture, cards) for picture in chapter.pictures))
+def _body(tab: Tab, cards: Cards) -> Iterator[Element]:
+    steps = message_markup.steps(tab.message) if tab.message else None
+    if not any(isinstance(picture, Picture) for picture in tab.pictures):
+        yield element("div", "alone", steps, *(_view(picture, cards) for picture in tab.pictures))
         return
     yield element(
         "div",
         "columns",
         element("div", "steps hint", "Select a node to see its source and what it saves.") if steps is None else steps,
-        _explorer(chapter.pictures, cards),
+        _explorer(tab.pictures, cards),
         element("aside", "inspector", aria_live="polite", hidden=""),
     )
-    if chapter.story and chapter.timeline:
-        yield _timeline(chapter.timeline, chapter.story, cards)
+    if tab.message and tab.timeline:
+        yield _timeline(tab.timeline, tab.message, cards)
 
 
 def _explorer(pictures: Sequence[Picture | NoPicture], cards: Cards) -> Element:
-    tabs = (button("tab", TITLES[picture.view]) for picture in pictures)
+    buttons = (button("tab", TITLES[picture.view]) for picture in pictures)
     toolbar = element(
         "div",
         "toolbar",
-        element("nav", "views", *tabs, aria_label="Views") if len(pictures) > 1 else None,
+        element("nav", "views", *buttons, aria_label="Views") if len(pictures) > 1 else None,
         element("span", "matches", role="status"),
         element("input", "search", type="search", placeholder="Search", aria_label="Search the graph"),
     )
@@ -114,8 +114,8 @@ def _legend(pictures: Sequence[Picture]) -> Element:
     return element("div", "legend", *entries)
 
 
-def _timeline(events: Sequence[Event], story: Story, cards: Cards) -> Element:
-    numbers = {step.role: number for number, step in enumerate(story.steps, 1)}
+def _timeline(events: Sequence[Event], message: Message, cards: Cards) -> Element:
+    numbers = {step.role: number for number, step in enumerate(message.steps, 1)}
     stops = []
     for event in events:
         number = event.role and numbers.get(event.role)

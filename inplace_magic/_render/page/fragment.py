@@ -8,21 +8,21 @@ from collections.abc import Sequence
 
 from ..._facts import Diagnosis
 from ..markup import asset, element, serialise, stylesheet
-from .chapter import Chapter
 from .explorer import interactive_report
 from .static import static_report
+from .tab import Tab
 
 # They share one scope, in the browser as in the type check.
 _SCRIPTS = ("dom.js", "viewport.js", "picture.js", "explorer.js", "timeline.js", "notebook.js", "report.js")
 
 
-def fragment(diagnosis: Diagnosis, chapters: Sequence[Chapter], in_panel: bool = False) -> str:
+def fragment(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool = False) -> str:
     # The first sheet is apart because a downloaded SVG takes it along.
     sheets = (stylesheet("picture.css"), stylesheet("story.css", "theme.css", "explorer.css"))
-    markup = "".join(map(serialise, (*sheets, interactive_report(diagnosis, chapters, in_panel))))
+    markup = "".join(map(serialise, (*sheets, interactive_report(diagnosis, tabs, in_panel))))
     # Some front ends move scripts, so this one finds its report by a class that no different report has.
     name = f"inplace-magic-{hashlib.sha256(markup.encode()).hexdigest()[:16]}"
-    static = serialise(element("div", f"inplace-magic {name}", static_report(diagnosis, chapters)))
+    static = serialise(element("div", f"inplace-magic {name}", static_report(diagnosis, tabs)))
     code = "".join(map(asset, _SCRIPTS))
     return (
         f'{static}\n<script>(() => {{\n"use strict";\n{code}\nupgrade("{name}", {_literal(markup)});\n}})();</script>'

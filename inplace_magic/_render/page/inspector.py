@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element
 from ..._facts import Site
 from ..graph.diagram import Diagram, Node
 from ..markup import button, element, prose, serialise
-from ..phrases import NOT_OBSERVED, place
-from . import telling
+from ..messages.phrases import NOT_OBSERVED, place
+from . import message_markup
 
 
 class Cards:
@@ -35,7 +35,7 @@ class Cards:
     def templates(self) -> Iterator[Element]:
         yield from self._cards.values()
         for site, number in self._sites.items():
-            parts = (element("div", "place", place(site)), telling.excerpt(site), *telling.callers(site))
+            parts = (element("div", "place", place(site)), message_markup.excerpt(site), *message_markup.callers(site))
             yield element("template", None, *parts, data_source=number)
 
     def _card(self, node: Node, fold: int | None) -> Element:

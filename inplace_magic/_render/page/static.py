@@ -12,15 +12,15 @@ from ..._facts import Diagnosis
 from ..graph import svg
 from ..graph.pictures import NoPicture
 from ..markup import asset, element, prose
-from ..wording import summary
-from . import telling
-from .chapter import Chapter
+from ..messages.wording import summary
+from . import message_markup
+from .tab import Tab
 
 
-def static_report(diagnosis: Diagnosis, chapters: Sequence[Chapter]) -> Element:
+def static_report(diagnosis: Diagnosis, tabs: Sequence[Tab]) -> Element:
     line = summary(diagnosis)
     parts = [element("div", "summary", *prose(line)) if line else None]
-    parts += [element("div", "chapter", *_chapter(chapter)) for chapter in chapters]
+    parts += [element("div", "chapter", *_tab(tab)) for tab in tabs]
     # MathJax would typeset what lies between two dollar signs.
     report = element("div", "report tex2jax_ignore mathjax_ignore", *parts)
     for part in report.iter():
@@ -30,19 +30,19 @@ def static_report(diagnosis: Diagnosis, chapters: Sequence[Chapter]) -> Element:
     return report
 
 
-def _chapter(chapter: Chapter) -> Iterator[Element]:
-    story = chapter.story
-    if story:
-        yield telling.headline(story)
-    for picture in chapter.pictures[:1]:
+def _tab(tab: Tab) -> Iterator[Element]:
+    message = tab.message
+    if message:
+        yield message_markup.headline(message)
+    for picture in tab.pictures[:1]:
         if isinstance(picture, NoPicture):
             yield element("div", "summary", *prose(picture.reason))
         else:
             source = "data:image/svg+xml;base64," + base64.b64encode(svg.as_file(picture.drawn).encode()).decode()
-            yield element("img", "still beside" if story else "still", src=source, alt="The autograd graph")
-    if story:
-        yield telling.steps(story)
-        yield telling.guidance(story, cells=())
+            yield element("img", "still beside" if message else "still", src=source, alt="The autograd graph")
+    if message:
+        yield message_markup.steps(message)
+        yield message_markup.guidance(message, cells=())
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from collections import OrderedDict
 from typing import Any, NamedTuple
 
 from ..._compat.torch_private import enable_step_hooks, runs_step_hooks
-from ..._diagnose.attributes import AttributeReader
+from ..._util.attributes import AttributeReader
 from .reduction import Reduction, in_two_steps
 
 _IMMUTABLE_TYPE = 1 << 8  # a flag that only classes written in C have

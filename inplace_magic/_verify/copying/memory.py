@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import torch
 from torch import UntypedStorage
 
-from ..._record.memory import flat_view
+from ..._util.tensors import flat_view
 
 _CHUNK = 64 << 20  # bytes that go between a GPU and the file at a time
 

@@ -14,9 +14,9 @@ import cloudpickle
 import psutil
 import torch
 
-from ..._collector import collector_paused
 from ..._compat.torch_private import without_torch_function
 from ..._record.anomaly import leading_filter
+from ..._util.collector import collector_paused
 from ..obstacles import Obstacle, size_in_words
 from ..program import Program
 from .memory import MemoryWriter, Region

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from ..._compat.torch_private import TENSOR_HOOKS, base_of, set_version
-from ..._record.memory import PLAIN_TENSORS, Layout, is_broken_view, layout_of, version_or_none
+from ..._util.tensors import PLAIN_TENSORS, Layout, is_broken_view, layout_of, version_or_none
 from .memory import MemoryReader, MemoryWriter, Region
 from .reduction import Reduction, in_two_steps
 from .stand_ins import EarlierGraph

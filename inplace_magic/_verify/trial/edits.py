@@ -16,7 +16,7 @@ from typing import Any
 
 from torch.nn import Module
 
-from ..._repair.edits.candidate import Switch
+from ..._fix.rules.candidate import Switch
 from ..protocol import Source
 
 

@@ -19,9 +19,9 @@ from typing import Any, NoReturn
 import psutil
 
 from ..._compat.torch_private import RUN_BACKWARD
-from ..._diagnose.source import is_users, where_is
+from ..._diagnose.sites import is_users, where_is
 from ..._options import Options
-from ..._run import Run
+from ..._recording import Recording
 from ..copying.loading import load_copy
 from ..guard.install import install_guard
 from ..guard.patches import trusted
@@ -69,7 +69,7 @@ class _Trial:
         self._folder, self._request = folder, request
         self._wheres = {source.filename: source.where for source in request.sources}
         self._meter = GradientMeter(request.failing_calls)
-        self._recording: Run | None = None
+        self._recording: Recording | None = None
         self._outermost: FrameType | None = None
         self._scope: dict[str, Any] = {}
         self._calls = 0  # of backward, counted as they start
@@ -121,7 +121,7 @@ class _Trial:
         request = self._request
         if self._recording is None and self._calls >= request.start.records_from:
             options = Options(nan=request.checks_nan, keep_going=request.is_reference)
-            self._recording = Run(options, outermost=self._outermost)
+            self._recording = Recording(options, outermost=self._outermost)
             self._recording.sources.labels.update(self._wheres)
 
     def _watch_backward_calls(self) -> None:
@@ -174,11 +174,11 @@ class _Trial:
         if recording is None:
             return TrialResult(ending, gradients=gradients)
         diagnosis = recording.diagnose(error)
-        if recording.faults.first:
-            return Obstacle(f"inplace_magic failed in a trial ({recording.faults.first})")
+        if recording.internal_errors.first:
+            return Obstacle(f"inplace_magic failed in a trial ({recording.internal_errors.first})")
         graph = diagnosis.findings[0].graph if diagnosis.findings else None
-        clues = recording.clues(None if graph is None else diagnosis.graphs[graph])
-        return TrialResult(ending, diagnosis, clues, gradients, recording.sources.filenames)
+        fix_context = recording.fix_context(None if graph is None else diagnosis.graphs[graph])
+        return TrialResult(ending, diagnosis, fix_context, gradients, recording.sources.filenames)
 
     def _located(self, ending: Ending, frames: Iterable[tuple[FrameType, int]]) -> Ending:
         """With the innermost of these frames that is the user's."""

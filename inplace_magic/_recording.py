@@ -1,0 +1,88 @@
+"""One check, from start to report."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from types import CodeType, FrameType
+
+from ._diagnose.analyzer import Analyzer
+from ._facts import OVERWRITES, Diagnosis, Finding, FixContext, Graph
+from ._options import Options
+from ._record.recorder import Recorder
+from ._record.transparency import remove_our_frames
+from ._render.messages.wording import message_for
+
+
+class Recording:
+    def __init__(self, options: Options, outermost: FrameType | None = None, runner: CodeType | None = None) -> None:
+        """Starts recording. Stacks end at the frame `outermost`, or just inside a frame that runs `runner`."""
+        self.options = options
+        self._recorder = Recorder.shared(outermost, runner)
+        self._analyzer = Analyzer(self._recorder, _strict_error if options.strict else None)
+        self._examined = 0
+        self._warned = False
+        self.internal_errors, self.sources = self._recorder.internal_errors, self._analyzer.sources
+        self._recording = contextlib.ExitStack()
+        with self.internal_errors.contained(), contextlib.ExitStack() as recording:
+            recording.enter_context(self._recorder.reporting_to(self._analyzer))
+            if options.nan:
+                recording.enter_context(self._recorder.anomaly.checking_nan())
+            if options.keep_going:
+                recording.enter_context(self._recorder.save_hooks.keeping_copies())
+            self._recording = recording.pop_all()
+
+    def examine(self, error: BaseException | None) -> None:
+        """Learn what an error's traceback can tell, then take our frames out of it."""
+        if error is not None and id(error) != self._examined:
+            self._examined = id(error)
+            with self.internal_errors.contained():
+                self._analyzer.examine(error)
+            with self.internal_errors.contained():
+                remove_our_frames(error)
+
+    def finish(self, error: BaseException | None) -> Diagnosis:
+        self._recording.close()
+        return self.diagnose(error)
+
+    def diagnose(self, error: BaseException | None) -> Diagnosis:
+        """What has been found so far, given the error that ended the run, if any."""
+        self.examine(error)
+        diagnosis = Diagnosis("unchecked")
+        with self.internal_errors.contained():
+            diagnosis = self._analyzer.conclude(error)
+        kept_going = self.options.keep_going and any(f.kind in OVERWRITES for f in diagnosis.findings)
+        return replace(diagnosis, kept_going=kept_going, incomplete=self.internal_errors.first is not None)
+
+    def clean_graphs(self) -> Callable[[], tuple[Graph, ...]]:
+        return self._analyzer.clean_graphs()
+
+    def fix_context(self, graph: Graph | None) -> FixContext:
+        return self._analyzer.fix_context(graph)
+
+    @property
+    def failing_calls(self) -> dict[int, float]:
+        """The number of each backward call that had a finding, and how many seconds into the run that was."""
+        return self._analyzer.failing_calls
+
+    def strict_error(self, diagnosis: Diagnosis) -> Exception | None:
+        """What `strict` raises at the end of a run that got there in spite of a finding."""
+        return _strict_error(diagnosis.findings[0]) if self.options.strict and diagnosis.findings else None
+
+    def warn_of_internal_error(self) -> None:
+        if self.internal_errors.first is None or self._warned:
+            return
+        self._warned = True
+        cause = self.internal_errors.first
+        message = f"inplace_magic failed, and its report may be incomplete; your code ran as usual ({cause})"
+        try:
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        except RuntimeWarning:  # a filter has made warnings into errors
+            print(message, file=sys.stderr)
+
+
+def _strict_error(finding: Finding) -> Exception:
+    return RuntimeError(f"inplace_magic (strict): {message_for(finding, Diagnosis('silent')).headline}.")

@@ -1,0 +1,90 @@
+"""What to do about an overwritten save, and which of the usual answers would do harm."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..._facts import Finding
+from .phrases import named
+
+
+def for_unobserved(finding: Finding, in_notebook: bool) -> Iterator[str]:
+    if any(site and site.opaque for site in (finding.consumer.site, finding.mutation.site)):
+        yield "For the exact line inside compiled code, run once without `torch.compile` or `torch.jit`."
+    if finding.consumer.site is None:
+        how = (
+            "Run `%autograd_check on`, then run the earlier cell and this one again"
+            if in_notebook
+            else "Move the forward pass inside the checked block"
+        )
+        yield f"The forward pass ran before the check began, so its line is unknown. {how}."
+    elif finding.mutation.op is None and finding.mutation.route is None:
+        yield (
+            "The write was not observed. A check cannot see writes from before it began, from a thread that was "
+            "already running, from inside compiled code, or from a backward that adds to a `.grad`."
+        )
+
+
+def for_overwrite(finding: Finding) -> Iterator[str]:
+    if any(fix.edits for fix in finding.fixes):
+        return  # the edits say it better
+    mutation, tensor = finding.mutation, named(finding.tensor.label, "the tensor")
+    if mutation.site and mutation.site.library:
+        yield f"The write is inside a library, so no edit to it is offered. Hand the library a `.clone()` of {tensor}."
+    elif mutation.op == "_broadcast_coalesced":
+        yield (
+            "DistributedDataParallel overwrites its buffers at the start of each forward. Run one forward for each "
+            "backward (`torch.cat` the inputs), or build it with `broadcast_buffers=False`."
+        )
+    elif mutation.route == "numpy":
+        yield "Copy between NumPy and torch: `torch.tensor(array)` one way, `tensor.numpy().copy()` the other."
+    elif finding.kind == "stale_parameter" and not mutation.module_type:
+        yield _for_stale_parameter(finding)
+    elif mutation.route == "batch_norm":
+        yield "Call `backward()` for the eval-mode pass before the next training-mode pass moves the statistics."
+    elif mutation.site and mutation.site.in_layer and finding.kind in ("activation", "input"):
+        layer = named(mutation.module, "the layer")
+        yield f"If {layer} was built with `inplace=True`, remove that. Otherwise give it a `.clone()` of its input."
+    elif finding.kind in ("buffer", "stale_parameter"):
+        yield f"Update {tensor} after `backward()`, or give the op that saves it a `.clone()`."
+    elif mutation.op == "__setitem__":
+        yield f"Assign into a copy of {tensor} (`x = x.clone()` first), or collect the parts and `torch.stack` them."
+    else:
+        yield f"Make a new tensor instead of changing {tensor}: `x = x + y` for `x += y`, `x = x.op()` for `x.op_()`."
+
+
+def _for_stale_parameter(finding: Finding) -> str:
+    carrier = finding.carrier
+    if carrier and carrier.name and (carrier.used or not carrier.made):
+        return (
+            f"`{carrier.name}` still carries the graph from before the update. If no gradient should flow back "
+            "through it, `.detach()` it; if one should, compute it again after the update."
+        )
+    loss = named(finding.backward.loss, "the loss")
+    return f"Compute {loss} after the update, or run its backward before the update, with `inputs=` its own parameters."
+
+
+def _meets_own_step(finding: Finding) -> bool:
+    """One loss in a loop, as opposed to two losses that take turns."""
+    site = finding.backward.site
+    return bool(site and site.visit) and finding.backward.retains_graph
+
+
+def harmful(finding: Finding) -> Iterator[str]:
+    if finding.status == "silent":
+        return
+    if finding.mutation.optimizer and _meets_own_step(finding):
+        yield (
+            "`retain_graph=True` only turns the freed-graph error into this one, `inplace=False` does not help, and "
+            "`fused=True` hides the error but leaves the gradients wrong."
+        )
+    elif finding.mutation.optimizer:
+        yield (
+            "Running every backward first and every step last stops the error, but leaks one loss into the other's "
+            "gradients unless `inputs=` limits it. `retain_graph=True` and `inplace=False` do not help, and "
+            "`fused=True` only hides the error."
+        )
+    elif finding.kind == "activation":
+        yield "Writing through `.data`, or adding `.detach()`, stops the error but makes the gradients wrong."
+    else:
+        yield "Writing through `.data` stops the error but makes the gradients wrong."

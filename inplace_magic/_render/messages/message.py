@@ -1,0 +1,43 @@
+"""The words of a report, shared by every format. In prose, `backticks` mark the user's names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..._facts import Edit, Site
+
+Role = Literal["saved", "overwritten", "needed"]
+Standing = Literal["verified", "changes", "unverified"]  # of a fix; it decides the colour of its verdict
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """One numbered source excerpt."""
+
+    role: Role  # which colour and shape it takes
+    title: str  # "saved", "overwritten", "needed", or a related error's own word
+    site: Site | None
+    place: str  # "Cell In[1], line 23 · pass 2 of 3 · Conv2d model.layers.2", or "not observed"
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Remedy:
+    summary: str
+    verdict: str  # what is known about its gradients
+    standing: Standing
+    edits: tuple[Edit, ...] = ()
+    effect: str | None = None
+
+
+@dataclass(frozen=True)
+class Message:
+    severity: Literal["error", "silent", "caught"]
+    code: str  # "stale-parameter"; names a page under docs/findings
+    headline: str
+    steps: tuple[Excerpt, ...]
+    notes: tuple[str, ...] = ()  # why this is an error, and what torch's message means
+    advice: tuple[str, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
+    warnings: tuple[str, ...] = ()  # usual advice that would do harm here

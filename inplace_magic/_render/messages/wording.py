@@ -1,0 +1,97 @@
+"""Turns findings into stories."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..._facts import OVERWRITES, Diagnosis, Finding, Fix, Site, Trial
+from . import overwrites, related_errors
+from .message import Message, Remedy, Standing
+from .phrases import count, line_of, listing, percent
+
+_UNCOVERED = "Your run did not get this far. `--verify` met this problem once an earlier one was fixed."
+_WHY_NOT_COMPARED = {
+    None: "the code as written gives no gradients to compare with",
+    "unseeded": (
+        "its gradients were not compared, since the code gives other numbers each time it runs. "
+        "Seed what it draws from, as with `env.reset(seed=0)`, and check again"
+    ),
+    "rounding": "its gradients could not be compared as far as the failure",
+}
+
+
+def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
+    remedies = tuple(_remedy(fix) for fix in finding.fixes)
+    if finding.kind in OVERWRITES:
+        message = overwrites.message_for(finding, remedies, diagnosis.in_notebook)
+    else:
+        message = related_errors.message_for(finding, remedies)
+    return replace(message, notes=(_UNCOVERED, *message.notes)) if finding.uncovered else message
+
+
+def summary(diagnosis: Diagnosis) -> str | None:
+    """The line above the findings, or in place of them."""
+    tally, subject = diagnosis.tally, "cell" if diagnosis.in_notebook else "code"
+    parts = []
+    if diagnosis.outcome == "clean":
+        seen = [count(tally.backwards, "backward pass", "backward passes"), count(tally.writes, "in-place write")]
+        seen.append(count(tally.steps, "optimizer step"))
+        parts.append(f"no overwritten values in {listing(seen)}.")
+    elif diagnosis.outcome == "unchecked" and diagnosis.ended_by:
+        so_far = "nothing was found before that" if tally.backwards else "no backward pass had finished"
+        parts.append(f"the {subject} ended in {diagnosis.ended_by}, and no in-place error was seen; {so_far}.")
+    elif diagnosis.outcome == "unchecked" and not diagnosis.incomplete:
+        parts.append(f"no backward pass ran, so nothing was checked. Check the {subject} that calls `backward()`.")
+    elif len(diagnosis.findings) > 1:
+        parts.append(f"{len(diagnosis.findings)} separate problems.")
+    if diagnosis.kept_going:
+        parts.append(
+            "With `--keep-going`, backward used the values that its forward saved, so this run differs from "
+            "an unchecked one, which "
+            + ("uses the overwritten values." if diagnosis.outcome == "silent" else "stops at the first error.")
+        )
+    if diagnosis.incomplete:
+        parts.append("A fault in inplace_magic cut the check short, so it may have missed something.")
+    prefix = f"autograd_check ({diagnosis.label})" if diagnosis.label else "autograd_check"
+    if not parts:
+        return f"{prefix}:" if diagnosis.label else None
+    return f"{prefix}: {' '.join(parts)}"
+
+
+def call_chain(site: Site) -> list[tuple[str, Site]]:
+    """The further lines to show under a site's own, each with its caption."""
+    inside = [(f"inside {line_of(site.library)}", site.library)] if site.library else []
+    return inside + [(f"called from {line_of(caller)}", caller) for caller in site.callers]
+
+
+def _remedy(fix: Fix) -> Remedy:
+    if fix.gradients == "different":
+        return Remedy(f"This changes the training. {fix.summary}", _verdict(fix), "changes", fix.edits, fix.effect)
+    standing: Standing = "verified" if fix.gradients == "same" else "unverified"
+    return Remedy(fix.summary, _verdict(fix), standing, fix.edits, fix.effect)
+
+
+def _verdict(fix: Fix) -> str:
+    """Only a fix with the same gradients is called verified."""
+    trial = fix.trial
+    if trial is None:
+        return f"unverified: {fix.unverified}" if fix.unverified else "not measured; `--verify` tries it on your data"
+    runs = "runs clean"
+    if trial.backwards:
+        runs += " for the first " + count(trial.backwards, "backward pass", "backward passes").removeprefix("1 ")
+    if trial.with_later_fixes:
+        runs += f" together with {count(trial.with_later_fixes, 'other fix', 'other fixes')} in this report"
+    if not trial.compared:
+        return f"{runs}; {_WHY_NOT_COMPARED[trial.doubt]}"
+    if fix.gradients == "same":
+        return f"verified: {runs}, with the same gradients that the forward pass implies"
+    return f"changes the training: {_change(trial)}; it {runs}"
+
+
+def _change(trial: Trial) -> str:
+    change = f"gradients differ from those of the code as written, by up to {percent(trial.difference)}"
+    if trial.parameter:
+        change += f" in `{trial.parameter}`"
+    if trial.stopped:
+        change += f", and no gradient reaches {listing([f'`{name}`' for name in trial.stopped], most=3)} any more"
+    return change
