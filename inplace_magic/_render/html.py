@@ -28,13 +28,17 @@ _PAGE = """<!doctype html>
 
 
 def to_html(diagnosis: Diagnosis) -> str:
-    """For a notebook, where a run without findings gets one quiet line."""
-    return _full(diagnosis) if diagnosis.findings else _quiet(diagnosis)
+    """The report as a fragment for a notebook, where a run without findings gets one quiet line."""
+    if diagnosis.findings:
+        return _full(diagnosis)
+    return _quiet(diagnosis)
 
 
 def to_page(diagnosis: Diagnosis) -> str:
-    """A file of its own, which shows the graph of a clean step too."""
-    return _PAGE.format(_full(diagnosis) if diagnosis.findings or diagnosis.graphs else _quiet(diagnosis))
+    """The report as a file of its own, which shows the graph of a clean step too."""
+    if diagnosis.findings or diagnosis.graphs:
+        return _PAGE.format(_full(diagnosis))
+    return _PAGE.format(_quiet(diagnosis))
 
 
 def _quiet(diagnosis: Diagnosis) -> str:
@@ -44,4 +48,5 @@ def _quiet(diagnosis: Diagnosis) -> str:
 @collector_paused()
 def _full(diagnosis: Diagnosis) -> str:
     subjects = Subjects(diagnosis)
-    return fragment(diagnosis, [Tab.of(diagnosis, n, pictures_of(subjects, n)) for n in range(len(subjects))])
+    tabs = [Tab.of(diagnosis, number, pictures_of(subjects, number)) for number in range(len(subjects))]
+    return fragment(diagnosis, tabs)

@@ -13,17 +13,28 @@ Child = Element | str | None
 
 
 def element(tag: str, classes: str | None = None, *children: Child, **attributes: object) -> Element:
-    """Children and attributes that are None are left out. `data_step=1` stands for `data-step="1"`."""
-    values = {"class": classes or None, **attributes}
-    made = Element(tag, {name.replace("_", "-"): printable(str(v)) for name, v in values.items() if v is not None})
+    """A new element. Children and attributes that are None are left out, and `data_id=1` stands for `data-id="1"`."""
+    made = Element(tag)
+    if classes:
+        made.set("class", printable(classes))
+    for name, value in attributes.items():
+        if value is not None:
+            made.set(name.replace("_", "-"), printable(str(value)))
     for child in children:
         if isinstance(child, Element):
             made.append(child)
-        elif child and len(made):
-            made[-1].tail = (made[-1].tail or "") + printable(child)
         elif child:
-            made.text = (made.text or "") + printable(child)
+            _append_text(made, printable(child))
     return made
+
+
+def _append_text(parent: Element, text: str) -> None:
+    # ElementTree keeps the text that follows a child on that child.
+    if len(parent):
+        last = parent[-1]
+        last.tail = (last.tail or "") + text
+    else:
+        parent.text = (parent.text or "") + text
 
 
 def button(classes: str, *children: Child, **attributes: object) -> Element:
@@ -36,12 +47,13 @@ def copy_button(label: str, text: str) -> Element:
 
 
 def prose(text: str) -> list[Child]:
-    """Sets the names that `backticks` mark as code."""
+    """The text as children for an element, with the names in `backticks` set as code."""
     parts = text.split("`")
     return [element("code", "name", part) if number % 2 else part for number, part in enumerate(parts)]
 
 
 def stylesheet(*names: str) -> Element:
+    """One `<style>` element for these files of assets/."""
     sheet = Element("style")
     sheet.text = "".join(map(asset, names))
     return sheet
@@ -53,4 +65,5 @@ def serialise(tree: Element) -> str:
 
 @functools.cache
 def asset(name: str) -> str:
+    """The text of a file in assets/."""
     return (resources.files(__package__) / "assets" / name).read_text("utf-8")

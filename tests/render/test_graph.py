@@ -67,7 +67,7 @@ def test_a_stale_parameter_is_one_path_from_the_step_to_the_backward(shell):
     ids = [node.id for node in drawn.nodes]
     assert {(edge.tail, edge.head) for edge in drawn.edges} == set(itertools.pairwise(ids))
     assert all("stale-path" in part.classes for part in (*drawn.nodes, *drawn.edges))
-    assert [node.step for node in drawn.nodes if node.step] == [2, 1, 3]
+    assert [node.badge for node in drawn.nodes if node.badge] == [2, 1, 3]
     assert box_labels(drawn.root) == ["model.critic.module.layers"]
 
 

@@ -1,88 +1,92 @@
-"""The nodes that the story needs and autograd's graph lacks: the tensor, the write and the backward call."""
+"""The diagram's nodes for what the autograd graph lacks: the tensor, the write and the backward call."""
 
 from __future__ import annotations
 
-from ..._facts import Site
-from ..messages.message import Role
-from ..messages.phrases import NOT_OBSERVED, listing, module, shape
-from .captions import clipped, known, op_title, sizes, tail
+from dataclasses import replace
+
+from ..._facts import Site, TensorFacts
+from ..messages import captions
+from ..messages.phrases import joined
 from .diagram import Line, Node
 from .flow import Flow
 from .subject import Cause
+from .titles import clipped, op_title, tail
 
-TENSOR, WRITE, BACKWARD = "tensor", "write", "backward"
-
-
-def step_number(cause: Cause, role: Role) -> int | None:
-    numbered = cause.step(role)
-    return numbered[0] if numbered else None
+# The ids of those nodes.
+TENSOR = "tensor"
+WRITE = "write"
+BACKWARD = "backward"
 
 
 def tensor_node(flow: Flow, cause: Cause) -> Node:
+    """The node for the overwritten tensor."""
     tensor = cause.finding.tensor
-    name = tensor.label or "a saved tensor"
-    if not tensor.label and cause.consumer is not None:
-        side = "output" if cause.maker == cause.consumer else "input"
-        name = f"{side} of {op_title(flow, cause.consumer, by_result=False)}"
-    lines = [Line(tail(name), "title", sizes(tensor.shape))]
-    before, after = tensor.saved_version, tensor.current_version
-    if before is not None and after is not None:
-        versions = f"v{before}" if before == after else f"v{before} → v{after}"
-        lines.append(Line(versions, "version", "the write left its version as it was" if before == after else ""))
-    quoted = tensor.torch_name and f"{clipped(tensor.torch_name)} {sizes(tensor.saved_shape)}".rstrip()
-    if quoted:
-        lines.append(Line(f"torch's name: {quoted}"))
-    facts = known(
-        ("shape", None if tensor.shape is None else shape(tensor.shape)),
-        ("also named", listing(others, most=4) if (others := [n for n in tensor.names if n != name]) else None),
-        ("saved at", None if before is None else f"v{before}"),
-        ("now at", None if after is None else f"v{after}"),
-        ("saved part", tensor.saved_region),
-        ("overwritten part", cause.finding.mutation.region),
-        ("torch's message", cause.finding.message),
+    name = _tensor_name(flow, cause)
+    lines = [Line(tail(name), "title", aside=captions.sizes(tensor.shape))]
+    if versions := _versions(tensor):
+        lines.append(versions)
+    if tensor.torch_name:
+        lines.append(Line(captions.torch_name(clipped(tensor.torch_name), tensor.saved_shape)))
+    return Node(
+        id=TENSOR,
+        shape="tensor",
+        lines=tuple(lines),
+        classes=("mutated", "stale-path"),
+        name=name,
+        site=None if cause.maker is None else flow.site(cause.maker),
+        facts=captions.tensor_facts(cause.finding, name),
     )
-    site = None if cause.maker is None else flow.site(cause.maker)
-    return Node(TENSOR, "tensor", tuple(lines), ("mutated", "stale-path"), name=name, site=site, facts=facts)
 
 
 def write_node(cause: Cause) -> Node:
-    mutation, event = cause.finding.mutation, cause.event("overwritten")
-    site = mutation.site
-    if mutation.optimizer:
-        name = f"{mutation.optimizer}.step()"
-    elif mutation.module and site and site.in_layer:
-        name = mutation.module
-    else:
-        name = site.expression if site else event.label if event else mutation.op or f"write {NOT_OBSERVED}"
-    note = " · ".join(filter(None, (mutation.op and clipped(mutation.op), f"line {site.line}" if site else None)))
+    """The node for the write, or for the earlier backward that freed the graph."""
+    mutation = cause.finding.mutation
+    event = cause.event("overwritten")
+    name = captions.write_name(mutation, event)
+    lines = [Line(clipped(name), "title")]
+    op = clipped(mutation.op) if mutation.op else None
+    line = f"line {mutation.site.line}" if mutation.site else None
+    if note := joined(op, line):
+        lines.append(Line(note))
     return Node(
-        WRITE,
-        "write",
-        (Line(clipped(name), "title"), *([Line(note)] if note else [])),
-        ("overwritten", "stale-path"),
-        step_number(cause, "overwritten"),
+        id=WRITE,
+        shape="write",
+        lines=tuple(lines),
+        classes=("overwritten", "stale-path"),
+        badge=cause.badge("overwritten"),
         ticks=event.ticks if event else None,
         name=name,
-        site=site,
-        facts=known(
-            ("op", mutation.op),
-            ("module", module(mutation.module, mutation.module_type)),
-            ("step", f"{mutation.step:,}" if mutation.step else None),
-            ("part", mutation.region),
-            ("shared with", listing(mutation.shared_with, most=4) if mutation.shared_with else None),
-        ),
+        site=mutation.site,
+        facts=captions.write_facts(mutation),
     )
 
 
 def backward_node(site: Site | None, cause: Cause | None) -> Node:
-    name, event = site.expression if site else "backward", cause.event("needed") if cause else None
-    return Node(
-        BACKWARD,
-        "backward",
-        (Line(clipped(name), "title"),),
-        ("needed", "stale-path") if cause else (),
-        step_number(cause, "needed") if cause else None,
-        ticks=event.ticks if event else None,
-        name=name,
-        site=site,
-    )
+    """The node for the backward call, which ends the failing path if there is one."""
+    name = site.expression if site else "backward"
+    node = Node(id=BACKWARD, shape="backward", lines=(Line(clipped(name), "title"),), name=name, site=site)
+    if cause is None:
+        return node
+    event = cause.event("needed")
+    ticks = event.ticks if event else None
+    return replace(node, classes=("needed", "stale-path"), badge=cause.badge("needed"), ticks=ticks)
+
+
+def _tensor_name(flow: Flow, cause: Cause) -> str:
+    if cause.finding.tensor.label:
+        return cause.finding.tensor.label
+    if cause.consumer is None:
+        return captions.SAVED_TENSOR
+    consumer = op_title(flow, cause.consumer, by_result=False)
+    return captions.operand_of(consumer, is_output=cause.maker == cause.consumer)
+
+
+def _versions(tensor: TensorFacts) -> Line | None:
+    """The line that shows how the write moved the tensor's version."""
+    before = tensor.saved_version
+    after = tensor.current_version
+    if before is None or after is None:
+        return None
+    if before == after:
+        return Line(f"v{before}", "version", aside=captions.SAME_VERSION)
+    return Line(f"v{before} → v{after}", "version")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..._facts import Site
+from ..messages.captions import Facts
 from ..text import columns
 from .flow import ModulePath
 
@@ -16,11 +17,14 @@ Style = Literal["title", "note", "alert", "stale", "version"]
 TITLE_SIZE, NOTE_SIZE = 12.5, 10.5
 LETTER_WIDTH = 0.605
 LINE_SPACING = 1.36
-BADGE_WIDTH = 24
+_BADGE_WIDTH = 24
+_SPARE_HEIGHT: dict[Shape, int] = {"op": 12, "fold": 12, "parameter": 8, "tensor": 18, "write": 12, "backward": 12}
 
 
 @dataclass(frozen=True)
 class Line:
+    """One line of text in a node."""
+
     text: str
     style: Style = "note"
     aside: str = ""  # follows the text, small and quiet
@@ -37,17 +41,19 @@ class Line:
 
 @dataclass(frozen=True)
 class Node:
+    """One shape in the picture, with what the inspector says about it. Its sizes are in pixels."""
+
     id: str  # for a fold, its key
     shape: Shape
     lines: tuple[Line, ...]
-    classes: tuple[str, ...] = ()  # its parts in the story: "mutated", "consumer", "stale-path"
-    step: int | None = None  # the number of the story's step that it stands for
+    classes: tuple[str, ...] = ()  # its parts in the finding: "mutated", "consumer", "stale-path"
+    badge: int | None = None  # the number of the excerpt that it stands for
     module: ModulePath = ()  # the box that it belongs in
-    ticks: tuple[int, int] | None = None
+    ticks: tuple[int, int] | None = None  # when it ran, which ties it to the timeline
     # The rest is for the inspector and the search.
     name: str = ""
     site: Site | None = None
-    facts: tuple[tuple[str, str], ...] = ()
+    facts: Facts = ()
     keywords: str = ""
 
     @property
@@ -55,8 +61,13 @@ class Node:
         return 16 if self.shape in ("tensor", "write", "backward") else 10
 
     @property
+    def badge_width(self) -> int:
+        return _BADGE_WIDTH if self.badge else 0
+
+    @property
     def width(self) -> int:
-        return round(max(line.width for line in self.lines)) + 2 * self.padding + (BADGE_WIDTH if self.step else 0)
+        text_width = round(max(line.width for line in self.lines))
+        return text_width + 2 * self.padding + self.badge_width
 
     @property
     def text_height(self) -> float:
@@ -64,11 +75,13 @@ class Node:
 
     @property
     def height(self) -> int:
-        return round(self.text_height) + (8 if self.shape == "parameter" else 18 if self.shape == "tensor" else 12)
+        return round(self.text_height) + _SPARE_HEIGHT[self.shape]
 
 
 @dataclass(frozen=True)
 class Edge:
+    """An arrow from `tail` to `head`, which are the ids of nodes."""
+
     tail: str
     head: str
     classes: tuple[str, ...] = ()
@@ -87,6 +100,8 @@ class Box:
 
 @dataclass(frozen=True)
 class Diagram:
+    """All that one view draws."""
+
     nodes: list[Node]
     edges: list[Edge]
     root: Box  # the page: it holds the nodes and boxes that are in no module

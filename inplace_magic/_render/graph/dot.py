@@ -5,7 +5,7 @@ from __future__ import annotations
 import graphviz
 
 from ..text import printable
-from .diagram import NOTE_SIZE, Box, Diagram, Node, Shape
+from .diagram import NOTE_SIZE, Box, Diagram, Edge, Node, Shape
 
 _POINTS_PER_INCH = 72
 _FONT = {"fontname": "Courier", "fontsize": str(NOTE_SIZE)}
@@ -18,9 +18,11 @@ _STYLES: dict[Shape, str] = {
     "backward": "rounded,bold",
 }
 _COLOURS = {"mutated": "#cf222e", "overwritten": "#cf222e", "saved": "#0969da", "stale-path": "#b26a00"}
+_GREY = "#6e7781"
 
 
 def describe(diagram: Diagram) -> str:
+    """The DOT source of a diagram. An edge's id holds its number, by which the layout refers to it."""
     graph = graphviz.Digraph(
         "autograd",
         graph_attr={**_FONT, "ranksep": "0.26", "nodesep": "0.22", "labeljust": "l", "color": "#afb8c1"},
@@ -29,10 +31,8 @@ def describe(diagram: Diagram) -> str:
     )
     _fill(graph, diagram.root)
     for number, edge in enumerate(diagram.edges):
-        # Heavier edges come out straighter, which makes the failing path the spine of the picture.
-        weight = 8 if "stale-path" in edge.classes else 1 if "parameter" in edge.classes else 3
         label = _label(f"  {edge.label}") if edge.label else None
-        graph.edge(edge.tail, edge.head, label, id=f"e{number}", weight=str(weight), **_role(edge.classes))
+        graph.edge(edge.tail, edge.head, label, id=f"e{number}", weight=str(_weight(edge)), **_looks(edge.classes))
     return str(graph.source)
 
 
@@ -42,28 +42,53 @@ def describe_note(note: str) -> str:
 
 
 def _fill(graph: graphviz.Digraph, box: Box) -> None:
+    """Add the box's nodes to the graph, and a cluster for each box inside it."""
     for node in box.nodes:
-        width, height = (f"{size / _POINTS_PER_INCH:.3f}" for size in (node.width, node.height))
-        style = _STYLES[node.shape]
-        graph.node(node.id, _node_label(node), width=width, height=height, style=style, **_role(node.classes))
+        graph.node(
+            node.id,
+            _node_label(node),
+            width=_inches(node.width),
+            height=_inches(node.height),
+            style=_STYLES[node.shape],
+            **_looks(node.classes),
+        )
     for inner in box.boxes:
         with graph.subgraph(name=inner.id) as cluster:
             cluster.attr(label=_label(inner.label), margin="10", style="rounded", fontsize="12")
             _fill(cluster, inner)
 
 
+def _inches(points: int) -> str:
+    return f"{points / _POINTS_PER_INCH:.3f}"
+
+
+def _weight(edge: Edge) -> int:
+    """How straight Graphviz should keep an edge. The failing path is to be the spine of the picture."""
+    if "stale-path" in edge.classes:
+        return 8
+    if "parameter" in edge.classes:
+        return 1
+    return 3
+
+
 def _node_label(node: Node) -> str:
-    first, *rest = (f"{line.text} {line.aside}".rstrip() for line in node.lines)
-    return _label(f"{node.step}. {first}" if node.step else first, *rest)
+    lines = [f"{line.text} {line.aside}".rstrip() for line in node.lines]
+    if node.badge:
+        lines[0] = f"{node.badge}. {lines[0]}"
+    return _label(*lines)
 
 
 def _label(*lines: str) -> str:
-    """Graphviz gives meaning to backslashes, to entities, and to a label in angle brackets."""
-    escaped = (graphviz.escape(printable(line).replace("&", "&amp;")) for line in lines)
+    """The lines as one escaped label. Graphviz gives meaning to backslashes, entities and angle brackets."""
+    escaped = [graphviz.escape(printable(line).replace("&", "&amp;")) for line in lines]
     label: str = graphviz.nohtml(r"\n".join(escaped))
     return label
 
 
-def _role(classes: tuple[str, ...]) -> dict[str, str]:
-    colour = next((colour for name, colour in _COLOURS.items() if name in classes), "#6e7781")
-    return {"color": colour} | ({"class": " ".join(classes)} if classes else {})
+def _looks(classes: tuple[str, ...]) -> dict[str, str]:
+    """The DOT attributes for a node or an edge with these classes."""
+    colours = (colour for name, colour in _COLOURS.items() if name in classes)
+    attributes = {"color": next(colours, _GREY)}
+    if classes:
+        attributes["class"] = " ".join(classes)
+    return attributes

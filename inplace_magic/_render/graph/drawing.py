@@ -1,162 +1,223 @@
-"""Joins the pieces of a view, and the actors of its story, into a diagram."""
+"""Joins the pieces of a view, and the actors of its finding, into a diagram."""
 
 from __future__ import annotations
 
 import itertools
 from dataclasses import replace
 
-from ..messages.phrases import count
-from .actors import BACKWARD, TENSOR, WRITE, backward_node, step_number, tensor_node, write_node
-from .captions import box_label, fold_node, op_node, parameters_node, tail
+from ..messages import captions
+from .actors import BACKWARD, TENSOR, WRITE, backward_node, tensor_node, write_node
 from .diagram import Box, Diagram, Edge, Line, Node
 from .flow import Flow, ModulePath, common_path
 from .folding import Fold, Piece, ops_of
+from .nodes import fold_node, op_node, parameters_node
 from .subject import Cause, Subject
+from .titles import box_label, tail
 
 
 def draw(subject: Subject, pieces: list[Piece], in_detail: bool) -> Diagram:
-    """`in_detail` is for the views that show more than the failing path."""
-    flow, cause = subject.flow, subject.cause
-    drawing = _Drawing(flow, pieces, cause.maker if cause else None)
+    """The diagram of these pieces. `in_detail` is for the views that show more than the failing path."""
+    cause = subject.cause
     ops = [piece for piece in pieces if not isinstance(piece, Fold)]
+    drawing = _Drawing(subject.flow)
+    drawing.add_pieces(pieces, maker=cause.maker if cause else None)
     if cause:
         drawing.mark_path(cause.path)
-        drawing.add_story(cause)
+        drawing.add_cause(cause)
         drawing.mark_stale_saves([op for op in ops if op != cause.consumer])
     drawing.add_backward(subject)
-    if in_detail and cause:
-        drawing.gather_actors(cause)
     if in_detail:
+        if cause:
+            drawing.gather_actors(cause)
         drawing.add_parameters(ops, cause)
-    return Diagram(drawing.nodes, list(drawing.edges.values()), _box(flow, drawing.nodes))
+    return Diagram(nodes=drawing.nodes, edges=list(drawing.edges.values()), root=_box(subject.flow, drawing.nodes))
 
 
 class _Drawing:
-    def __init__(self, flow: Flow, pieces: list[Piece], maker: int | None) -> None:
+    """A diagram in the making. The order of its nodes matters: neighbours in one module will share a box."""
+
+    def __init__(self, flow: Flow) -> None:
         self.flow = flow
-        self.nodes = [
-            fold_node(flow, piece) if isinstance(piece, Fold) else op_node(flow, piece, piece != maker)
-            for piece in pieces
-        ]
-        self.id_of = {op: node.id for piece, node in zip(pieces, self.nodes, strict=True) for op in ops_of(piece)}
-        links = ((self.id_of.get(source), head) for op, head in self.id_of.items() for source in flow.inputs[op])
-        self.edges = {(start, end): Edge(start, end) for start, end in dict.fromkeys(links) if start and start != end}
+        self.nodes: list[Node] = []
+        self.edges: dict[tuple[str, str], Edge] = {}  # by tail and head
+        self.id_of: dict[int, str] = {}  # for each op, its own node or the fold that holds it
+
+    def add_pieces(self, pieces: list[Piece], maker: int | None) -> None:
+        """Add a node for each piece, and an edge wherever one reads another."""
+        for piece in pieces:
+            if isinstance(piece, Fold):
+                node = fold_node(self.flow, piece)
+            else:
+                node = op_node(self.flow, piece, by_result=piece != maker)
+            self.nodes.append(node)
+            for op in ops_of(piece):
+                self.id_of[op] = node.id
+
+        for op, head in self.id_of.items():
+            for source in self.flow.inputs[op]:
+                source_id = self.id_of.get(source)
+                if source_id is not None and source_id != head:
+                    self._link(source_id, head)
 
     def mark_path(self, path: list[int]) -> None:
+        """Highlight the nodes and edges from the loss to the consumer."""
         ids = [node_id for node_id, _ in itertools.groupby(self.id_of[op] for op in path)]
         for node_id in dict.fromkeys(ids):
             self._mark(node_id, "stale-path")
         for head, source in itertools.pairwise(ids):
             self._link(source, head, "stale-path")
 
-    def add_story(self, cause: Cause) -> None:
-        consumer = None if cause.consumer is None else self.id_of[cause.consumer]
-        if consumer:
-            # The op whose gradient is NaN is the one step of its story that comes before the backward.
-            role, number = ("saved", saved) if (saved := step_number(cause, "saved")) else ("overwritten", 1)
-            self._mark(consumer, "consumer", role, step=number)
-        if cause.carrier is not None and cause.finding.carrier:
-            self._mark_carrier(self.id_of[cause.carrier], cause.finding.carrier.name)
+    def add_cause(self, cause: Cause) -> None:
+        """Mark the ops that play a part in the finding, and add the tensor and the write."""
+        finding = cause.finding
+        if cause.consumer is not None:
+            self._mark_consumer(self.id_of[cause.consumer], cause)
+        if cause.carrier is not None and finding.carrier:
+            self._mark_carrier(self.id_of[cause.carrier], finding.carrier.name)
         if cause.is_overwrite:
-            self._add_tensor(cause, consumer)
+            self._add_tensor(cause)
+            self._link_save(cause)
             self._add_write(cause)
-        elif cause.finding.kind == "freed_graph" and consumer:
+        elif finding.kind == "freed_graph" and cause.consumer is not None:
             self.nodes.insert(0, write_node(cause))
-            self._link(WRITE, consumer, "overwritten", "stale-path", label="frees")
+            self._link(WRITE, self.id_of[cause.consumer], "overwritten", "stale-path", label=captions.FREES)
 
     def mark_stale_saves(self, ops: list[int]) -> None:
+        """Say on each of these ops how many of its saves were overwritten."""
         for op in ops:
-            if stale := sum(save.stale for save in self.flow.nodes[op].saves):
+            stale = sum(save.stale for save in self.flow.nodes[op].saves)
+            if stale:
                 place = self._place(self.id_of[op])
-                lines = (*self.nodes[place].lines, Line(count(stale, "stale save"), "stale"))
-                self.nodes[place] = replace(self.nodes[place], lines=lines)
+                node = self.nodes[place]
+                self.nodes[place] = replace(node, lines=(*node.lines, Line(captions.stale_saves(stale), "stale")))
 
     def add_backward(self, subject: Subject) -> None:
+        """Add the backward call, with an edge from each loss that is on show."""
         cause = subject.cause
-        self.nodes.append(backward_node(cause.finding.backward.site if cause else self.flow.graph.backward, cause))
+        site = cause.finding.backward.site if cause else self.flow.graph.backward
+        self.nodes.append(backward_node(site, cause))
         for root in self.flow.ops(self.flow.graph.roots):
-            if root in self.id_of:
-                self._link(self.id_of[root], BACKWARD, *(["stale-path"] if cause and root in subject.loss else []))
+            if root not in self.id_of:
+                continue
+            if cause and root in subject.loss:
+                self._link(self.id_of[root], BACKWARD, "stale-path")
+            else:
+                self._link(self.id_of[root], BACKWARD)
 
     def gather_actors(self, cause: Cause) -> None:
-        """Left outside the boxes, the tensor and its write would be laid out far from the op that they concern."""
+        """Move the tensor and its write into the box of the op that they concern, or they would land far from it."""
         host = cause.consumer if cause.maker is None else cause.maker
-        if host is not None:
-            guests = [node for node in self.nodes if node.id in (WRITE, TENSOR)]
-            self.nodes = [node for node in self.nodes if node not in guests]
-            place = self._place(self.id_of[host])
-            self.nodes[place:place] = [replace(node, module=self.nodes[place].module) for node in guests]
+        if host is None:
+            return
+        guests = [node for node in self.nodes if node.id in (WRITE, TENSOR)]
+        self.nodes = [node for node in self.nodes if node not in guests]
+        place = self._place(self.id_of[host])
+        box = self.nodes[place].module
+        self.nodes[place:place] = [replace(guest, module=box) for guest in guests]
 
     def add_parameters(self, ops: list[int], cause: Cause | None) -> None:
+        """Add a node for the parameters of each op, without one that is drawn already as the overwritten tensor."""
         for op in ops:
-            drawn_already = (
-                cause.finding.tensor.maker if cause and cause.is_overwrite and op == cause.consumer else None
-            )
-            if leaves := [leaf for leaf in self.flow.parameters[op] if leaf != drawn_already]:
+            drawn_already = None
+            if cause and cause.is_overwrite and op == cause.consumer:
+                drawn_already = cause.finding.tensor.maker
+            leaves = [self.flow.nodes[leaf] for leaf in self.flow.parameters[op] if leaf != drawn_already]
+            if leaves:
                 place = self._place(self.id_of[op])
-                node = parameters_node(self.flow, op, leaves, self.nodes[place].module)
+                node = parameters_node(self.flow, op, leaves, box=self.nodes[place].module)
                 self.nodes.insert(place, node)
                 self._link(node.id, self.id_of[op], "parameter")
 
-    def _add_tensor(self, cause: Cause, consumer: str | None) -> None:
-        tensor, facts = tensor_node(self.flow, cause), cause.finding.tensor
+    def _add_tensor(self, cause: Cause) -> None:
+        """Add the overwritten tensor, between the op that made it and those that read it."""
+        node = tensor_node(self.flow, cause)
         if cause.maker is None:
-            self.nodes.insert(0, tensor)
+            self.nodes.insert(0, node)
+            return
+        maker = self.id_of[cause.maker]
+        tensor = cause.finding.tensor
+        # With another shape it is a side result, and the maker's users read something else.
+        if self.flow.nodes[cause.maker].shape in (tensor.shape, tensor.saved_shape):
+            self._move_edges(old_tail=maker, new_tail=TENSOR)
+        place = self._place(maker)
+        self.nodes.insert(place + 1, replace(node, module=self.nodes[place].module))
+        self._link(maker, TENSOR)
+
+    def _link_save(self, cause: Cause) -> None:
+        """Join the tensor to the op that saved it, in the direction that the data flows."""
+        if cause.consumer is None:
+            return
+        consumer = self.id_of[cause.consumer]
+        classes = ("consumer", "saved", "stale-path")
+        label = captions.saved_at(cause.finding.tensor.saved_version)
+        if cause.maker == cause.consumer:  # it saved its own result
+            self._link(consumer, TENSOR, *classes, label=label)
         else:
-            maker = self.id_of[cause.maker]
-            place = self._place(maker)
-            users = [edge for edge in self.edges.values() if edge.tail == maker]
-            # With another shape it is a side result, and the maker's users read something else.
-            if self.flow.nodes[cause.maker].shape in (facts.shape, facts.saved_shape):
-                for edge in users:
-                    del self.edges[maker, edge.head]
-                    self._link(TENSOR, edge.head, *edge.classes)
-            self.nodes.insert(place + 1, replace(tensor, module=self.nodes[place].module))
-            self._link(maker, TENSOR)
-        if consumer:
-            ends = (consumer, TENSOR) if cause.maker == cause.consumer else (TENSOR, consumer)
-            label = "saved" if facts.saved_version is None else f"saved at v{facts.saved_version}"
-            self._link(*ends, "consumer", "saved", "stale-path", label=label)
+            self._link(TENSOR, consumer, *classes, label=label)
 
     def _add_write(self, cause: Cause) -> None:
+        """Add the write. One that autograd tracked takes over the node of its op."""
         write = write_node(cause)
+        classes = ("mutated", "overwritten", "stale-path")
         if cause.write is None:
             self.nodes.insert(0, write)
-            self._link(WRITE, TENSOR, "mutated", "overwritten", "stale-path", label="overwrites")
+            self._link(WRITE, TENSOR, *classes, label=captions.OVERWRITES)
             return
         place = self._place(self.id_of[cause.write])
         op = self.nodes[place]
         lines = (write.lines[0], *op.lines[1:])
         self.nodes[place] = replace(write, id=op.id, lines=lines, module=op.module, ticks=op.ticks, facts=op.facts)
-        self._link(TENSOR, op.id, "mutated", "overwritten", "stale-path", label="overwritten by")
+        self._link(TENSOR, op.id, *classes, label=captions.OVERWRITTEN_BY)
+
+    def _mark_consumer(self, node_id: str, cause: Cause) -> None:
+        if badge := cause.badge("saved"):
+            self._mark(node_id, "consumer", "saved", badge=badge)
+        else:  # the message for a NaN has no save, and opens with the op whose gradient it is
+            self._mark(node_id, "consumer", "overwritten", badge=1)
 
     def _mark_carrier(self, node_id: str, name: str | None) -> None:
         place = self._place(node_id)
-        title, *rest = self.nodes[place].lines
-        lines = (replace(title, text=tail(name)) if name else title, *rest, Line("carries the old graph", "alert"))
-        self.nodes[place] = replace(self.nodes[place], lines=lines, name=name or self.nodes[place].name)
+        node = self.nodes[place]
+        title, *notes = node.lines
+        if name:
+            title = replace(title, text=tail(name))
+        lines = (title, *notes, Line(captions.CARRIES_OLD_GRAPH, "alert"))
+        self.nodes[place] = replace(node, lines=lines, name=name or node.name)
         self._mark(node_id, "carrier")
 
-    def _mark(self, node_id: str, *classes: str, step: int | None = None) -> None:
+    def _mark(self, node_id: str, *classes: str, badge: int | None = None) -> None:
         place = self._place(node_id)
         node = self.nodes[place]
-        self.nodes[place] = replace(node, classes=(*node.classes, *classes), step=step or node.step)
+        self.nodes[place] = replace(node, classes=(*node.classes, *classes), badge=badge or node.badge)
 
     def _link(self, source: str, head: str, *classes: str, label: str = "") -> None:
-        self.edges[source, head] = Edge(source, head, classes, label)
+        """Add an edge, in place of any that joins the same nodes."""
+        self.edges[source, head] = Edge(tail=source, head=head, classes=classes, label=label)
+
+    def _move_edges(self, old_tail: str, new_tail: str) -> None:
+        for edge in list(self.edges.values()):
+            if edge.tail == old_tail:
+                del self.edges[old_tail, edge.head]
+                self._link(new_tail, edge.head, *edge.classes)
 
     def _place(self, node_id: str) -> int:
+        """The node's index in `nodes`."""
         return next(place for place, node in enumerate(self.nodes) if node.id == node_id)
 
 
 def _box(flow: Flow, nodes: list[Node], path: ModulePath = (), label: str = "") -> Box:
-    """Neighbours in one module share a box. A module that shows only one child shares that child's box."""
-    own, boxes, depth = [], [], len(path)
+    """The box of the module at `path`, with a box inside it for each run of nodes from one child.
+
+    A module that shows only one child shares that child's box.
+    """
+    depth = len(path)
+    own_nodes = []
+    boxes = []
     for child, members in itertools.groupby(nodes, lambda node: node.module[depth : depth + 1]):
         inside = list(members)
         if child:
             inner = common_path(node.module for node in inside)
             boxes.append(_box(flow, inside, inner, box_label(flow, inner, depth)))
         else:
-            own += inside
-    return Box(f"cluster_{nodes[0].id}_{depth}", label, own, boxes)
+            own_nodes += inside
+    return Box(id=f"cluster_{nodes[0].id}_{depth}", label=label, nodes=own_nodes, boxes=boxes)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from ..._facts import Diagnosis
+from ..messages import hints
 from . import dot, svg
 from .diagram import Diagram
 from .drawing import draw
@@ -13,12 +14,13 @@ from .layout import LayoutError, lay_out
 from .subject import Subject, Subjects
 from .views import View, select, views_of
 
-_NO_GRAPH = "No picture: this report holds no autograd graph."
 _MOST_DRAWN = 6  # findings, so that a report stays small and quick
 
 
 @dataclass(frozen=True)
 class Picture:
+    """One view, drawn as SVG."""
+
     view: View
     diagram: Diagram
     drawn: Element
@@ -27,44 +29,56 @@ class Picture:
 
 @dataclass(frozen=True)
 class NoPicture:
+    """What stands in for a view that could not be drawn."""
+
     view: View
     reason: str
 
 
 def picture_of(view: View, diagram: Diagram, focus: str | None = None) -> Picture | NoPicture:
+    """The diagram laid out and drawn, or the reason why Graphviz could not do it."""
     try:
-        return Picture(view, diagram, svg.picture(diagram, lay_out(dot.describe(diagram))), focus)
+        layout = lay_out(dot.describe(diagram))
     except LayoutError as error:
-        return NoPicture(view, f"No picture: {error}.")
+        return NoPicture(view, hints.no_picture(str(error)))
+    return Picture(view=view, diagram=diagram, drawn=svg.picture(diagram, layout), focus=focus)
 
 
 def pictures_of(subjects: Subjects, number: int) -> list[Picture | NoPicture]:
-    """Its views, up to the first that fails: the later ones are larger, and timeouts would add up."""
+    """A subject's views, up to the first that fails: the later ones are larger, and timeouts would add up."""
     subject = subjects.get(number)
     if subject is None:
         return []
     if number >= _MOST_DRAWN:
-        return [NoPicture("cause", f"No picture after the first {_MOST_DRAWN} findings; `%autograd_explore` has one.")]
+        return [NoPicture("cause", hints.too_many_findings(_MOST_DRAWN))]
     pictures = []
     for view in views_of(subject):
-        pictures.append(picture_of(view, _diagram(subject, view)))
-        if isinstance(pictures[-1], NoPicture):
+        picture = picture_of(view, _diagram(subject, view))
+        pictures.append(picture)
+        if isinstance(picture, NoPicture):
             break
     return pictures
 
 
 def to_dot(diagnosis: Diagnosis) -> str:
+    """The view that the report opens on, as a DOT file."""
     subject = Subjects(diagnosis).get(0)
-    return dot.describe(_diagram(subject, views_of(subject)[0])) if subject else dot.describe_note(_NO_GRAPH)
+    if subject is None:
+        return dot.describe_note(hints.NO_GRAPH)
+    view = views_of(subject)[0]
+    return dot.describe(_diagram(subject, view))
 
 
 def to_svg(diagnosis: Diagnosis) -> str:
+    """The view that the report opens on, as an SVG file."""
     subject = Subjects(diagnosis).get(0)
     if subject is None:
-        return svg.as_file(svg.note(_NO_GRAPH))
+        return svg.as_file(svg.note(hints.NO_GRAPH))
     view = views_of(subject)[0]
     picture = picture_of(view, _diagram(subject, view))
-    return svg.as_file(picture.drawn if isinstance(picture, Picture) else svg.note(picture.reason))
+    if isinstance(picture, NoPicture):
+        return svg.as_file(svg.note(picture.reason))
+    return svg.as_file(picture.drawn)
 
 
 def _diagram(subject: Subject, view: View) -> Diagram:

@@ -5,63 +5,91 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..._facts import OVERWRITES, Diagnosis, Event, Finding
-from ..messages.message import Excerpt, Message, Role
+from ..messages.message import Message, Role
 from ..messages.wording import message_for
 from .flow import Flow
 
 
 @dataclass(frozen=True)
 class Cause:
+    """A finding, and the ops of its graph that play a part in it."""
+
     finding: Finding
     message: Message
     path: list[int]  # from the loss to the consumer
-    consumer: int | None
+    consumer: int | None  # the op that saved the tensor
     maker: int | None  # the op whose result was overwritten
     write: int | None  # set where autograd tracked the write, so that it is an op itself
-    carrier: int | None
+    carrier: int | None  # the op whose result keeps an older graph in use
 
     @classmethod
     def of(cls, finding: Finding, message: Message, flow: Flow) -> Cause:
         path = flow.ops(finding.path)
         consumer = path[-1] if path else None
         maker = flow.op(finding.tensor.maker) if finding.kind in OVERWRITES else None
-        carrier = flow.op(finding.carrier.node) if finding.carrier else None
-        ticks = {event.ticks[1] for event in finding.timeline if event.role == "overwritten" and event.kind == "write"}
-        writes = (op for op in reversed(flow.order) if flow.nodes[op].tick in ticks and op not in (consumer, maker))
-        write = next((op for op in writes if (site := flow.site(op)) and site.same_line(finding.mutation.site)), None)
-        return cls(finding, message, path, consumer, maker, write, carrier)
+        return cls(
+            finding=finding,
+            message=message,
+            path=path,
+            consumer=consumer,
+            maker=maker,
+            write=_tracked_write(finding, flow, other_than=(consumer, maker)),
+            carrier=flow.op(finding.carrier.node) if finding.carrier else None,
+        )
 
     @property
     def is_overwrite(self) -> bool:
         return self.finding.kind in OVERWRITES
 
-    def step(self, role: Role) -> tuple[int, Excerpt] | None:
-        """The story's step in that role, with its number."""
-        return next(((number, step) for number, step in enumerate(self.message.steps, 1) if step.role == role), None)
+    def badge(self, role: Role) -> int | None:
+        """The number of the message's first excerpt in that role."""
+        for number, excerpt in enumerate(self.message.excerpts, 1):
+            if excerpt.role == role:
+                return number
+        return None
 
     def event(self, role: Role) -> Event | None:
+        """The timeline's first event in that role."""
         return next((event for event in self.finding.timeline if event.role == role), None)
+
+
+def _tracked_write(finding: Finding, flow: Flow, other_than: tuple[int | None, ...]) -> int | None:
+    """The op that autograd made of the write: the last one from the write's moment and line."""
+    ticks = {event.ticks[1] for event in finding.timeline if event.role == "overwritten" and event.kind == "write"}
+    for op in reversed(flow.order):
+        if flow.nodes[op].tick not in ticks or op in other_than:
+            continue
+        site = flow.site(op)
+        if site and site.same_line(finding.mutation.site):
+            return op
+    return None
 
 
 @dataclass(frozen=True)
 class Subject:
+    """A graph to draw, and the finding to show in it."""
+
     flow: Flow
     cause: Cause | None = None  # None for the graph of a clean step
 
     @property
     def loss(self) -> list[int]:
         """The op that backward started from, in a list that is empty if there is none."""
-        return self.cause.path[:1] if self.cause and self.cause.path else self.flow.ops(self.flow.graph.roots)[:1]
+        if self.cause and self.cause.path:
+            return self.cause.path[:1]
+        return self.flow.ops(self.flow.graph.roots)[:1]
 
     @property
     def actors(self) -> list[int]:
-        """The ops that the story is about."""
+        """The ops that play a part in the finding."""
         cause = self.cause
-        return self.flow.ops([cause.consumer, cause.maker, cause.write, cause.carrier] if cause else [])
+        if cause is None:
+            return []
+        return self.flow.ops([cause.consumer, cause.maker, cause.write, cause.carrier])
 
 
 class Subjects:
-    """One for each finding, or for each graph of a clean run. They are made on demand, since graphs can be huge."""
+    """A subject for each finding, or for each graph of a clean run. Each is made on demand: graphs can be huge."""
 
     def __init__(self, diagnosis: Diagnosis) -> None:
         self._diagnosis = diagnosis
@@ -71,14 +99,15 @@ class Subjects:
         return len(self._diagnosis.findings or self._diagnosis.graphs)
 
     def get(self, number: int) -> Subject | None:
-        """None where there is no graph."""
+        """The subject with that number; None where it has no graph."""
         if not self._diagnosis.findings:
             return Subject(self._flow(number)) if self._diagnosis.graphs else None
         finding = self._diagnosis.findings[number]
         if finding.graph is None:
             return None
         flow = self._flow(finding.graph)
-        return Subject(flow, Cause.of(finding, message_for(finding, self._diagnosis), flow))
+        message = message_for(finding, self._diagnosis)
+        return Subject(flow, Cause.of(finding, message, flow))
 
     def _flow(self, graph: int) -> Flow:
         if graph not in self._flows:

@@ -7,42 +7,54 @@ from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element, tostring
 
 from ..markup import element, stylesheet
-from .diagram import BADGE_WIDTH, LETTER_WIDTH, LINE_SPACING, NOTE_SIZE, Box, Diagram, Edge, Node, Shape
+from .diagram import LETTER_WIDTH, LINE_SPACING, NOTE_SIZE, Box, Diagram, Edge, Node, Shape
 from .layout import Curve, Layout, Point
 
 _MARGIN = 12
+_ARROW_HALF_WIDTH = 3.2
 
 
 def picture(diagram: Diagram, layout: Layout) -> Element:
-    boxes = list(_boxes_in(diagram.root, is_shaded=True))
-    return _canvas(
-        layout.size,
-        *(_frame(*layout.frames[box.id], tone) for box, tone in boxes),
-        *(_edge(edge, layout.curves[number]) for number, edge in enumerate(diagram.edges)),
-        *(_text(f"box-label {tone}", box.label, _moved(layout.frames[box.id][0], 8, 14)) for box, tone in boxes),
-        *(_node(node, layout.centres[node.id]) for node in diagram.nodes),
-    )
+    """The `<svg>` element of a diagram."""
+    frames = []
+    box_labels = []
+    for box, tone in _boxes_in(diagram.root, is_shaded=True):
+        top_left, bottom_right = layout.frames[box.id]
+        frames.append(_frame(top_left, bottom_right, tone))
+        box_labels.append(_text(f"box-label {tone}", box.label, at=_moved(top_left, right=8, down=14)))
+    edges = [_edge(edge, layout.curves[number]) for number, edge in enumerate(diagram.edges)]
+    nodes = [_node(node, layout.centres[node.id]) for node in diagram.nodes]
+    return _canvas(layout.size, *frames, *edges, *box_labels, *nodes)  # later parts cover earlier ones
 
 
 def note(text: str) -> Element:
     """A picture that says why there is none."""
-    return _canvas((len(text) * LETTER_WIDTH * NOTE_SIZE, NOTE_SIZE), _text("note", text, (0, NOTE_SIZE)))
+    width = len(text) * LETTER_WIDTH * NOTE_SIZE
+    return _canvas((width, NOTE_SIZE), _text("note", text, at=(0, NOTE_SIZE)))
 
 
 def as_file(drawn: Element) -> str:
-    """With its own styles and paper, for use outside the explorer."""
+    """The picture with its own styles and paper, for use outside the explorer."""
     copy = Element("svg", drawn.attrib, xmlns="http://www.w3.org/2000/svg")
     copy.extend([stylesheet("picture.css"), *drawn])
     return tostring(copy, "unicode")
 
 
 def outline(shape: Shape, width: float, height: float) -> list[Element]:
-    """Each kind of node has a shape of its own, so that none depends on colour. Its top left is the origin."""
+    """The border of a node, with its top left at the origin. Each kind differs, so that none depends on colour."""
     if shape == "write":
         cut = min(10, height / 3)
-        corners = [(cut, 0), (width - cut, 0), (width, height / 2), (width - cut, height), (cut, height)]
-        return [element("polygon", "shape", points=_points([*corners, (0, height / 2)]))]
-    radius = {"backward": height / 2, "tensor": min(14, height / 2), "parameter": 2}.get(shape, 5)
+        hexagon = [
+            (cut, 0),
+            (width - cut, 0),
+            (width, height / 2),
+            (width - cut, height),
+            (cut, height),
+            (0, height / 2),
+        ]
+        return [element("polygon", "shape", points=_points(hexagon))]
+    radii = {"backward": height / 2, "tensor": min(14, height / 2), "parameter": 2}
+    radius = radii.get(shape, 5)
     parts = [element("rect", "shape", width=width, height=height, rx=radius)]
     if shape == "tensor":
         parts.append(element("rect", "rim", x=3, y=3, width=width - 6, height=height - 6, rx=radius - 3))
@@ -57,56 +69,77 @@ def _canvas(size: Point, *parts: Element) -> Element:
 
 
 def _boxes_in(box: Box, is_shaded: bool) -> Iterator[tuple[Box, str]]:
-    """Each with its tone. Tones alternate, so that deep nesting does not darken the picture."""
+    """Every box inside this one, with its tone. Tones alternate, so that deep nesting does not darken the picture."""
     for inner in box.boxes:
         yield inner, "shaded" if is_shaded else "bare"
         yield from _boxes_in(inner, not is_shaded)
 
 
-def _frame(corner: Point, opposite: Point, tone: str) -> Element:
-    (x, y), (width, height) = _moved(corner), _moved(opposite, -corner[0], -corner[1])
-    return element("rect", f"box {tone}", x=x, y=y, width=width, height=height, rx=8)
+def _frame(top_left: Point, bottom_right: Point, tone: str) -> Element:
+    left, top = top_left
+    width, height = _moved(bottom_right, right=-left, down=-top)
+    return element("rect", f"box {tone}", x=round(left, 1), y=round(top, 1), width=width, height=height, rx=8)
 
 
 def _node(node: Node, centre: Point) -> Element:
-    width, height = node.width, node.height
-    parts = outline(node.shape, width, height)
-    if node.step:
-        middle = (node.padding + 7, height / 2)
-        parts.append(element("circle", "badge", cx=middle[0], cy=middle[1], r=9))
-        parts.append(_text("badge-number", str(node.step), _moved(middle, 0, 4)))
-    x, y = (width + (BADGE_WIDTH if node.step else 0)) / 2, (height - node.text_height) / 2
-    for line in node.lines:
-        y += LINE_SPACING * line.size
-        text = _text(line.style, line.text, _moved((x, y), 0, -0.33 * line.size))
-        text.extend([element("tspan", "aside", f" {line.aside}")] if line.aside else [])
-        parts.append(text)
+    classes = dict.fromkeys(["node", node.shape, *node.classes])
+    top_left = _moved(centre, right=-node.width / 2, down=-node.height / 2)
     return element(
         "g",
-        " ".join(dict.fromkeys(["node", node.shape, *node.classes])),
+        " ".join(classes),
         element("title", None, node.name),
-        *parts,
-        transform=f"translate({_points([_moved(centre, -width / 2, -height / 2)])})",
+        *outline(node.shape, node.width, node.height),
+        *_badge(node),
+        *_lines(node),
+        transform=f"translate({_points([top_left])})",
         data_id=node.id,
-        data_step=node.step,
-        data_ticks=node.ticks and f"{node.ticks[0]} {node.ticks[1]}",
+        data_step=node.badge,
+        data_ticks=f"{node.ticks[0]} {node.ticks[1]}" if node.ticks else None,
     )
+
+
+def _badge(node: Node) -> Iterator[Element]:
+    """The numbered circle that ties a node to its excerpt."""
+    if node.badge:
+        x = node.padding + 7
+        y = node.height / 2
+        yield element("circle", "badge", cx=x, cy=y, r=9)
+        yield _text("badge-number", str(node.badge), at=_moved((x, y), down=4))
+
+
+def _lines(node: Node) -> Iterator[Element]:
+    """A node's text, centred in the space beside its badge."""
+    x = (node.width + node.badge_width) / 2
+    y = (node.height - node.text_height) / 2
+    for line in node.lines:
+        y += LINE_SPACING * line.size
+        baseline = _moved((x, y), down=-0.33 * line.size)
+        text = _text(line.style, line.text, at=baseline)
+        if line.aside:
+            text.append(element("tspan", "aside", f" {line.aside}"))
+        yield text
 
 
 def _edge(edge: Edge, curve: Curve) -> Element:
-    (x, y), tip = curve.points[-1], curve.tip
-    length = math.dist((x, y), tip) or 1
-    across = (3.2 * (y - tip[1]) / length, 3.2 * (tip[0] - x) / length)
-    arrow = [tip, _moved((x, y), *across), _moved((x, y), -across[0], -across[1])]
-    return element(
-        "g",
-        " ".join(["edge", *edge.classes]),
-        element("path", d=f"M{_points(curve.points[:1])}C{_points(curve.points[1:])}"),
-        element("polygon", points=_points(arrow)),
-        curve.label and _text("edge-label", edge.label, _moved(curve.label, 4, 3)),
-        data_tail=edge.tail,
-        data_head=edge.head,
-    )
+    start, *controls = curve.points
+    parts = [
+        element("path", d=f"M{_points([start])}C{_points(controls)}"),
+        element("polygon", points=_points(_arrowhead(curve))),
+    ]
+    if curve.label:
+        parts.append(_text("edge-label", edge.label, at=_moved(curve.label, right=4, down=3)))
+    return element("g", " ".join(["edge", *edge.classes]), *parts, data_tail=edge.tail, data_head=edge.head)
+
+
+def _arrowhead(curve: Curve) -> list[Point]:
+    """The triangle between the end of a curve and its tip."""
+    base = curve.points[-1]
+    tip = curve.tip
+    length = math.dist(base, tip) or 1
+    # At right angles to the arrow.
+    right = _ARROW_HALF_WIDTH * (base[1] - tip[1]) / length
+    down = _ARROW_HALF_WIDTH * (tip[0] - base[0]) / length
+    return [tip, _moved(base, right, down), _moved(base, -right, -down)]
 
 
 def _text(classes: str, text: str, at: Point) -> Element:

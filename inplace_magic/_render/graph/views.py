@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import Literal
 
 from .flow import Flow
-from .folding import Fold, Piece, around, run_of, split, unfold
+from .folding import Fold, Piece, around, folds_in, run_of, split, unfold
 from .subject import Subject
 
 View = Literal["cause", "nearby", "step"]
@@ -23,39 +23,53 @@ MOST_MATCHES = 30
 
 
 def views_of(subject: Subject) -> list[View]:
-    """The first is the one to open on."""
-    return [*TITLES] if subject.cause else ["step"]
+    """The views that a subject has, starting with the one to open on."""
+    return list(TITLES) if subject.cause else ["step"]
 
 
 def select(subject: Subject, view: View, unfolded: Collection[str] = ()) -> list[Piece]:
-    """`unfolded` holds the keys of further folds to open."""
-    flow, shown = subject.flow, {*subject.actors, *subject.loss}
+    """The pieces that a view shows, in running order. `unfolded` holds the keys of further folds to open."""
+    flow = subject.flow
+    shown = {*subject.actors, *subject.loss}
     if view == "step" or subject.cause is None:
-        pieces = _opened(flow, split(flow, flow.order), shown, ())
-        if len(pieces) > _CROWDED:
-            pieces = _thinned(flow, pieces, shown)
-        pieces = _opened_while_small(flow, pieces, repeats_too=subject.cause is None)
+        pieces = _whole_step(subject, shown)
     else:
         if view == "nearby":
             shown.update(_nearby(flow, subject.actors or subject.loss))
-        pieces = around(flow, sorted({*subject.cause.path, *shown}, key=flow.position.__getitem__), shown)
-    return _opened(flow, pieces, shown, unfolded)
+        ops = sorted({*subject.cause.path, *shown}, key=flow.position.__getitem__)
+        pieces = around(flow, ops, shown)
+    return _opened(flow, pieces, shown=shown, unfolded=unfolded)
 
 
 def matching(flow: Flow, query: str) -> list[int]:
     """The ops whose variable, module, parameter or torch name contains the query."""
     wanted = query.casefold()
-    names = (f"{node.name} {node.label or ''} {node.module or ''} {node.module_type or ''}" for node in flow.nodes)
-    found = {number for number, name in enumerate(names) if wanted in name.casefold()}
+    found = set()
+    for number, node in enumerate(flow.nodes):
+        names = " ".join(name or "" for name in (node.name, node.label, node.module, node.module_type))
+        if wanted in names.casefold():
+            found.add(number)
     return [op for op in flow.order if op in found or not found.isdisjoint(flow.parameters[op])]
 
 
 def select_matches(subject: Subject, matches: list[int], unfolded: Collection[str]) -> list[Piece]:
+    """The pieces that a filter shows: its matches and the actors, with all else folded."""
+    flow = subject.flow
     shown = {*subject.actors, *subject.loss, *matches[:MOST_MATCHES]}
-    return _opened(subject.flow, around(subject.flow, subject.flow.order, shown), shown, unfolded)
+    return _opened(flow, around(flow, flow.order, shown), shown=shown, unfolded=unfolded)
+
+
+def _whole_step(subject: Subject, shown: set[int]) -> list[Piece]:
+    """The outline of the whole graph, open around the `shown` ops, and elsewhere as far as there is room."""
+    flow = subject.flow
+    pieces = _opened(flow, split(flow, flow.order), shown=shown, unfolded=())
+    if len(pieces) > _CROWDED:
+        pieces = _thinned(flow, pieces, shown)
+    return _opened_while_small(flow, pieces, repeats_too=subject.cause is None)
 
 
 def _nearby(flow: Flow, starts: list[int]) -> list[int]:
+    """The `starts` and the few ops nearest to them."""
     found = list(starts)
     for op in found:  # it grows as we go
         neighbours = itertools.chain(flow.inputs[op][:3], flow.users[op][:3])
@@ -66,6 +80,7 @@ def _nearby(flow: Flow, starts: list[int]) -> list[int]:
 
 
 def _opened(flow: Flow, pieces: list[Piece], shown: set[int], unfolded: Collection[str]) -> list[Piece]:
+    """The pieces, once every fold is open that hides a `shown` op or whose key is in `unfolded`."""
     result: list[Piece] = []
     pending = pieces[::-1]
     while pending:
@@ -78,28 +93,39 @@ def _opened(flow: Flow, pieces: list[Piece], shown: set[int], unfolded: Collecti
 
 
 def _thinned(flow: Flow, pieces: list[Piece], shown: set[int]) -> list[Piece]:
-    """Opening every module around the actors can still show too much, so what is far from them is folded again."""
-    places = [place for place, piece in enumerate(pieces) if not isinstance(piece, Fold) and piece in shown]
-    kept = {place + offset for place in places for offset in range(-_KEPT_BESIDE, _KEPT_BESIDE + 1)}
+    """The pieces, with those far from a `shown` op folded again. Opening the modules around it can show too much."""
+    kept: set[int] = set()
+    for place, piece in enumerate(pieces):
+        if not isinstance(piece, Fold) and piece in shown:
+            kept.update(range(place - _KEPT_BESIDE, place + _KEPT_BESIDE + 1))
+
     result: list[Piece] = []
-    for is_kept, members in itertools.groupby(enumerate(pieces), lambda entry: entry[0] in kept):
-        stretch = [piece for _, piece in members]
-        result += stretch if is_kept or len(stretch) == 1 else [run_of(flow, stretch)]
+    for is_kept, places in itertools.groupby(range(len(pieces)), kept.__contains__):
+        stretch = [pieces[place] for place in places]
+        if is_kept or len(stretch) == 1:
+            result += stretch
+        else:
+            result.append(run_of(flow, stretch))
     return result
 
 
 def _opened_while_small(flow: Flow, pieces: list[Piece], repeats_too: bool) -> list[Piece]:
-    """Outer folds first. A repeat opens no more than its first pass."""
-    size, keys = len(pieces), set()
-    pending = deque(piece for piece in pieces if isinstance(piece, Fold))
+    """The pieces, with as many folds open as fit comfortably, outer ones first."""
+    size = len(pieces)
+    keys = set()
+    pending = deque(folds_in(pieces))
     while pending:
         fold = pending.popleft()
         if fold.kind == "repeat" and not repeats_too:
             continue
-        inside = unfold(flow, fold, ())
-        if size + len(inside) - 1 <= _COMFORTABLE:
-            size += len(inside) - 1
-            keys.add(fold.key)
-            folds = (piece for piece in inside if isinstance(piece, Fold))
-            pending += (piece for piece in folds if not fold.kind == piece.kind == "repeat")
-    return _opened(flow, pieces, set(), keys)
+        inside = unfold(flow, fold, wanted=())
+        size_if_open = size - 1 + len(inside)
+        if size_if_open > _COMFORTABLE:
+            continue
+        size = size_if_open
+        keys.add(fold.key)
+        inner_folds = folds_in(inside)
+        if fold.kind == "repeat":  # it opens no more than its first pass
+            inner_folds = [inner for inner in inner_folds if inner.kind != "repeat"]
+        pending += inner_folds
+    return _opened(flow, pieces, shown=set(), unfolded=keys)

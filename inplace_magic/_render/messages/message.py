@@ -7,6 +7,7 @@ from typing import Literal
 
 from ..._facts import Edit, Site
 
+Severity = Literal["error", "silent", "caught"]
 Role = Literal["saved", "overwritten", "needed"]
 Standing = Literal["verified", "changes", "unverified"]  # of a fix; it decides the colour of its verdict
 
@@ -24,6 +25,8 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Remedy:
+    """A fix, in words."""
+
     summary: str
     verdict: str  # what is known about its gradients
     standing: Standing
@@ -33,10 +36,12 @@ class Remedy:
 
 @dataclass(frozen=True)
 class Message:
-    severity: Literal["error", "silent", "caught"]
+    """All that a report says about one finding."""
+
+    severity: Severity
     code: str  # "stale-parameter"; names a page under docs/findings
     headline: str
-    steps: tuple[Excerpt, ...]
+    excerpts: tuple[Excerpt, ...]
     notes: tuple[str, ...] = ()  # why this is an error, and what torch's message means
     advice: tuple[str, ...] = ()
     remedies: tuple[Remedy, ...] = ()

@@ -1,4 +1,4 @@
-"""The story of a saved tensor that was overwritten before backward read it."""
+"""The message for a saved tensor that was overwritten before backward read it."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from ..._facts import Finding, Mutation, Route, Site
 from . import advice
-from .message import Excerpt, Message, Remedy
-from .phrases import count, listing, module, named, near, percent, place, shape
+from .message import Excerpt, Message, Remedy, Severity
+from .phrases import code_of, count, listing, module, named, near, percent, place, shape
 
 _LONGEST_QUOTE = 48
 
@@ -20,14 +20,16 @@ _WHY_UNNOTICED: dict[Route, str] = {
     "batch_norm": "batch norm moves its running statistics without telling torch's version check",
     "hooks": "checkpointing, `save_on_cpu` and other saved-tensor hooks switch its version check off",
 }
+_VIEW_OF = {"transpose": "the transpose of ", "slice": "a slice of ", "view": "a view of ", None: ""}
 
 
 def message_for(finding: Finding, remedies: tuple[Remedy, ...], in_notebook: bool) -> Message:
+    """The message for an overwrite, with three excerpts: the save, the write and the backward call."""
     return Message(
-        severity="silent" if finding.status == "silent" else "caught" if finding.status == "caught" else "error",
-        code=finding.kind.replace("_", "-"),
+        severity=_severity(finding),
+        code=code_of(finding.kind),
         headline=_headline(finding),
-        steps=(_saved(finding), _overwritten(finding), _needed(finding)),
+        excerpts=(_saved(finding), _overwritten(finding), _needed(finding)),
         notes=tuple(_notes(finding)),
         advice=(*advice.for_unobserved(finding, in_notebook), *advice.for_overwrite(finding)),
         remedies=remedies,
@@ -35,11 +37,21 @@ def message_for(finding: Finding, remedies: tuple[Remedy, ...], in_notebook: boo
     )
 
 
+def _severity(finding: Finding) -> Severity:
+    if finding.status == "silent":
+        return "silent"
+    if finding.status == "caught":
+        return "caught"
+    return "error"
+
+
 def _tensor(finding: Finding) -> str:
+    """What to call the tensor: its name, or else its place beside the op that saved it."""
     if finding.tensor.label:
         return f"`{finding.tensor.label}`"
     consumer = finding.consumer
-    part = "the output" if (consumer.slot or "").startswith("result") else "an input"
+    is_result = consumer.slot is not None and consumer.slot.startswith("result")
+    part = "the output" if is_result else "an input"
     if consumer.module and consumer.site and consumer.site.in_layer:
         return f"{part} of `{consumer.module}`"
     if consumer.site and _is_quotable(consumer.site):
@@ -48,6 +60,7 @@ def _tensor(finding: Finding) -> str:
 
 
 def _writer(mutation: Mutation) -> str | None:
+    """What to call the code that wrote; None where the write was not observed."""
     if mutation.route == "numpy":
         return "a write through NumPy"
     if mutation.op is None:
@@ -55,105 +68,160 @@ def _writer(mutation: Mutation) -> str | None:
     if mutation.optimizer:
         return f"`{mutation.optimizer}.step()`"
     site = mutation.site
-    if mutation.module and site and site.in_layer:
-        return f"`{mutation.module}` ({mutation.module_type})"
     if site is None:
         return f"`{mutation.op}`"
-    return f"`{site.expression}`" if _is_quotable(site) else f"the write on line {site.line}"
+    if mutation.module and site.in_layer:
+        return f"`{mutation.module}` ({mutation.module_type})"
+    if _is_quotable(site):
+        return f"`{site.expression}`"
+    return f"the write on line {site.line}"
 
 
 def _is_quotable(site: Site) -> bool:
-    is_one_line = site.extent is None or site.extent[0] == site.extent[2]
-    return is_one_line and 0 < len(site.expression) <= _LONGEST_QUOTE
+    """Whether the site's expression fits into a sentence."""
+    if site.extent:
+        first_line, _, last_line, _ = site.extent
+        if first_line != last_line:
+            return False
+    return 0 < len(site.expression) <= _LONGEST_QUOTE
 
 
 def _headline(finding: Finding) -> str:
     tensor = _tensor(finding)
-    loss = named(None if finding.backward.loss == finding.tensor.label else finding.backward.loss, "backward")
     writer = _writer(finding.mutation)
     change = f"{writer} changed {tensor}" if writer else f"{tensor} was changed in place"
+    loss = "backward"
+    if finding.backward.loss != finding.tensor.label:
+        loss = named(finding.backward.loss, "backward")
+
+    headline = f"{change} while {loss} still needed the old value"
     if finding.status == "silent":
-        return f"{change} while {loss} still needed the old value. Torch did not notice, and the gradients are wrong"
+        return f"{headline}. Torch did not notice, and the gradients are wrong"
     if finding.status == "caught":
-        return f"{change} while {loss} still needed the old value. Torch raised an error, but your code caught it"
-    return f"{change} while {loss} still needed the old value"
+        return f"{headline}. Torch raised an error, but your code caught it"
+    return headline
 
 
 def _saved(finding: Finding) -> Excerpt:
-    tensor, consumer = finding.tensor, finding.consumer
-    kept = _tensor(finding) + (f" {shape(tensor.shape)}" if tensor.shape else "")
+    tensor = finding.tensor
+    kept = _tensor(finding)
+    if tensor.shape:
+        kept += f" {shape(tensor.shape)}"
     if tensor.saved_region:
         kept = f"the part `{tensor.saved_region}` of {kept}"
+
+    consumer = finding.consumer
     note = f"{named(consumer.node, 'an op')} keeps {kept} for its gradient"
-    if tensor.saved_version is not None and tensor.saved_version != tensor.current_version:
+    if tensor.saved_version not in (None, tensor.current_version):
         note += f", at version {tensor.saved_version}"
     layer = module(consumer.module, consumer.module_type)
-    return Excerpt("saved", "saved", consumer.site, place(consumer.site, layer), (note,))
+    return Excerpt(role="saved", title="saved", site=consumer.site, place=place(consumer.site, layer), notes=(note,))
 
 
 def _overwritten(finding: Finding) -> Excerpt:
     mutation = finding.mutation
     if mutation.between:
-        intact, changed = mutation.between
-        ends = [f"{near(site, None)} (`{site.code}`)" if site else "the start" for site in (intact, changed)]
-        if intact and intact.same_line(changed):
-            ends[1] = "that line ran again"
-        notes = (f"after {ends[0]}", f"and before {ends[1]}", *_other_saves(finding))
-        return Excerpt("overwritten", "overwritten", None, "through NumPy, between two lines", notes)
-    site = mutation.site
-    if mutation.optimizer and mutation.op:
-        site = site and replace(site, visit=None)  # the number of the step says it better
-        detail: str | None = mutation.op.removesuffix(".step") + (f", step {mutation.step:,}" if mutation.step else "")
+        site = None
+        where = "through NumPy, between two lines"
+        notes = (*_between(*mutation.between), *_other_saves(finding))
     else:
-        detail = module(mutation.module, mutation.module_type)
-    return Excerpt("overwritten", "overwritten", mutation.site, place(site, detail), (*_write_notes(finding),))
+        site = mutation.site
+        where = _place_of_write(mutation)
+        notes = tuple(_write_notes(finding))
+    return Excerpt(role="overwritten", title="overwritten", site=site, place=where, notes=notes)
+
+
+def _between(intact: Site | None, changed: Site | None) -> tuple[str, str]:
+    """The notes on the lines at which the tensor was last seen intact, and first seen changed."""
+    if intact and intact.same_line(changed):
+        return f"after {_moment(intact)}", "and before that line ran again"
+    return f"after {_moment(intact)}", f"and before {_moment(changed)}"
+
+
+def _moment(site: Site | None) -> str:
+    if site is None:
+        return "the start"
+    return f"{near(site, None)} (`{site.code}`)"
+
+
+def _place_of_write(mutation: Mutation) -> str:
+    """Where the write is, with the optimizer or the layer that made it."""
+    site = mutation.site
+    if not mutation.optimizer or not mutation.op:
+        return place(site, module(mutation.module, mutation.module_type))
+    optimizer = mutation.op.removesuffix(".step")
+    if mutation.step:
+        optimizer += f", step {mutation.step:,}"
+    if site:
+        site = replace(site, visit=None)  # the number of the step says it better
+    return place(site, optimizer)
 
 
 def _write_notes(finding: Finding) -> Iterator[str]:
-    mutation, tensor = finding.mutation, finding.tensor
-    target = f"the part `{mutation.region}`" if mutation.region else "it"
-    action = f"{_action(mutation)} {target} in place" if mutation.op else "something wrote to it in place"
-    if tensor.current_version is not None and tensor.current_version != tensor.saved_version:
+    mutation = finding.mutation
+    tensor = finding.tensor
+    action = _action(mutation)
+    if tensor.current_version not in (None, tensor.saved_version):
         action += f" (now version {tensor.current_version})"
     yield action
     if mutation.disjoint:
         yield "the saved part keeps its values, but all parts of a tensor share one version, so torch cannot tell"
     yield from _other_saves(finding)
     if mutation.shared_with:
-        yield f"the parameter also belongs to {listing([f'`{name}`' for name in mutation.shared_with], most=4)}"
+        optimizers = [f"`{name}`" for name in mutation.shared_with]
+        yield f"the parameter also belongs to {listing(optimizers, most=4)}"
 
 
 def _action(mutation: Mutation) -> str:
+    """What the write did to the tensor."""
+    if not mutation.op:
+        return "something wrote to it in place"
+    target = f"the part `{mutation.region}`" if mutation.region else "it"
     if mutation.optimizer:
-        return "the step updates"
-    return "the assignment overwrites" if mutation.op in ("__setitem__", "data=") else f"`{mutation.op}` overwrites"
+        return f"the step updates {target} in place"
+    if mutation.op in ("__setitem__", "data="):
+        return f"the assignment overwrites {target} in place"
+    return f"`{mutation.op}` overwrites {target} in place"
 
 
 def _other_saves(finding: Finding) -> Iterator[str]:
-    tensors = list(dict.fromkeys(o.tensor for o in finding.others if o.tensor and o.tensor != finding.tensor.label))
+    """A note on what else the same write spoiled, by name where there are names."""
+    labels = dict.fromkeys(other.tensor for other in finding.others)
+    tensors = [f"`{label}`" for label in labels if label and label != finding.tensor.label]
     if tensors:
-        yield f"it also spoiled {listing([f'`{name}`' for name in tensors], most=2)}"
+        yield f"it also spoiled {listing(tensors, most=2)}"
     elif finding.others:
-        yield f"it also spoiled {count(sum(other.count for other in finding.others), 'more save')}"
+        saves = sum(other.count for other in finding.others)
+        yield f"it also spoiled {count(saves, 'more save')}"
 
 
 def _needed(finding: Finding) -> Excerpt:
-    backward, carrier = finding.backward, finding.carrier
-    note = "backward reads the saved value here"
-    if finding.status == "silent":
-        off = f", and that op's gradient is {percent(finding.gradient_error)} off" if finding.gradient_error else ""
-        note = f"backward uses the new value instead{off}"
-    notes = [note]
-    if carrier and carrier.name and carrier.made:
+    site = finding.backward.site
+    return Excerpt(role="needed", title="needed", site=site, place=place(site), notes=tuple(_backward_notes(finding)))
+
+
+def _backward_notes(finding: Finding) -> Iterator[str]:
+    """What backward does with the tensor, and how it gets to a graph from before the write."""
+    if finding.status != "silent":
+        yield "backward reads the saved value here"
+    elif finding.gradient_error:
+        yield f"backward uses the new value instead, and that op's gradient is {percent(finding.gradient_error)} off"
+    else:
+        yield "backward uses the new value instead"
+
+    carrier = finding.carrier
+    if carrier is None or not carrier.name:
+        return
+    if carrier.made:
         write = "the step" if finding.mutation.optimizer else "the write"
-        made = near(carrier.made, backward.site)
-        notes.append(f"it gets there through `{carrier.name}`, computed on {made}, before {write}")
-    elif carrier and carrier.name:
-        notes.append(f"it gets there through `{carrier.name}`, which was computed before this check began")
-    return Excerpt("needed", "needed", backward.site, place(backward.site), tuple(notes))
+        made = near(carrier.made, finding.backward.site)
+        yield f"it gets there through `{carrier.name}`, computed on {made}, before {write}"
+    else:
+        yield f"it gets there through `{carrier.name}`, which was computed before this check began"
 
 
 def _notes(finding: Finding) -> Iterator[str]:
+    """Why torch did or did not raise, and what its own message means."""
     if finding.status == "waiting":
         yield "Torch stops at the first error, so it has not complained about this one yet."
     if finding.status == "caught":
@@ -162,6 +230,5 @@ def _notes(finding: Finding) -> Iterator[str]:
         yield f"Torch raised no error because {_WHY_UNNOTICED[finding.mutation.route]}."
     tensor = finding.tensor
     if finding.message and tensor.saved_shape is not None:
-        quoted = (f"`{tensor.torch_name}` " if tensor.torch_name else "the tensor ") + shape(tensor.saved_shape)
-        relation = {"transpose": "the transpose of ", "slice": "a slice of ", "view": "a view of ", None: ""}
-        yield f"In torch's message, {quoted} is {relation[tensor.saved_view]}{_tensor(finding)}."
+        quoted = f"{named(tensor.torch_name, 'the tensor')} {shape(tensor.saved_shape)}"
+        yield f"In torch's message, {quoted} is {_VIEW_OF[tensor.saved_view]}{_tensor(finding)}."

@@ -1,29 +1,44 @@
-"""Small pieces of English that several stories use."""
+"""Small pieces of English that several messages use."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._facts import Site
+from ..._facts import Kind, Site
 
 NOT_OBSERVED = "not observed"
 
 
 def count(number: int, singular: str, plural: str | None = None) -> str:
-    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+    """A number with its noun: "1 op", "1,200 ops"."""
+    if number == 1:
+        return f"1 {singular}"
+    noun = plural or f"{singular}s"
+    return f"{number:,} {noun}"
 
 
 def listing(items: Sequence[str], most: int | None = None) -> str:
+    """One or more items as in a sentence: "a, b and c", or with `most=2`, "a, b and 5 more"."""
     if most is not None and len(items) > most:
         items = [*items[:most], f"{len(items) - most:,} more"]
-    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+    *others, last = items
+    if not others:
+        return last
+    return f"{', '.join(others)} and {last}"
+
+
+def joined(*parts: str | None, by: str = " · ") -> str:
+    """The parts that are not empty, on one line."""
+    return by.join(part for part in parts if part)
 
 
 def percent(ratio: float) -> str:
+    """A ratio in whole percent, or to two digits where it is small."""
     return f"{ratio:,.0%}" if ratio >= 0.1 else f"{ratio * 100:.2g}%"
 
 
 def named(name: str | None, otherwise: str) -> str:
+    """The name marked as code, or the other words where there is no name."""
     return f"`{name}`" if name else otherwise
 
 
@@ -31,22 +46,35 @@ def shape(sizes: Sequence[int]) -> str:
     return str(list(sizes))
 
 
+def code_of(kind: Kind) -> str:
+    """The code in a headline's brackets, which names a page under docs/findings."""
+    return kind.replace("_", "-")
+
+
 def line_of(site: Site) -> str:
-    return f"{site.where}, line {site.line}" + (f", in {site.function}" if site.function else "")
+    """A line in full: "Cell In[3], line 7, in forward"."""
+    line = f"{site.where}, line {site.line}"
+    return f"{line}, in {site.function}" if site.function else line
 
 
 def near(site: Site, other: Site | None) -> str:
-    """Names a line, and its cell or file too unless the reader is already there."""
-    return f"line {site.line}" + ("" if other and other.where == site.where else f" of {site.where}")
+    """A line's number, with its cell or file unless the reader is already there, at `other`."""
+    if other and other.where == site.where:
+        return f"line {site.line}"
+    return f"line {site.line} of {site.where}"
 
 
 def module(path: str | None, module_type: str | None) -> str | None:
-    return " ".join(filter(None, (module_type, path))) or None
+    """A module by its class and its name: "Conv2d model.layers.2"."""
+    return joined(module_type, path, by=" ") or None
 
 
 def place(site: Site | None, *details: str | None) -> str:
+    """The heading of an excerpt: its line, which pass through it this was, and any further details."""
     if site is None:
-        return " · ".join([NOT_OBSERVED, *filter(None, details)])
-    visit = f"pass {site.visit:,} of {site.visits:,}" if site.visit and site.visits else None
-    opaque = site.opaque and f"somewhere inside {site.opaque}"
-    return " · ".join(filter(None, (line_of(site), visit, *details, opaque)))
+        return joined(NOT_OBSERVED, *details)
+    visit = None
+    if site.visit and site.visits:
+        visit = f"pass {site.visit:,} of {site.visits:,}"
+    opaque = f"somewhere inside {site.opaque}" if site.opaque else None
+    return joined(line_of(site), visit, *details, opaque)

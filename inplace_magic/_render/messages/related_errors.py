@@ -1,52 +1,79 @@
-"""The stories of the errors that people meet while fixing the in-place one."""
+"""The messages for the errors that people meet while fixing the in-place one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ..._facts import Finding, Kind
-from .message import Excerpt, Message, Remedy
-from .phrases import module, named, near, place
+from ..._facts import Finding, Kind, Site
+from .message import Excerpt, Message, Remedy, Role
+from .phrases import code_of, module, named, near, place
+
+
+@dataclass(frozen=True)
+class _ViewRule:
+    """The words for one kind of view that torch forbids writing to."""
+
+    what: str
+    why: str
+    advice: str
+
 
 _VIEW_RULES = {
-    "multiple": (
-        "one of several views that a single call returned",
-        "Autograd cannot track a write to one piece from `chunk`, `split` or `unbind`, since they share one node.",
-        "Use the out-of-place form, or `.clone()` the piece first.",
+    "multiple": _ViewRule(
+        what="one of several views that a single call returned",
+        why="Autograd cannot track a write to one piece from `chunk`, `split` or `unbind`, since they share one node.",
+        advice="Use the out-of-place form, or `.clone()` the piece first.",
     ),
-    "function": (
-        "a view that a custom Function returned",
-        "A write to it would bypass the Function's own `backward`, so torch forbids it.",
-        "Return a `.clone()` from the Function's `forward`, or use the out-of-place form.",
+    "function": _ViewRule(
+        what="a view that a custom Function returned",
+        why="A write to it would bypass the Function's own `backward`, so torch forbids it.",
+        advice="Return a `.clone()` from the Function's `forward`, or use the out-of-place form.",
     ),
-    "hook": (
-        "a tensor that passed through a module's backward hook",
-        "A full backward hook wraps the module's inputs and outputs in views; a write to them would skip the hook.",
-        "Remove `inplace=True` from the layers next to the hooked module, or use the out-of-place form.",
+    "hook": _ViewRule(
+        what="a tensor that passed through a module's backward hook",
+        why="A full backward hook wraps the module's inputs and outputs in views; a write to them would skip the hook.",
+        advice="Remove `inplace=True` from the layers next to the hooked module, or use the out-of-place form.",
     ),
-    "no_grad": (
-        "a view that was made with gradients switched off",
-        "The view has no record of its base, so autograd cannot track a write to it while gradients are on.",
-        "Make the view and write to it in the same mode: both inside `torch.no_grad()`, or both outside.",
+    "no_grad": _ViewRule(
+        what="a view that was made with gradients switched off",
+        why="The view has no record of its base, so autograd cannot track a write to it while gradients are on.",
+        advice="Make the view and write to it in the same mode: both inside `torch.no_grad()`, or both outside.",
     ),
 }
 
 
 def message_for(finding: Finding, remedies: tuple[Remedy, ...]) -> Message:
+    """The message for a related error. Its general advice gives way to a fix that has edits."""
     message = _WRITERS[finding.kind](finding)
-    return replace(message, remedies=remedies, advice=() if any(r.edits for r in remedies) else message.advice)
+    if any(remedy.edits for remedy in remedies):
+        message = replace(message, advice=())
+    return replace(message, remedies=remedies)
 
 
-def _message(finding: Finding, headline: str, steps: list[Excerpt], why: str, advice: str, *warnings: str) -> Message:
-    code = finding.kind.replace("_", "-")
-    return Message("error", code, headline, tuple(steps), (why,), (advice,), warnings=warnings)
+def _message(
+    finding: Finding, *, headline: str, excerpts: list[Excerpt], why: str, advice: str, warning: str | None = None
+) -> Message:
+    return Message(
+        severity="error",
+        code=code_of(finding.kind),
+        headline=headline,
+        excerpts=tuple(excerpts),
+        notes=(why,),
+        advice=(advice,),
+        warnings=(warning,) if warning else (),
+    )
 
 
-def _write(finding: Finding, note: str, title: str = "written") -> Excerpt:
+def _excerpt(role: Role, site: Site | None, *, title: str, note: str, layer: str | None = None) -> Excerpt:
+    return Excerpt(role=role, title=title, site=site, place=place(site, layer), notes=(note,))
+
+
+def _culprit(finding: Finding, note: str, title: str = "written") -> Excerpt:
+    """The excerpt of the line that the finding blames."""
     mutation = finding.mutation
-    where = place(mutation.site, module(mutation.module, mutation.module_type))
-    return Excerpt("overwritten", title, mutation.site, where, (note,))
+    layer = module(mutation.module, mutation.module_type)
+    return _excerpt("overwritten", mutation.site, title=title, note=note, layer=layer)
 
 
 def _tensor(finding: Finding) -> str:
@@ -54,128 +81,148 @@ def _tensor(finding: Finding) -> str:
 
 
 def _leaf(finding: Finding) -> Message:
+    tensor = _tensor(finding)
     if finding.detail == "collector":
         return _message(
             finding,
-            f"{_tensor(finding)} was made with `requires_grad=True`, so results cannot be written into it",
-            [_write(finding, "this writes a result of your model into it")],
-            "A tensor that collects results needs no `requires_grad=True`: gradients flow through it without that.",
-            "Make it without `requires_grad=True`.",
-            "`torch.no_grad()` or `.data` stops the error, but no gradient then reaches what was written.",
+            headline=f"{tensor} was made with `requires_grad=True`, so results cannot be written into it",
+            excerpts=[_culprit(finding, "this writes a result of your model into it")],
+            why="A tensor that collects results needs no `requires_grad=True`: gradients flow through it without that.",
+            advice="Make it without `requires_grad=True`.",
+            warning="`torch.no_grad()` or `.data` stops the error, but no gradient then reaches what was written.",
         )
     what = "a view of a leaf" if finding.detail == "view" else "a leaf"
+    note = f"this writes to {what}: a tensor that you made with `requires_grad=True`, or a parameter"
     return _message(
         finding,
-        f"{_tensor(finding)} gets a gradient of its own, so it cannot be changed in place while autograd is recording",
-        [_write(finding, f"this writes to {what}: a tensor that you made with `requires_grad=True`, or a parameter")],
-        "Gradients are taken with respect to a leaf's value, so that value must not change inside the graph.",
-        "To update or initialise it, put the line under `with torch.no_grad():`. "
-        "To compute something from it, use the out-of-place form under a new name.",
-        "`w = w - lr * w.grad` makes `w` a new tensor that gets no `.grad`, and `.data` hides real mistakes.",
+        headline=f"{tensor} gets a gradient of its own, so it cannot be changed in place while autograd is recording",
+        excerpts=[_culprit(finding, note)],
+        why="Gradients are taken with respect to a leaf's value, so that value must not change inside the graph.",
+        advice=(
+            "To update or initialise it, put the line under `with torch.no_grad():`. "
+            "To compute something from it, use the out-of-place form under a new name."
+        ),
+        warning="`w = w - lr * w.grad` makes `w` a new tensor that gets no `.grad`, and `.data` hides real mistakes.",
     )
 
 
 def _view(finding: Finding) -> Message:
-    what, why, advice = _VIEW_RULES.get(finding.detail or "", _VIEW_RULES["multiple"])
-    steps = [_write(finding, "this writes in place to the view, or to the tensor that it shares memory with")]
+    rule = _VIEW_RULES.get(finding.detail or "", _VIEW_RULES["multiple"])
+    excerpts = []
     if finding.consumer.site:
-        steps.insert(
-            0, Excerpt("saved", "made", finding.consumer.site, place(finding.consumer.site), (f"this made {what}",))
-        )
+        excerpts.append(_excerpt("saved", finding.consumer.site, title="made", note=f"this made {rule.what}"))
+    excerpts.append(_culprit(finding, "this writes in place to the view, or to the tensor that it shares memory with"))
     if finding.noticed:
-        steps.append(Excerpt("needed", "used", finding.noticed, place(finding.noticed), ("torch only notices here",)))
+        excerpts.append(_excerpt("needed", finding.noticed, title="used", note="torch only notices here"))
     return _message(
-        finding, f"{_tensor(finding)} was changed in place, which torch forbids for {what}", steps, why, advice
+        finding,
+        headline=f"{_tensor(finding)} was changed in place, which torch forbids for {rule.what}",
+        excerpts=excerpts,
+        why=rule.why,
+        advice=rule.advice,
     )
 
 
 def _overlap(finding: Finding) -> Message:
+    tensor = _tensor(finding)
     if finding.detail == "partial":
         return _message(
             finding,
-            f"the write to {_tensor(finding)} reads from the memory that it is overwriting",
-            [_write(finding, "its source and its target are overlapping parts of one tensor")],
-            "The result would depend on the order in which the elements are written.",
-            "`.clone()` the right-hand side.",
+            headline=f"the write to {tensor} reads from the memory that it is overwriting",
+            excerpts=[_culprit(finding, "its source and its target are overlapping parts of one tensor")],
+            why="The result would depend on the order in which the elements are written.",
+            advice="`.clone()` the right-hand side.",
         )
     return _message(
         finding,
-        f"{_tensor(finding)} cannot be changed in place, because several of its elements share one piece of memory",
-        [_write(finding, "this would write different values to the same address")],
-        "`expand` and broadcasting repeat a tensor without copying it.",
-        "Use the out-of-place form, or `.clone()` the expanded tensor first.",
+        headline=f"{tensor} cannot be changed in place, because several of its elements share one piece of memory",
+        excerpts=[_culprit(finding, "this would write different values to the same address")],
+        why="`expand` and broadcasting repeat a tensor without copying it.",
+        advice="Use the out-of-place form, or `.clone()` the expanded tensor first.",
     )
 
 
 def _inference(finding: Finding) -> Message:
-    saved = finding.detail == "saved"
+    if finding.detail == "saved":
+        forbidden = "used in a gradient"
+        culprit = _culprit(finding, "this op has to save it for backward", title="used")
+    else:
+        forbidden = "changed in place outside it"
+        culprit = _culprit(finding, "this writes to it")
     return _message(
         finding,
-        f"{_tensor(finding)} was made under `torch.inference_mode()`, so it cannot be "
-        + ("used in a gradient" if saved else "changed in place outside it"),
-        [
-            _write(finding, "this op has to save it for backward", "used")
-            if saved
-            else _write(finding, "this writes to it")
-        ],
-        "Inference tensors have no version counter, so autograd cannot keep them safe.",
-        "`.clone()` it after the block, or make it under `torch.no_grad()` instead.",
+        headline=f"{_tensor(finding)} was made under `torch.inference_mode()`, so it cannot be {forbidden}",
+        excerpts=[culprit],
+        why="Inference tensors have no version counter, so autograd cannot keep them safe.",
+        advice="`.clone()` it after the block, or make it under `torch.no_grad()` instead.",
     )
 
 
 def _freed(finding: Finding) -> Message:
-    consumer, first, backward, carrier = finding.consumer, finding.mutation, finding.backward, finding.carrier
-    shared = named(carrier.name if carrier else None, "an earlier result")
-    made = f", computed on {near(carrier.made, backward.site)}" if carrier and carrier.made else ""
-    steps = [
-        Excerpt(
-            "saved",
-            "saved",
-            consumer.site,
-            place(consumer.site, module(consumer.module, consumer.module_type)),
-            (f"{named(consumer.node, 'an op')} keeps tensors to compute its gradient",),
-        ),
-        Excerpt("overwritten", "freed", first.site, place(first.site), ("this backward used them, then freed them",)),
-        Excerpt(
-            "needed", "needed", backward.site, place(backward.site), (f"it goes there again through {shared}{made}",)
-        ),
-    ]
-    loss = None if carrier and carrier.name == backward.loss else backward.loss
-    headline = f"{named(loss, 'backward')} goes through {shared}, whose graph an earlier backward has freed"
-    why = "A backward pass frees the tensors that its graph saved, so each part of a graph can be used once."
+    carrier = finding.carrier
+    carrier_name = carrier.name if carrier else None
+    shared = named(carrier_name, "an earlier result")
+    loss = "backward"
+    if finding.backward.loss != carrier_name:
+        loss = named(finding.backward.loss, "backward")
+
     if finding.stepped_between:
         advice = f"`.detach()` {shared} if no gradient should flow back through it, or compute it again each time."
         warning = (
             f"`retain_graph=True` would only bring on the in-place error: `{finding.stepped_between}` has "
             "changed weights that this graph needs."
         )
-        return _message(finding, headline, steps, why, advice, warning)
-    advice = "Add the losses up and call `backward()` once, or pass `retain_graph=True` to the earlier call."
-    return _message(finding, headline, steps, why, advice)
+    else:
+        advice = "Add the losses up and call `backward()` once, or pass `retain_graph=True` to the earlier call."
+        warning = None
+
+    return _message(
+        finding,
+        headline=f"{loss} goes through {shared}, whose graph an earlier backward has freed",
+        excerpts=_freed_excerpts(finding, shared),
+        why="A backward pass frees the tensors that its graph saved, so each part of a graph can be used once.",
+        advice=advice,
+        warning=warning,
+    )
+
+
+def _freed_excerpts(finding: Finding, shared: str) -> list[Excerpt]:
+    """The op that saved, the backward that freed, and the backward that came too late."""
+    consumer = finding.consumer
+    layer = module(consumer.module, consumer.module_type)
+    keeps = f"{named(consumer.node, 'an op')} keeps tensors to compute its gradient"
+    returns = f"it goes there again through {shared}"
+    if finding.carrier and finding.carrier.made:
+        returns += f", computed on {near(finding.carrier.made, finding.backward.site)}"
+    return [
+        _excerpt("saved", consumer.site, title="saved", note=keeps, layer=layer),
+        _excerpt("overwritten", finding.mutation.site, title="freed", note="this backward used them, then freed them"),
+        _excerpt("needed", finding.backward.site, title="needed", note=returns),
+    ]
 
 
 def _nan(finding: Finding) -> Message:
-    node, backward, infinite = named(finding.consumer.node, "an op"), finding.backward, finding.infinite_at
+    node = named(finding.consumer.node, "an op")
     site = finding.mutation.site
-    headline = f"the gradient of {named(site.expression if site else None, node)} is NaN"
+    expression = site.expression if site else None
+    headline = f"the gradient of {named(expression, node)} is NaN"
     why = "Either its derivative is undefined at these values, as for `sqrt` or `log` at 0, or it was given NaN or inf."
-    steps = [
-        _write(finding, f"{node} was the first to return NaN", "computed"),
-        Excerpt("needed", "backward", backward.site, place(backward.site)),
-    ]
-    if infinite:
+    excerpts = [_culprit(finding, f"{node} was the first to return NaN", title="computed")]
+
+    if infinite := finding.infinite_at:
         headline += f", after that of `{infinite.expression}` was infinite"
         why = "Infinity times zero is NaN, so the op to change is the one with the infinite gradient."
-        steps.insert(
-            1, Excerpt("overwritten", "infinite", infinite, place(infinite), ("its gradient is infinite here",))
-        )
+        excerpts.append(_excerpt("overwritten", infinite, title="infinite", note="its gradient is infinite here"))
+
+    backward = finding.backward.site
+    excerpts.append(Excerpt(role="needed", title="backward", site=backward, place=place(backward)))
     return _message(
         finding,
-        headline,
-        steps,
-        why,
-        "Keep its input away from the bad value, for example with `.clamp(min=1e-12)`.",
-        "Masking the result afterwards does not help: zero times NaN is still NaN.",
+        headline=headline,
+        excerpts=excerpts,
+        why=why,
+        advice="Keep its input away from the bad value, for example with `.clamp(min=1e-12)`.",
+        warning="Masking the result afterwards does not help: zero times NaN is still NaN.",
     )
 
 

@@ -1,4 +1,4 @@
-"""Turns findings into stories."""
+"""Turns findings into messages, and sums up a diagnosis."""
 
 from __future__ import annotations
 
@@ -21,47 +21,85 @@ _WHY_NOT_COMPARED = {
 
 
 def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
+    """All that the report says about a finding, for any format to lay out."""
     remedies = tuple(_remedy(fix) for fix in finding.fixes)
     if finding.kind in OVERWRITES:
         message = overwrites.message_for(finding, remedies, diagnosis.in_notebook)
     else:
         message = related_errors.message_for(finding, remedies)
-    return replace(message, notes=(_UNCOVERED, *message.notes)) if finding.uncovered else message
+    if finding.uncovered:
+        return replace(message, notes=(_UNCOVERED, *message.notes))
+    return message
 
 
 def summary(diagnosis: Diagnosis) -> str | None:
-    """The line above the findings, or in place of them."""
-    tally, subject = diagnosis.tally, "cell" if diagnosis.in_notebook else "code"
-    parts = []
-    if diagnosis.outcome == "clean":
-        seen = [count(tally.backwards, "backward pass", "backward passes"), count(tally.writes, "in-place write")]
-        seen.append(count(tally.steps, "optimizer step"))
-        parts.append(f"no overwritten values in {listing(seen)}.")
-    elif diagnosis.outcome == "unchecked" and diagnosis.ended_by:
-        so_far = "nothing was found before that" if tally.backwards else "no backward pass had finished"
-        parts.append(f"the {subject} ended in {diagnosis.ended_by}, and no in-place error was seen; {so_far}.")
-    elif diagnosis.outcome == "unchecked" and not diagnosis.incomplete:
-        parts.append(f"no backward pass ran, so nothing was checked. Check the {subject} that calls `backward()`.")
-    elif len(diagnosis.findings) > 1:
-        parts.append(f"{len(diagnosis.findings)} separate problems.")
+    """The line above the findings, or in place of them. None where a lone finding says it all."""
+    sentences = []
+    if outcome := _outcome(diagnosis):
+        sentences.append(outcome)
     if diagnosis.kept_going:
-        parts.append(
-            "With `--keep-going`, backward used the values that its forward saved, so this run differs from "
-            "an unchecked one, which "
-            + ("uses the overwritten values." if diagnosis.outcome == "silent" else "stops at the first error.")
-        )
+        sentences.append(_kept_going(diagnosis))
     if diagnosis.incomplete:
-        parts.append("A fault in inplace_magic cut the check short, so it may have missed something.")
-    prefix = f"autograd_check ({diagnosis.label})" if diagnosis.label else "autograd_check"
-    if not parts:
-        return f"{prefix}:" if diagnosis.label else None
-    return f"{prefix}: {' '.join(parts)}"
+        sentences.append("A fault in inplace_magic cut the check short, so it may have missed something.")
+
+    if diagnosis.label:
+        return " ".join([f"autograd_check ({diagnosis.label}):", *sentences])
+    if sentences:
+        return " ".join(["autograd_check:", *sentences])
+    return None
+
+
+def tab_title(finding: Finding) -> str:
+    """A finding in a few words: "critic.weight · line 45"."""
+    name = finding.tensor.label or finding.kind.replace("_", " ")
+    site = finding.mutation.site
+    return f"{name} · line {site.line}" if site else name
+
+
+def clean_tab_title(backward: Site | None) -> str:
+    """The name of a graph without a finding, which goes by its backward call."""
+    if backward is None:
+        return "backward"
+    return f"{backward.expression} · {line_of(backward)}"
 
 
 def call_chain(site: Site) -> list[tuple[str, Site]]:
     """The further lines to show under a site's own, each with its caption."""
-    inside = [(f"inside {line_of(site.library)}", site.library)] if site.library else []
-    return inside + [(f"called from {line_of(caller)}", caller) for caller in site.callers]
+    chain = []
+    if site.library:
+        chain.append((f"inside {line_of(site.library)}", site.library))
+    for caller in site.callers:
+        chain.append((f"called from {line_of(caller)}", caller))
+    return chain
+
+
+def _outcome(diagnosis: Diagnosis) -> str | None:
+    """How the run ended, where the findings do not show it."""
+    tally = diagnosis.tally
+    checked = "cell" if diagnosis.in_notebook else "code"
+    if diagnosis.outcome == "clean":
+        seen = [
+            count(tally.backwards, "backward pass", "backward passes"),
+            count(tally.writes, "in-place write"),
+            count(tally.steps, "optimizer step"),
+        ]
+        return f"no overwritten values in {listing(seen)}."
+    if diagnosis.outcome == "unchecked" and diagnosis.ended_by:
+        so_far = "nothing was found before that" if tally.backwards else "no backward pass had finished"
+        return f"the {checked} ended in {diagnosis.ended_by}, and no in-place error was seen; {so_far}."
+    if diagnosis.outcome == "unchecked" and not diagnosis.incomplete:
+        return f"no backward pass ran, so nothing was checked. Check the {checked} that calls `backward()`."
+    if len(diagnosis.findings) > 1:
+        return f"{len(diagnosis.findings)} separate problems."
+    return None
+
+
+def _kept_going(diagnosis: Diagnosis) -> str:
+    unchecked = "uses the overwritten values" if diagnosis.outcome == "silent" else "stops at the first error"
+    return (
+        "With `--keep-going`, backward used the values that its forward saved, so this run differs from "
+        f"an unchecked one, which {unchecked}."
+    )
 
 
 def _remedy(fix: Fix) -> Remedy:

@@ -1,1 +1,1 @@
-"""The markup of a report: the story, the explorer around it, and the static form for where scripts cannot run."""
+"""The markup of a report: the messages, the explorer around them, and the static form for where scripts cannot run."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ..._facts import Diagnosis
 from ..markup import asset, element, serialise, stylesheet
-from .explorer import interactive_report
+from .interactive import interactive_report
 from .static import static_report
 from .tab import Tab
 
@@ -17,16 +17,28 @@ _SCRIPTS = ("dom.js", "viewport.js", "picture.js", "explorer.js", "timeline.js",
 
 
 def fragment(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool = False) -> str:
-    # The first sheet is apart because a downloaded SVG takes it along.
-    sheets = (stylesheet("picture.css"), stylesheet("story.css", "theme.css", "explorer.css"))
-    markup = "".join(map(serialise, (*sheets, interactive_report(diagnosis, tabs, in_panel))))
-    # Some front ends move scripts, so this one finds its report by a class that no different report has.
-    name = f"inplace-magic-{hashlib.sha256(markup.encode()).hexdigest()[:16]}"
-    static = serialise(element("div", f"inplace-magic {name}", static_report(diagnosis, tabs)))
-    code = "".join(map(asset, _SCRIPTS))
-    return (
-        f'{static}\n<script>(() => {{\n"use strict";\n{code}\nupgrade("{name}", {_literal(markup)});\n}})();</script>'
+    """The HTML of a report, with all its styles and scripts."""
+    parts = (
+        stylesheet("picture.css"),  # apart from the others, because a downloaded SVG takes it along
+        stylesheet("story.css", "theme.css", "explorer.css"),
+        interactive_report(diagnosis, tabs, in_panel),
     )
+    interactive = "".join(map(serialise, parts))
+
+    # Some front ends move scripts, so this one finds its report by a class that no different report has.
+    digest = hashlib.sha256(interactive.encode()).hexdigest()
+    name = f"inplace-magic-{digest[:16]}"
+    static = element("div", f"inplace-magic {name}", static_report(diagnosis, tabs))
+
+    lines = (
+        serialise(static),
+        "<script>(() => {",
+        '"use strict";',
+        "".join(map(asset, _SCRIPTS)),
+        f'upgrade("{name}", {_literal(interactive)});',
+        "})();</script>",
+    )
+    return "\n".join(lines)
 
 
 def _literal(text: str) -> str:

@@ -8,54 +8,79 @@ from xml.etree.ElementTree import Element
 from ..._facts import Site
 from ..graph.diagram import Diagram, Node
 from ..markup import button, element, prose, serialise
-from ..messages.phrases import NOT_OBSERVED, place
+from ..messages import hints
+from ..messages.phrases import place
 from . import message_markup
 
 
 class Cards:
-    """Cards and source excerpts are sent once and referred to by number, since views and findings share most."""
+    """The cards and source lines of one report.
+
+    Each is sent once and referred to by number, since views and findings share most of them.
+    """
 
     def __init__(self, can_unfold: bool) -> None:
         self._can_unfold = can_unfold
         self._sites: dict[Site, int] = {}
         self._cards: dict[str, Element] = {}  # by their markup
 
-    def source(self, site: Site | None) -> int | None:
-        return None if site is None else self._sites.setdefault(site, len(self._sites))
+    def add_source(self, site: Site | None) -> int | None:
+        """Keep a source line, and return its number."""
+        if site is None:
+            return None
+        return self._sites.setdefault(site, len(self._sites))
 
-    def of(self, diagram: Diagram) -> str:
-        """The numbers of the nodes' cards, in the order of the nodes."""
-        numbers, folds = [], diagram.folds
+    def add_nodes(self, diagram: Diagram) -> list[str]:
+        """Keep a card for each node, and return their numbers in the order of the nodes."""
+        fold_numbers = {fold.id: number for number, fold in enumerate(diagram.folds)}
+        numbers = []
         for node in diagram.nodes:
-            card = self._card(node, folds.index(node) if node in folds else None)
-            card = self._cards.setdefault(serialise(card), card)
-            numbers.append(card.attrib.setdefault("data-card", str(len(self._cards))))
-        return " ".join(numbers)
+            card = self._card(node, fold_numbers.get(node.id))
+            markup = serialise(card)
+            if markup not in self._cards:
+                self._cards[markup] = card
+                card.set("data-card", str(len(self._cards)))
+            numbers.append(self._cards[markup].attrib["data-card"])
+        return numbers
 
     def templates(self) -> Iterator[Element]:
+        """A `<template>` for each card and each source line that was added."""
         yield from self._cards.values()
         for site, number in self._sites.items():
-            parts = (element("div", "place", place(site)), message_markup.excerpt(site), *message_markup.callers(site))
-            yield element("template", None, *parts, data_source=number)
+            yield element(
+                "template",
+                None,
+                element("div", "place", place(site)),
+                message_markup.source_line(site),
+                *message_markup.callers(site),
+                data_source=number,
+            )
 
-    def _card(self, node: Node, fold: int | None) -> Element:
-        facts = (part for term, text in node.facts for part in (element("dt", None, term), element("dd", None, text)))
+    def _card(self, node: Node, fold_number: int | None) -> Element:
+        facts = element("dl")
+        for term, text in node.facts:
+            facts.append(element("dt", None, term))
+            facts.append(element("dd", None, text))
         return element(
             "template",
             None,
             element("div", "card-title", node.name),
             self._source_of(node),
-            element("dl", None, *facts),
-            None if fold is None else self._unfolding(fold),
+            facts,
+            self._offer_to_unfold(fold_number),
             data_keywords=node.keywords or None,
         )
 
     def _source_of(self, node: Node) -> Element | None:
         if node.site:
-            return element("div", "source", data_source=self.source(node.site))
-        return None if node.shape in ("tensor", "parameter") else element("div", "place", f"source {NOT_OBSERVED}")
+            return element("div", "source", data_source=self.add_source(node.site))
+        if node.shape in ("tensor", "parameter"):  # no line need have made them
+            return None
+        return element("div", "place", hints.NO_SOURCE)
 
-    def _unfolding(self, number: int) -> Element:
+    def _offer_to_unfold(self, fold_number: int | None) -> Element | None:
+        if fold_number is None:
+            return None
         if self._can_unfold:
-            return button("primary", "Unfold", data_action="unfold", data_fold=number)
-        return element("div", "effect", *prose("`%autograd_explore` can unfold it."))
+            return button("primary", "Unfold", data_action="unfold", data_fold=fold_number)
+        return element("div", "effect", *prose(hints.HOW_TO_UNFOLD))

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from ..._facts import Diagnosis, Event
 from ..graph.pictures import NoPicture, Picture
 from ..messages.message import Message
-from ..messages.phrases import line_of
-from ..messages.wording import message_for
+from ..messages.wording import clean_tab_title, message_for, tab_title
 
 
 @dataclass(frozen=True)
 class Tab:
+    """All that one tab shows. That of a clean step has no message and no timeline."""
+
     title: str
     message: Message | None
     timeline: Sequence[Event]
@@ -21,10 +22,10 @@ class Tab:
 
     @classmethod
     def of(cls, diagnosis: Diagnosis, number: int, pictures: Sequence[Picture | NoPicture] = ()) -> Tab:
+        """The tab for the finding with that number or, in a run without findings, for that graph."""
         if not diagnosis.findings:
-            site = diagnosis.graphs[number].backward
-            return cls(f"{site.expression} · {line_of(site)}" if site else "backward", None, (), pictures)
+            title = clean_tab_title(diagnosis.graphs[number].backward)
+            return cls(title=title, message=None, timeline=(), pictures=pictures)
         finding = diagnosis.findings[number]
-        message, site = message_for(finding, diagnosis), finding.mutation.site
-        parts = (finding.tensor.label or message.code.replace("-", " "), f"line {site.line}" if site else None)
-        return cls(" · ".join(filter(None, parts)), message, finding.timeline, pictures)
+        message = message_for(finding, diagnosis)
+        return cls(title=tab_title(finding), message=message, timeline=finding.timeline, pictures=pictures)

@@ -1,0 +1,149 @@
+"""The diagram's nodes for what is in the autograd graph: ops, their parameters, and folds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..._facts import GraphNode
+from ..messages import captions
+from ..messages.captions import sizes
+from ..messages.phrases import count, joined
+from .diagram import Line, Node
+from .flow import Flow, ModulePath
+from .folding import Fold, id_of
+from .titles import LONGEST_TITLE, clipped, op_title, plain_name, short_name, tail
+
+_LONGEST_NOTE = LONGEST_TITLE + 6  # notes are set smaller than titles
+_MOST_PARAMETERS = 4
+_MOST_KEYWORDS = 60
+
+
+def op_node(flow: Flow, op: int, by_result: bool) -> Node:
+    """The node for one op; see `op_title` for `by_result`."""
+    node = flow.nodes[op]
+    title = op_title(flow, op, by_result)
+    box = flow.modules[op]
+    layer = None
+    if flow.is_layer(op):
+        box = box[:-1]  # the node stands for the layer, which so needs no box
+        layer = node.module_type
+        if layer and node.label and by_result:  # the title is the variable, so the layer's name goes here
+            layer += f" {short_name(flow.modules[op])}"
+    leaves = [flow.nodes[leaf] for leaf in flow.parameters[op]]
+    return Node(
+        id=id_of(op),
+        shape="op",
+        lines=(Line(title, "title", aside=sizes(node.shape)), *_notes(layer, node.name)),
+        module=box,
+        ticks=_ticks(flow, [op]),
+        name=title,
+        site=flow.site(op),
+        facts=captions.op_facts(node, leaves),
+    )
+
+
+def parameters_node(flow: Flow, op: int, leaves: list[GraphNode], box: ModulePath) -> Node:
+    """The node for one op's parameters. Ops never share one, since its many edges would make layouts crawl."""
+    owner = f"{flow.nodes[op].module}."
+    lines = []
+    for leaf in leaves[:_MOST_PARAMETERS]:
+        name = captions.leaf_name(leaf).removeprefix(owner)
+        lines.append(Line(tail(name), aside=sizes(leaf.shape)))
+    if len(leaves) > _MOST_PARAMETERS:
+        lines.append(Line(captions.more(len(leaves) - _MOST_PARAMETERS)))
+    return Node(
+        id=f"p{op}",
+        shape="parameter",
+        lines=tuple(lines),
+        module=box,
+        ticks=_ticks(flow, [op]),
+        name=captions.parameters_of(op_title(flow, op)),
+        facts=captions.parameter_facts(leaves),
+    )
+
+
+def fold_node(flow: Flow, fold: Fold) -> Node:
+    """The node that stands for all the ops of a fold."""
+    nodes = [flow.nodes[op] for op in fold.ops]
+    path = flow.shared_module(fold.ops)
+    module_name = "".join(path)
+    module_type = flow.module_types.get(module_name)
+    torch_names = _distinct(node.name for node in nodes)
+    size = count(len(nodes), "op")
+
+    if fold.kind == "module":
+        name = module_name
+        title = Line(tail(short_name(path)), "title", aside=sizes(nodes[-1].shape))
+        lines = [title, Line(joined(clipped(module_type or ""), size))]
+    elif fold.times > 1:
+        repeated = _repeated_layers(flow, fold, depth=len(path)) or _kinds(torch_names)
+        name = f"{repeated} × {fold.times:,}"
+        lines = [Line(name, "title"), Line(size)]
+    else:
+        kinds = _kinds(torch_names)
+        name = f"{size}: {kinds}" if len(nodes) > 1 else kinds
+        lines = [Line(name)]
+
+    stale = sum(save.stale for node in nodes for save in node.saves)
+    if stale:
+        lines.append(Line(captions.stale_saves(stale), "stale"))
+
+    facts = captions.fold_facts(
+        ops=len(nodes),
+        module_name=module_name,
+        module_type=module_type,
+        torch_names=torch_names,
+        parameters=_distinct(flow.nodes[leaf].label for op in fold.ops for leaf in flow.parameters[op]),
+        stale=stale,
+    )
+    return Node(
+        id=id_of(fold),
+        shape="fold",
+        lines=tuple(lines),
+        module=path[:-1] if fold.kind == "module" else path,
+        ticks=_ticks(flow, fold.ops),
+        name=name,
+        site=flow.site(fold.ops[-1]),
+        facts=facts,
+        keywords=_keywords(nodes, torch_names),
+    )
+
+
+def _notes(*texts: str | None) -> list[Line]:
+    """The lines under a title: one for all the texts if they fit, or else one each."""
+    notes = [clipped(text) for text in texts if text]
+    if sum(map(len, notes)) <= _LONGEST_NOTE:
+        return [Line(joined(*notes))]
+    return [Line(note) for note in notes]
+
+
+def _kinds(torch_names: list[str]) -> str:
+    """The kinds of op in a fold: "addmm, relu"."""
+    plain_names = _distinct(map(plain_name, torch_names[:_MOST_KEYWORDS]))
+    return clipped(", ".join(plain_names))
+
+
+def _repeated_layers(flow: Flow, fold: Fold, depth: int) -> str | None:
+    """The layers that a repeat runs through, inside the module at that depth: "h.1 … h.11"."""
+    first = flow.modules[fold.ops[0]][: depth + 1]
+    last = flow.modules[fold.ops[-1]][: depth + 1]
+    if first == last or min(len(first), len(last)) <= depth:
+        return None
+    return tail(f"{short_name(first)} … {short_name(last)}")
+
+
+def _keywords(nodes: list[GraphNode], torch_names: list[str]) -> str:
+    """The names inside a fold by which a search finds it."""
+    variables = _distinct(node.label for node in nodes)
+    modules = _distinct(node.module for node in nodes)
+    return " ".join(variables[:_MOST_KEYWORDS] + modules[:_MOST_KEYWORDS] + torch_names[:_MOST_KEYWORDS])
+
+
+def _distinct(names: Iterable[str | None]) -> list[str]:
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def _ticks(flow: Flow, ops: Iterable[int]) -> tuple[int, int] | None:
+    """When the first and the last of these ops ran; None where none was observed."""
+    ticks = [tick for op in ops if (tick := flow.nodes[op].tick) is not None]
+    return (min(ticks), max(ticks)) if ticks else None

@@ -1,0 +1,46 @@
+"""What the explorer and the panel say about themselves: how to work them, and why something is not shown."""
+
+from __future__ import annotations
+
+from .phrases import NOT_OBSERVED, count
+
+KEYS = (
+    "Drag to pan, and hold Ctrl while you scroll to zoom. "
+    "Keys: arrows select a node, Shift+arrows pan, + and - zoom, 0 fits, / searches, Esc clears."
+)
+SELECT_A_NODE = "Select a node to see its source and what it saves."
+STEP_THROUGH = "Step through it to see the order in which things ran."
+HOW_TO_UNFOLD = "`%autograd_explore` can unfold it."
+NO_SOURCE = f"source {NOT_OBSERVED}"
+NO_GRAPH = "No picture: this report holds no autograd graph."
+
+
+def no_picture(reason: str) -> str:
+    return f"No picture: {reason}."
+
+
+def layout_timed_out(seconds: float) -> str:
+    return f"Graphviz took more than {seconds:g} seconds to lay it out"
+
+
+def layout_failed(reason: str) -> str:
+    return f"Graphviz could not lay it out ({reason})"
+
+
+def too_many_findings(most: int) -> str:
+    return f"No picture after the first {most} findings; `%autograd_explore` has one."
+
+
+def too_many_nodes(most: int) -> str:
+    return f"That would show over {most} nodes. Fold something again, or filter by name."
+
+
+def matches(number: int, most_shown: int) -> str:
+    found = count(number, "op matches", "ops match")
+    if number > most_shown:
+        return f"{found}; the first {most_shown} are shown."
+    return f"{found}."
+
+
+def edit_by_hand(where: str) -> str:
+    return f"The edit to {where} is yours to make."
