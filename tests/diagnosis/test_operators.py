@@ -16,6 +16,8 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 from inplace_magic import check
 
 SAMPLES_EACH = 3
+MOST_VICTIMS = 12
+LEAST_SHARE_RAISING = 0.55  # about two in three do; the rest is room for other samples and releases
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -61,20 +63,36 @@ def outcome(way, *arguments):
         return run, f"{type(error).__name__}: {error}"
 
 
-@pytest.mark.parametrize("op", operators(), ids=lambda op: op.formatted_name)
-def test_we_report_exactly_when_torch_raises(op):
+def overwrites(op):
+    """Each (sample, victim) to try with the operator, and its outcome without a check."""
     torch.manual_seed(0)
     samples = list(op.sample_inputs("cpu", torch.float32, requires_grad=True))
     for sample in random.Random(0).sample(samples, min(SAMPLES_EACH, len(samples))):
-        for victim in range(12):
+        for victim in range(MOST_VICTIMS):
             _, unchecked = outcome(contextlib.nullcontext, op, sample, victim)
             if unchecked.startswith("IndexError"):
                 break
-            run, checked = outcome(check, op, sample, victim)
-            assert checked == unchecked
-            report = run.report.to_dict()
-            assert not report["incomplete"]
-            assert (report["outcome"] == "error") == (STALE in unchecked)
-            assert report["outcome"] != "silent"
-            for finding in report["findings"] if STALE in unchecked else ():
+            yield sample, victim, unchecked
+
+
+@pytest.mark.parametrize("op", operators(), ids=lambda op: op.formatted_name)
+def test_we_report_exactly_when_torch_raises(op):
+    for sample, victim, unchecked in overwrites(op):
+        run, checked = outcome(check, op, sample, victim)
+        assert checked == unchecked
+        report = run.report.to_dict()
+        assert not report["incomplete"]
+        assert (report["outcome"] == "error") == (STALE in unchecked)
+        assert report["outcome"] != "silent"
+        if STALE in unchecked:
+            assert report["findings"]
+            for finding in report["findings"]:
                 assert_marked(finding, "mutation", "consumer")
+
+
+def test_torch_raises_for_enough_of_the_operators():
+    """For an operator that never raises, the test above shows only that there is no false alarm."""
+    swept = operators()
+    raising = [op for op in swept if any(STALE in unchecked for _, _, unchecked in overwrites(op))]
+    print(f"torch raised for {len(raising)} of {len(swept)} operators")
+    assert len(raising) >= LEAST_SHARE_RAISING * len(swept)
