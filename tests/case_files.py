@@ -12,13 +12,20 @@ _MARK = re.compile(r"\s*# <- (.*)$", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Case:
+    """One program, as two cells, and what a check must say about it."""
+
     header: dict
     setup: str
     check: str  # starts with a newline, so that the magic can go in front
     marked: dict  # "mutation", "consumer:2", "also" -> the lines so marked, as (number, code)
 
+    @property
+    def kinds(self):
+        """The kind of each bug; none for a correct program."""
+        return [kind.strip() for kind in self.header.get("kind", "").split(",") if kind.strip("- ")]
+
     def wanted(self, key, bug):
-        """The header's value for the n-th bug."""
+        """The header's value for the n-th bug; empty where it has none."""
         values = [value.strip() for value in self.header.get(key, "").split(",")]
         return values[bug - 1].strip("-") if bug <= len(values) else ""
 
