@@ -131,7 +131,7 @@ def test_live_and_reopened_without_its_kernel(lab, page):
     assert_interactive(page)
 
 
-def test_untrusted_shows_the_story_and_a_picture(lab, page, executed):
+def test_untrusted_shows_the_message_and_a_picture(lab, page, executed):
     lab.open(page, "untrusted.ipynb", executed)
     report = page.locator(".inplace-magic")
     expect(report.locator(".headline")).to_contain_text(f"held[{NAME!r}]")

@@ -49,7 +49,7 @@ def test_no_name_can_end_the_script_or_open_an_element(shell):
     assert "<img src=x" not in static_part(html)
 
 
-def test_findings_past_the_sixth_keep_their_story(shell):
+def test_findings_past_the_sixth_keep_their_message(shell):
     diagnosis = of_cell(shell, BROKEN)
     static = static_part(to_html(replace(diagnosis, findings=diagnosis.findings * 8)))
     assert (static.count("<img"), static.count("No picture after"), static.count("still needed")) == (6, 2, 8)

@@ -58,7 +58,7 @@ def test_a_broken_dot_gives_way_to_the_bundled_one(shell, only_dot, command):
 
 
 @needs_shell_scripts
-def test_a_layout_that_hangs_leaves_the_story(shell, only_dot, monkeypatch):
+def test_a_layout_that_hangs_leaves_the_message(shell, only_dot, monkeypatch):
     only_dot(f"exec {shutil.which('sleep')} 600")
     monkeypatch.setattr(layout, "TIMEOUT", 0.1)
     html = Report(of_cell(shell, BROKEN)).to_html()

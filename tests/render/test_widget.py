@@ -90,7 +90,7 @@ def test_only_the_panel_offers_the_fixed_cell(shell):
     assert "Put the fixed cell below" not in Report(diagnosis).to_html()
 
 
-def test_a_finding_without_a_graph_keeps_its_story(shell):
+def test_a_finding_without_a_graph_keeps_its_message(shell):
     panel = Panel(of_case(shell, "leaf_updated_in_place_outside_no_grad"))
     assert "gets a gradient of its own" in panel.html
     assert panel.filter.disabled

@@ -3,7 +3,7 @@
 /**
  * @typedef {object} Moment
  * @property {number[]} ticks the first and last of its event
- * @property {string | undefined} step the number of the story's step that it is
+ * @property {string | undefined} step the number of the excerpt that it is
  * @property {string | undefined} version of the tensor, afterwards
  * @property {boolean} isFinal whether it is the backward that needs the tensor
  */

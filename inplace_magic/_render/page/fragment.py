@@ -20,7 +20,7 @@ def fragment(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool = False) 
     """The HTML of a report, with all its styles and scripts."""
     parts = (
         stylesheet("picture.css"),  # apart from the others, because a downloaded SVG takes it along
-        stylesheet("story.css", "theme.css", "explorer.css"),
+        stylesheet("message.css", "theme.css", "explorer.css"),
         interactive_report(diagnosis, tabs, in_panel),
     )
     interactive = "".join(map(serialise, parts))

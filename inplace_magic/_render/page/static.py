@@ -57,8 +57,8 @@ def _still(picture: Picture | NoPicture, classes: str) -> Element:
 
 @functools.cache
 def _style_for(classes: str) -> str:
-    """The declarations of story.css that apply to an element with these classes."""
-    sheet = _CSS_COMMENT.sub("", asset("story.css"))
+    """The declarations of message.css that apply to an element with these classes."""
+    sheet = _CSS_COMMENT.sub("", asset("message.css"))
     words = []
     for name, declarations in _CSS_RULE.findall(sheet):
         if name in classes.split():
