@@ -5,8 +5,8 @@ In a notebook, run `%load_ext inplace_magic` and put `%%autograd_check` on the f
 
 from typing import TYPE_CHECKING
 
-from ._check import check, last_report
-from ._report import Report
+from ._check import check
+from ._report import Report, last_report
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

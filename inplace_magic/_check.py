@@ -1,4 +1,4 @@
-"""`check()`, and the report of the latest check of any kind."""
+"""`check()`, the way in that needs no IPython."""
 
 from __future__ import annotations
 
@@ -14,18 +14,6 @@ from ._report import Report
 if TYPE_CHECKING:
     from ._session import Session
 
-_last: Report | None = None
-
-
-def last_report() -> Report | None:
-    """The report of the latest check, or None if there has been none."""
-    return _last
-
-
-def remember(report: Report) -> None:
-    global _last
-    _last = report
-
 
 def check(
     *, nan: bool = False, strict: bool = False, keep_going: bool = False, verify: bool = False, text: bool = False
@@ -38,6 +26,8 @@ def check(
 
 
 class Check:
+    """The context manager that `check()` returns."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._session: Session | None = None
@@ -51,7 +41,7 @@ class Check:
 
     def __enter__(self) -> Check:
         from ._diagnose.sites import is_users  # torch is imported only now, so that reports load without it
-        from ._session import Session
+        from ._session import Audience, Session
         from ._verify.program import Program
 
         if self._session is not None:
@@ -59,7 +49,7 @@ class Check:
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
         outermost = next((frame for frame in frames if is_users(frame.f_code)), None)
         program = functools.partial(Program.of_block, outermost or sys._getframe(1))
-        self._session = Session(self._options, program, outermost)
+        self._session = Session(self._options, Audience(is_quiet=True), program, outermost)
         return self
 
     def __exit__(
@@ -68,12 +58,7 @@ class Check:
         __tracebackhide__ = True
         session, self._session = self._session, None
         assert session is not None
-        self._report = session.finish(error)
-        remember(self._report)
-        if session.diagnosis.findings:
-            session.show()
-        session.recording.warn_of_internal_error()
-        if session.was_interrupted:
-            raise KeyboardInterrupt
-        if error is None and (strict_error := session.strict_error()):
-            raise strict_error
+        to_raise = session.finish(error)
+        self._report = session.report
+        if to_raise:
+            raise to_raise

@@ -91,3 +91,16 @@ class Report:
             raise ValueError(f"{path}: not a report saved as JSON ({error})") from None
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
+
+
+_last: Report | None = None
+
+
+def last_report() -> Report | None:
+    """The report of the latest check, or None if there has been none."""
+    return _last
+
+
+def remember(report: Report) -> None:
+    global _last
+    _last = report

@@ -1,10 +1,10 @@
-"""A check as its user meets it: the run, then the fixes, the report, and showing it."""
+"""One check as its user meets it, from the start of recording to the report. Every entry point finishes it here."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import CodeType, FrameType
 
 from ._compat.ipython_private import running_shell
@@ -13,58 +13,92 @@ from ._fixes import with_fixes
 from ._options import Options
 from ._recording import Recording
 from ._render.text import print_text, to_text
-from ._report import Report
+from ._report import Report, remember
 from ._verify.program import Program
 from ._verify.verification import Verification
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Who gets the report, and when."""
+
+    in_notebook: bool = False
+    is_quiet: bool = False  # the report is shown only if it has findings
+    is_automatic: bool = False  # nobody asked for this very check, so one that saw nothing is not remembered
+    label: str | None = None  # "rank 1"
+    deliver: Callable[[Diagnosis, Report], None] | None = None  # in place of showing it
 
 
 class Session:
     def __init__(
         self,
         options: Options,
+        audience: Audience,
         program: Callable[[], Program],
         outermost: FrameType | None = None,
         runner: CodeType | None = None,
     ) -> None:
         """Starts recording. `program` says how to run the code again, and is called only for `verify`."""
+        self._options, self._audience = options, audience
         self._verification = Verification(program(), options.nan) if options.verify else None
         self.recording = Recording(options, outermost, runner)
         self.diagnosis = Diagnosis("unchecked")
-        self.was_interrupted = False
+        self.report = Report(self.diagnosis)
 
-    def finish(self, error: BaseException | None, in_notebook: bool = False, label: str | None = None) -> Report:
+    def finish(self, error: BaseException | None) -> BaseException | None:
+        """Stop recording, add the fixes, and hand out the report. `error` is what ended the checked code.
+
+        Returns what the entry point must now raise: an interrupt of the trials, or the error of `strict`.
+        """
+        audience = self._audience
+        diagnosis = replace(self.recording.finish(error), in_notebook=audience.in_notebook, label=audience.label)
+        self.diagnosis, was_interrupted = self._with_fixes(diagnosis, error)
+        self.report = self._make_report()
+        if not (audience.is_automatic and diagnosis.outcome == "unchecked"):
+            remember(self.report)
+        if audience.deliver:
+            audience.deliver(self.diagnosis, self.report)
+        elif diagnosis.findings or not audience.is_quiet:
+            self._show()
+        self.recording.warn_of_internal_error()
+        if was_interrupted:
+            return KeyboardInterrupt()
+        return None if error else self.recording.strict_error(self.diagnosis)
+
+    def _with_fixes(self, diagnosis: Diagnosis, error: BaseException | None) -> tuple[Diagnosis, bool]:
+        """Also whether the user has interrupted the trials."""
         verification, self._verification = self._verification, None
+        internal_errors = self.recording.internal_errors
         try:
-            return self._finish(error, verification, in_notebook, label)
+            if diagnosis.findings:
+                wants_trials = not isinstance(error, KeyboardInterrupt)
+                with internal_errors.contained():
+                    diagnosis = with_fixes(diagnosis, self.recording, verification if wants_trials else None)
         finally:
             if verification:
                 verification.close()
+        diagnosis = replace(diagnosis, incomplete=internal_errors.first is not None)
+        return diagnosis, verification is not None and verification.was_interrupted
 
-    def _finish(
-        self, error: BaseException | None, verification: Verification | None, in_notebook: bool, label: str | None
-    ) -> Report:
-        diagnosis = self.diagnosis = replace(self.recording.finish(error), in_notebook=in_notebook, label=label)
-        if not diagnosis.findings:
-            graphs = self.recording.clean_graphs()
-            return Report(lambda: replace(diagnosis, graphs=graphs()))
-        with self.recording.internal_errors.contained():
-            is_wanted = not isinstance(error, KeyboardInterrupt)
-            self.diagnosis = with_fixes(diagnosis, self.recording, verification if is_wanted else None)
-        self.was_interrupted = bool(verification and verification.was_interrupted)
-        return Report(self.diagnosis)
+    def _make_report(self) -> Report:
+        diagnosis = self.diagnosis
+        if diagnosis.findings:
+            return Report(diagnosis)
+        graphs = self.recording.clean_graphs()
+        return Report(lambda: replace(diagnosis, graphs=graphs()))
 
-    def show(self) -> None:
+    def _show(self) -> None:
         with self.recording.internal_errors.contained():
-            if not (self.diagnosis.in_notebook or hasattr(running_shell(), "kernel")):
+            if self._audience.in_notebook or hasattr(running_shell(), "kernel"):
+                self._display()
+            else:
                 print_text(self.diagnosis, sys.stderr)
-                return
-            from IPython.display import display
 
-            bundle = {"text/plain": to_text(self.diagnosis)}
-            if not self.recording.options.text:
-                with self.recording.internal_errors.contained():
-                    bundle["text/html"] = Report(self.diagnosis).to_html()
-            display(bundle, raw=True)
+    def _display(self) -> None:
+        from IPython.display import display
 
-    def strict_error(self) -> Exception | None:
-        return self.recording.strict_error(self.diagnosis)
+        bundle = {"text/plain": to_text(self.diagnosis)}
+        if not self._options.text:
+            with self.recording.internal_errors.contained():
+                bundle["text/html"] = Report(self.diagnosis).to_html()
+        display(bundle, raw=True)

@@ -1,6 +1,7 @@
 import atexit
 import sys
 import textwrap
+import warnings
 
 import pytest
 import torch
@@ -27,6 +28,15 @@ def leaves_torch_as_it_was():
     before = torch_state()
     yield
     assert torch_state() == before
+
+
+@pytest.fixture(autouse=True)
+def fails_on_our_internal_errors():
+    """The product contains its own errors and only warns of them, even where a filter asks for an exception."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "inplace_magic failed")
+        yield
+    assert [str(each.message) for each in caught if "inplace_magic failed" in str(each.message)] == []
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from IPython.core.error import UsageError
 from IPython.utils.capture import capture_output
 
-from inplace_magic import last_report
+from inplace_magic import _fixes, last_report
 
 BROKEN = "import torch\ny = torch.ones(3, requires_grad=True).exp()\ny += 1\ny.sum().backward()\n"
 SILENT = BROKEN.replace("y += 1", "y.data += 1")
@@ -193,3 +193,11 @@ def test_a_write_under_another_cell_magic(shell, top, where, line):
 def test_reloading_the_extension(shell):
     run(shell, "%reload_ext inplace_magic")
     assert len(reports(run(shell, "%%autograd_check\n" + BROKEN)[1])) == 1
+
+
+def test_a_fault_in_the_fixes_marks_the_report_incomplete(shell, monkeypatch):
+    monkeypatch.setattr(_fixes, "propose", lambda *_: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="ZeroDivisionError"):
+        shell.run_cell("%%autograd_check\n" + BROKEN, store_history=True)
+    report = last_report().to_dict()
+    assert (report["outcome"], report["incomplete"]) == ("error", True)

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .._facts import Diagnosis, merged, serial
+from .._facts import merged, serial
 from .._options import Options
 from .._report import Report
 from .notebook_files import read_notebook
@@ -81,9 +81,9 @@ def log_every_cell(options: dict[str, bool], log: str) -> None:
     from .._compat.ipython_private import running_shell
     from .._notebook.magics import cells_of
 
-    def append(diagnosis: Diagnosis) -> None:
+    def append(report: Report) -> None:
         with open(log, "a") as file:
-            print(json.dumps(serial.to_data(diagnosis)), file=file)
+            print(json.dumps(report.to_dict()), file=file)
 
     shell: Any = running_shell()
     shell.run_line_magic("load_ext", "inplace_magic")

@@ -16,6 +16,8 @@ from typing import Any, NoReturn
 from .._options import Options
 from .outputs import Outputs, UsageFault
 
+_INTERRUPTED = 128 + signal.SIGINT
+
 
 def check_script(name: str, arguments: list[str], options: Options, outputs: Outputs) -> int:
     path = os.path.abspath(name)
@@ -46,7 +48,7 @@ def check_module(name: str, arguments: list[str], options: Options, outputs: Out
 
 
 def _check(load: Callable[[], CodeType], names: dict[str, Any], options: Options, outputs: Outputs) -> int:
-    from .._session import Session
+    from .._session import Audience, Session
     from .._verify.program import Program
 
     module = sys.modules["__main__"] = ModuleType("__main__")
@@ -54,7 +56,7 @@ def _check(load: Callable[[], CodeType], names: dict[str, Any], options: Options
     if outputs.label:  # torchrun ends the other ranks as soon as one has failed
         signal.signal(signal.SIGTERM, _terminated)
     program = Program(vars(module), source="", find_file=lambda: names["__file__"])  # it starts with no variables
-    session = Session(options, lambda: program, sys._getframe())
+    session = Session(options, Audience(label=outputs.label, deliver=outputs.write), lambda: program, sys._getframe())
     error: BaseException | None = None
     try:
         exec(load(), vars(module))
@@ -64,9 +66,8 @@ def _check(load: Callable[[], CodeType], names: dict[str, Any], options: Options
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     session.recording.examine(error)
     status = _announce(error) if error else 0
-    report = session.finish(error, label=outputs.label)
-    outputs.write(session.diagnosis, report)
-    session.recording.warn_of_internal_error()
+    if isinstance(session.finish(error), KeyboardInterrupt):
+        return _INTERRUPTED
     return status or int(bool(session.diagnosis.findings))
 
 
@@ -79,7 +80,7 @@ def _announce(error: BaseException) -> int:
     sys.stdout.flush()
     if not isinstance(error, SystemExit):
         sys.excepthook(type(error), error, error.__traceback__)
-        return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     if isinstance(error.code, int):
         return error.code
     print(error.code, file=sys.stderr)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import functools
 import linecache
 import re
 import sys
+from collections.abc import Callable
 from types import CodeType
 from typing import Any, TypeAlias
 
@@ -68,11 +70,16 @@ def _captured_label(shell: Shell, filename: str) -> str | None:
     """`%%capture` runs its body as a cell of its own, to which IPython gives the number of the next one."""
     for number, raw in reversed(list(enumerate(shell.history_manager.input_hist_raw))):
         if raw.startswith("%%capture"):
-            body = shell.transform_cell(raw.partition("\n")[2]).strip()
+            body = _captured_body(shell.transform_cell, raw)
             is_a_cell_too = body in map(str.strip, shell.history_manager.input_hist_parsed)
             if body and body == "".join(linecache.getlines(filename)).strip() and not is_a_cell_too:
                 return f"Cell In[{number}] below %%capture"
     return None
+
+
+@functools.lru_cache(maxsize=256)
+def _captured_body(transform: Callable[[str], str], raw: str) -> str:
+    return transform(raw.partition("\n")[2]).strip()
 
 
 def cell_files() -> dict[str, str]:

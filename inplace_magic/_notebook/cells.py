@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from .._check import remember
 from .._compat.ipython_private import Shell, cell_runner, file_of_cell, running_cell_result, statement_runner
-from .._facts import Diagnosis
 from .._options import Options
-from .._session import Session
+from .._report import Report
+from .._session import Audience, Session
 from .._util.patching import replaced
 from .._verify.program import Program
 
@@ -29,11 +28,13 @@ class _CellCheck:
 
 
 class Cells:
+    """The checks that are open in one shell, and whether every cell gets one."""
+
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
         self._open: list[_CellCheck] = []
         self._every_cell: Options | None = None
-        self.on_report: Callable[[Diagnosis], None] | None = None  # for the command, which reports on all cells
+        self.on_report: Callable[[Report], None] | None = None  # for the command, which reports on all cells
 
     def events(self) -> list[tuple[str, Callable[..., None]]]:
         return [("pre_run_cell", self._cell_starts), ("post_execute", self._cell_ended)]
@@ -45,10 +46,12 @@ class Cells:
         shell, patches = self._shell, contextlib.ExitStack()
         typed = getattr(info or getattr(running_cell_result(shell), "info", None), "raw_cell", "")
 
+        audience = Audience(in_notebook=True, is_quiet=is_automatic, is_automatic=is_automatic)
+
         def program() -> Program:
             return Program(shell.user_ns, shell.transform_cell(typed), lambda: file_of_cell(shell, typed))
 
-        session = Session(options, program, runner=statement_runner(shell))
+        session = Session(options, audience, program, runner=statement_runner(shell))
         self._open.append(_CellCheck(session, cell, is_automatic, patches))
         show_traceback = shell.showtraceback
 
@@ -76,15 +79,15 @@ class Cells:
         shell = self._shell
         statements, last = _compile(shell, body)
         program = Program(shell.user_ns, shell.transform_cell(body), lambda: statements.co_filename)
-        session = Session(options, lambda: program, outermost=sys._getframe())
+        session = Session(options, Audience(in_notebook=True), lambda: program, outermost=sys._getframe())
         try:
             exec(statements, shell.user_global_ns, shell.user_ns)
             value = last and eval(last, shell.user_global_ns, shell.user_ns)
         except BaseException as error:
-            self._report(session, error)
+            self._finish(session, error)
             raise
-        if strict_error := self._report(session, None):
-            raise strict_error
+        if to_raise := self._finish(session, None):
+            raise to_raise
         return None if body.rstrip().endswith(";") else value
 
     def _cell_starts(self, info: object) -> None:
@@ -96,24 +99,20 @@ class Cells:
         result = self._shell.last_execution_result
         while self._open and self._open[-1].cell not in _running_cells():
             error = result and (result.error_before_exec or result.error_in_exec)
-            if strict_error := self._close(self._open.pop(), error):
-                result.error_in_exec, self._shell.last_execution_succeeded = strict_error, False
-                self._shell.showtraceback((type(strict_error), strict_error, None), exception_only=True)
+            to_raise = self._close(self._open.pop(), error)
+            if to_raise and not error:
+                result.error_in_exec, self._shell.last_execution_succeeded = to_raise, False
+                self._shell.showtraceback((type(to_raise), to_raise, None), exception_only=True)
 
-    def _close(self, check: _CellCheck, error: BaseException | None) -> Exception | None:
+    def _close(self, check: _CellCheck, error: BaseException | None) -> BaseException | None:
         check.patches.close()
-        return self._report(check.session, error, check.is_automatic)
+        return self._finish(check.session, error)
 
-    def _report(self, session: Session, error: BaseException | None, is_automatic: bool = False) -> Exception | None:
-        report = session.finish(error, in_notebook=True)
-        if not is_automatic or session.diagnosis.outcome != "unchecked":
-            remember(report)
-        if not is_automatic or session.diagnosis.findings:
-            session.show()
+    def _finish(self, session: Session, error: BaseException | None) -> BaseException | None:
+        to_raise = session.finish(error)
         if self.on_report:
-            self.on_report(session.diagnosis)
-        session.recording.warn_of_internal_error()
-        return None if error else session.strict_error()
+            self.on_report(session.report)
+        return to_raise
 
 
 def _running_cells() -> list[FrameType]:

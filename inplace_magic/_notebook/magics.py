@@ -9,9 +9,9 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
-from .._check import last_report
 from .._compat.ipython_private import Shell
 from .._options import Options
+from .._report import last_report
 from .cells import Cells
 from .rewrite import rewrite_first_line
 

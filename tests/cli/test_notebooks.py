@@ -56,6 +56,12 @@ def test_exit_status(command, tmp_path, last, status, said):
     assert said in result.stderr
 
 
+def test_a_clean_notebook_keeps_its_graph(command, tmp_path):
+    (tmp_path / "a.ipynb").write_text(json.dumps(notebook(FORWARD, "y.sum().backward()")))
+    assert command("a.ipynb", "-o", "graph.dot").returncode == 0
+    assert "exp" in (tmp_path / "graph.dot").read_text().lower()
+
+
 def test_the_notebook_itself_is_never_the_output(command, tmp_path):
     (tmp_path / "a.ipynb").write_text(json.dumps(notebook("1")))
     result = command("-o", "./a.ipynb", "a.ipynb")

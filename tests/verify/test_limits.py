@@ -90,6 +90,7 @@ def test_an_interrupt_keeps_the_verdicts_so_far(folder, scratch):
     with stuck_in_a_trial(folder, scratch) as (command, started):
         command.send_signal(signal.SIGINT)
         first, second = command.stderr.read().split(" or:  ")[:2]
+    assert command.returncode == 128 + signal.SIGINT
     assert "(verified: runs clean" in first
     assert "(unverified: the trials were interrupted)" in second
     assert not any(map(is_alive, started))
