@@ -40,8 +40,8 @@ class Check:
         return self._report
 
     def __enter__(self) -> Check:
-        from ._diagnose.sites import is_users  # torch is imported only now, so that reports load without it
         from ._session import Audience, Session
+        from ._util.ownership import is_users  # torch is imported only now, so that reports load without it
         from ._verify.program import Program
 
         if self._session is not None:

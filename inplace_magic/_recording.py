@@ -12,6 +12,7 @@ from types import CodeType, FrameType
 from ._diagnose.analyzer import Analyzer
 from ._facts import OVERWRITES, Diagnosis, Finding, FixContext, Graph
 from ._options import Options
+from ._record.reader import Reader
 from ._record.recorder import Recorder
 from ._record.transparency import remove_our_frames
 from ._render.messages.wording import message_for
@@ -22,7 +23,7 @@ class Recording:
         """Starts recording. Stacks end at the frame `outermost`, or just inside a frame that runs `runner`."""
         self.options = options
         self._recorder = Recorder.shared(outermost, runner)
-        self._analyzer = Analyzer(self._recorder, _strict_error if options.strict else None)
+        self._analyzer = Analyzer(Reader(self._recorder), _strict_error if options.strict else None)
         self._examined = 0
         self._warned = False
         self.internal_errors, self.sources = self._recorder.internal_errors, self._analyzer.sources

@@ -1,6 +1,7 @@
 """Imports go one way, and only the stages that touch live tensors import torch."""
 
 import ast
+import graphlib
 import importlib.util
 import re
 from pathlib import Path
@@ -56,6 +57,32 @@ def test_imports(path):
     assert ours <= set(PARTS[: PARTS.index(part_of(path)) + 1])
     if part_of(path) in PLAIN_DATA:
         assert not {"torch", "_record", "_diagnose"} & {*ours, *(name[0] for name in names)}
+
+
+def name_of(path):
+    return ".".join(["inplace_magic", *path.with_suffix("").parts]).removesuffix(".__init__")
+
+
+def modules_imported_by(path):
+    """Ours only. Imports within functions and under TYPE_CHECKING count too."""
+    ours = set(map(name_of, MODULES))
+    modules = {name if name in ours else name.rpartition(".")[0] for name in imports_of(path)}
+    return modules & ours
+
+
+def test_no_circle_of_imports():
+    imports = {name_of(path): modules_imported_by(path) for path in MODULES}
+    graphlib.TopologicalSorter(imports).prepare()  # its error lists the circle
+
+
+def test_diagnosis_reads_a_recording_through_one_module():
+    imported = {module for path in MODULES if part_of(path) == "_diagnose" for module in modules_imported_by(path)}
+    assert {module for module in imported if "._record" in module} == {"inplace_magic._record.reader"}
+
+
+def test_diagnosis_reads_no_local_variable_by_name():
+    diagnosis = [path for path in MODULES if part_of(path) == "_diagnose"]
+    assert [path.name for path in diagnosis if "f_locals" in (PACKAGE / path).read_text()] == ["names.py"]
 
 
 def test_private_names_of_torch_stay_in_one_place():

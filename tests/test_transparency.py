@@ -176,10 +176,25 @@ def test_nothing_lives_longer_than_it_would(overwrite):
     assert checked == unchecked == [True] * 5
 
 
+@pytest.mark.usefixtures("no_garbage_collection")
+def test_the_arguments_of_a_failed_op_go_with_its_error():
+    def program():
+        weight = leaf(3)
+        reference = weakref.ref(weight)
+        try:
+            weight.add_(1)
+        except RuntimeError as error:
+            attributes = dict(vars(error))
+        del weight
+        return attributes, reference()
+
+    assert both_ways(program) == [({}, None)] * 2
+
+
 @pytest.mark.parametrize(
     ("owner", "name"), [(threads, "into_threads"), (writes.Writes, "prepare"), (analyzer, "find_stale")]
 )
-def test_a_fault_of_ours_costs_one_warning(monkeypatch, owner, name):
+def test_an_internal_error_costs_one_warning(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, lambda *_: 1 / 0)
     with pytest.warns(RuntimeWarning, match="ZeroDivisionError") as shown, failing() as run:
         torch.ones(1).add_(1)

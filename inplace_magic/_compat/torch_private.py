@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
+import re
 import weakref
 from collections.abc import Callable, Iterator
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, TypeAlias, cast
 
 import torch
@@ -46,6 +47,18 @@ SCRIPT_CLASSES = (
 )
 COMPILED_MODULE_CLASS = "torch._dynamo.eval_frame.OptimizedModule"
 COMPILER_PACKAGE = "torch._dynamo"
+# The names of ops, or how they start.
+PROFILER_OP_PREFIX = "_record_function_"
+FUSED_OP_PREFIX = "_fused_"
+FOREACH_COPY_OP = "_foreach_copy_"
+# What modules and optimizers keep for themselves, which gives a tensor no name that the user would know.
+INTERNAL_ATTRIBUTES = frozenset(
+    (*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs", "modules_buffers", "param_groups", "defaults")
+)
+# The file names of code that fx and the compiler write.
+GENERATED_FILE = re.compile(r"^<eval_with_key|codegen\(|fx_generated|torchinductor_")
+# Torch's files whose functions run an op once for each call.
+SINGLE_OP_FILE = re.compile(r"[/\\](overrides|functional|_tensor|autograd.\w+|optimizer|lr_scheduler)\.py$")
 
 MODULE_CALL: CodeType = torch.nn.Module._wrapped_call_impl.__code__
 # In torch 2.16 it is written in C++, and has no frame.
@@ -98,6 +111,29 @@ def never_compile(code: CodeType) -> None:
     else:
         action = frames._FrameAction
         frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, action.DEFAULT))
+
+
+def is_call_of_compiled_graph(caller: CodeType, callee: CodeType) -> bool:
+    """Whether `caller` is a function that dynamo has rewritten, in the act of calling its graph."""
+    is_rewritten = any(name.startswith("__compiled_fn") for name in caller.co_names)
+    return is_rewritten and "_dynamo" in callee.co_filename
+
+
+def name_before_compiling(code: CodeType) -> str:
+    """The name that the user gave a function. After a graph break, dynamo goes on in one of its own making."""
+    return re.sub(r"^torch_dynamo_resume_in_(.*)_at_\d+$", r"\1", code.co_name)
+
+
+def applies_custom_function(frame: FrameType) -> bool:
+    """Whether a node that this frame makes outside any op is a custom Function's."""
+    if FUNCTION_APPLY is None:  # the frame is then that of `apply`'s caller
+        return "apply" in frame.f_code.co_names
+    return frame.f_code is FUNCTION_APPLY
+
+
+def custom_function_arguments(frame: FrameType) -> tuple[object, ...]:
+    """The arguments of the custom Function that a frame applies; none where `apply` has no frame."""
+    return () if FUNCTION_APPLY is None else frame.f_locals["args"]
 
 
 def unwrapped(tensor: Tensor) -> Tensor:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 from .._compat.torch_private import without_torch_function
 from .._facts import OVERWRITES, Diagnosis, Finding, FixContext, Graph, Outcome, Status, Tally
-from .._record.log import LOG
-from .._record.numpy_aliases import ALIASES
-from .._record.recorder import BackwardCall, Recorder
-from .._record.stacks import CallStack, Moment, next_tick
+from .._record.reader import (
+    BackwardCall,
+    CallStack,
+    Moment,
+    Reader,
+)
 from . import backward_errors
 from .backward_monitor import BackwardMonitor
 from .finding_builder import FindingBuilder
@@ -38,12 +40,10 @@ class _Failure(NamedTuple):
 
 
 class Analyzer:
-    def __init__(self, recorder: Recorder, on_silent: Callable[[Finding], Exception] | None = None) -> None:
+    def __init__(self, reader: Reader, on_silent: Callable[[Finding], Exception] | None = None) -> None:
         """`on_silent` makes the error that a backward raises if it has met overwritten values."""
         self.sources = Sources()
-        self._recorder, self._on_silent = recorder, on_silent
-        self._started = next_tick()
-        self._counted_before = (recorder.writes.count, recorder.steps)
+        self._reader, self._on_silent = reader, on_silent
         self._backwards = 0
         self._graph_snapshots: dict[CallStack, GraphSnapshot] = {}
         self._usual_backward: CallStack | None = None
@@ -60,9 +60,7 @@ class Analyzer:
         self._kept_going = False
 
     def backward_starts(self, call: BackwardCall, outputs: Sequence[Any], inputs: Sequence[Any]) -> BackwardMonitor:
-        monitor = BackwardMonitor(
-            call, outputs, inputs, self._repeats, self._recorder.internal_errors, self._backward_ended
-        )
+        monitor = BackwardMonitor(call, outputs, inputs, self._repeats, self._reader, self._backward_ended)
         self._calls += 1
         stack = call.moment.stack
         is_first = call.moment.visit == 1 or not self._backwards
@@ -76,14 +74,14 @@ class Analyzer:
                 backward_errors.stamp(monitor.graph, call)
             else:
                 self._unstamped.append(call)
-        if is_first or max(LOG.last_escape, ALIASES.last_watch) > self._started:
-            monitor.look_for_silent_writes(self._started)
-        if self._recorder.anomaly.is_asked_for_nan:
+        if is_first or self._reader.may_have_escapes():
+            monitor.look_for_silent_writes()
+        if self._reader.checks_nan:
             monitor.look_for_infinities()
         return monitor
 
     def _builder(self, monitor: BackwardMonitor, effort: int = THOROUGH) -> FindingBuilder:
-        return FindingBuilder(monitor.graph, monitor.call, self._recorder.activity, self.sources, effort)
+        return FindingBuilder(monitor.graph, monitor.call, self._reader, self.sources, effort)
 
     def _backward_ended(
         self, monitor: BackwardMonitor, error: BaseException | None, failed_at: Moment | None
@@ -109,14 +107,14 @@ class Analyzer:
         place = (monitor.call.moment.stack, failed_at and failed_at.stack, re.sub(r"version \d+", "", text))
         if findings := self._failures.get(place) or self._explain_failure(monitor, error, failed_at):
             self._failures[place] = findings
-            self._last_failure = _Failure(text, findings, next_tick())
+            self._last_failure = _Failure(text, findings, self._reader.now())
 
     def examine(self, error: BaseException) -> None:
         """Look at an error that has left the checked code, while its traceback still holds our frames."""
         with without_torch_function():
             for link in _chain(error):
-                if finding := forward_error(link, self.sources):
-                    self._last_failure = _Failure(text_of(link), [finding], next_tick())
+                if finding := forward_error(link, self._reader, self.sources):
+                    self._last_failure = _Failure(text_of(link), [finding], self._reader.now())
                     self._note_failing_call(self._calls)  # the one that this forward was leading to
 
     def _explain_failure(
@@ -128,7 +126,7 @@ class Analyzer:
         builder = self._builder(monitor)
         snapshot = builder.snapshot(monitor.sound_saves)
         if raised:
-            stale = find_stale(builder.live, raised, failed_at, builder.names)
+            stale = find_stale(self._reader, builder.live, raised, failed_at, builder.names)
             found: list[tuple[StaleTensor, Status]] = [(s, "raised" if s is stale[0] else "waiting") for s in stale]
             return self._with_graph(builder, *builder.explain(found, snapshot))
         graph = snapshot.to_graph(self.sources)
@@ -167,12 +165,11 @@ class Analyzer:
             by_cause.setdefault(finding.cause, finding)
         findings = list(by_cause.values())
         used = list(dict.fromkeys(finding.graph for finding in findings if finding.graph is not None))
-        recorder, (writes, steps) = self._recorder, self._counted_before
         return Diagnosis(
             self._outcome(findings, fatal, error),
             tuple(f if f.graph is None else replace(f, graph=used.index(f.graph)) for f in findings),
             tuple(self._graphs[number] for number in used),
-            tally=Tally(self._backwards, recorder.writes.count - writes, recorder.steps - steps),
+            tally=Tally(self._backwards, self._reader.write_count, self._reader.step_count),
             ended_by=type(error).__name__ if error and not fatal else None,
         )
 
@@ -185,9 +182,7 @@ class Analyzer:
             return "error" if fatal[0].kind in OVERWRITES else "related"
         if findings:
             return "error" if self._kept_going else "silent"
-        return (
-            "clean" if self._backwards and error is None and not self._recorder.internal_errors.first else "unchecked"
-        )
+        return "clean" if self._backwards and error is None and not self._reader.internal_errors.first else "unchecked"
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -7,14 +7,16 @@ from dataclasses import replace
 from torch import Tensor
 
 from .._facts import Finding, Graph, Mutation, TensorFacts
-from .._record.log import LOG, Write
-from .._record.recorder import BackwardCall
-from .._record.stacks import Moment
-from .._util.tensors import memory_of
+from .._record.reader import (
+    BackwardCall,
+    Moment,
+    Write,
+    probing,
+)
 from .carrier import find_carrier
 from .finding_builder import FindingBuilder
 from .live_graph import LiveGraph, leaf_of, name_of
-from .saved_tensors import freed_slots, probing
+from .saved_tensors import freed_slots
 from .timeline import build_timeline, optimizer_name
 
 _FREED_BY = "inplace_magic.freed_by"
@@ -87,7 +89,7 @@ def _update_that_spoils(builder: FindingBuilder, failing: int, earlier: Backward
         # In a loop, the next pass hands it an input that needs one.
         if "weight" in slots or (slots and (in_loop or any(leaf is None for leaf in leaves))):
             since = live.tick(number) or (earlier.moment.tick if earlier else 0)
-            histories = [LOG.find(memory_of(leaf)) for leaf in leaves if leaf is not None]
+            histories = [builder.reader.history_of(leaf) for leaf in leaves if leaf is not None]
             writes = [write for history in histories if history for write in history.recent if write.tick > since]
             if writes:
                 return _writer(builder, writes[0])

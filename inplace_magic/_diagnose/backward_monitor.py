@@ -13,16 +13,21 @@ from torch import Tensor
 
 from .._compat.torch_private import Node, revive, sequence_number, unobserved, without_torch_function
 from .._facts import Status
-from .._record.log import LOG, Write
-from .._record.numpy_aliases import ALIASES
-from .._record.recorder import BackwardCall
-from .._record.save_hooks import Kept, Opaque, Packed, unpacking_node
-from .._record.stacks import Moment
-from .._util.internal_errors import InternalErrors
-from .._util.tensors import memory_of, version_or_none
+from .._record.reader import (
+    BackwardCall,
+    Kept,
+    Moment,
+    Opaque,
+    Packed,
+    Reader,
+    Write,
+    probing,
+)
+from .._util.deep_graphs import unpacking_node
+from .._util.tensors import version_or_none
 from .graph_snapshot import SoundSaves
 from .live_graph import LiveGraph, moment_of
-from .saved_tensors import Save, StaleTensor, probing, read_saves
+from .saved_tensors import Save, StaleTensor, read_saves
 from .silent import Change, effect_on_gradient, find_change
 from .stale import blame
 from .torch_messages import read_stale
@@ -35,11 +40,11 @@ class BackwardMonitor:
         outputs: Sequence[Any],
         wanted: Sequence[Any],
         reported: set[object],
-        internal_errors: InternalErrors,
+        reader: Reader,
         on_end: Callable[[BackwardMonitor, BaseException | None, Moment | None], Exception | None],
     ) -> None:
         self.call, self._outputs, self._wanted = call, outputs, wanted
-        self._reported, self._internal_errors, self._on_end = reported, internal_errors, on_end
+        self._reported, self._reader, self._on_end = reported, reader, on_end
         self.found: list[tuple[StaleTensor, Status]] = []
         self.sound_saves: SoundSaves | None = None  # where they were read before being freed
         self.infinity_from: dict[int, int] = {}  # for a node that was handed an infinite gradient, who made it
@@ -49,24 +54,24 @@ class BackwardMonitor:
     def graph(self) -> LiveGraph:
         return LiveGraph(self._outputs, self._wanted)
 
-    def look_for_silent_writes(self, check_started: int) -> None:
+    def look_for_silent_writes(self) -> None:
         """A changed save becomes a finding only if its node runs, and its gradient turns out to differ."""
-        graph, newest_risk = self.graph, max(LOG.last_escape, ALIASES.last_export)
+        graph, newest_risk = self.graph, self._reader.safe_after()
         with probing():
             for number in graph.running:
                 node, made = graph.nodes[number], graph.moments[number]
-                saved_at = made.tick if made else check_started
+                saved_at = made.tick if made else self._reader.started
                 if saved_at > newest_risk and not (made and made.reads_numpy):
                     continue
                 for save in read_saves(node):
                     assert save.tensor is not None
-                    change = find_change(save.tensor, node, made, saved_at, self.call.moment)
+                    change = find_change(self._reader, save.tensor, node, made, saved_at, self.call.moment)
                     if change and _repeat_key(made, change.write) not in self._reported:
                         judge = functools.partial(self._judge, number, save, change)
                         self._hooks.append(node.register_prehook(judge))
 
     def _judge(self, number: int, save: Save, change: Change, gradients: Sequence[Tensor | None]) -> None:
-        with self._internal_errors.contained(), without_torch_function():
+        with self._reader.internal_errors.contained(), without_torch_function():
             try:
                 error = effect_on_gradient(self.graph.nodes[number], gradients, change)
             except Opaque:  # as below, but under `--keep-going`
@@ -76,7 +81,7 @@ class BackwardMonitor:
                     return
                 error = None
             if error != 0:
-                stale_tensor = StaleTensor.of(self.graph, number, save)
+                stale_tensor = StaleTensor.of(self._reader, self.graph, number, save)
                 is_measured = change.old_values is not None and error is not None and math.isfinite(error)
                 stale_tensor.write, stale_tensor.gradient_error = change.write, error if is_measured else None
                 self.found.append((stale_tensor, "silent"))
@@ -96,12 +101,12 @@ class BackwardMonitor:
 
     def unpacked(self, packed: Packed, tensor: Tensor) -> None:
         """The program's hooks have handed backward a tensor, which may be the original or a recomputed one."""
-        history = LOG.find(memory_of(tensor))
+        history = self._reader.history_of(tensor)
         if history is None or (node := unpacking_node()) is None:
             return
         version = packed.saved.version
         saved_at = packed.tick if history is packed.saved.history else (history.packed_at or {}).get(version)
-        change = saved_at and find_change(tensor, node, None, saved_at, self.call.moment)
+        change = saved_at and find_change(self._reader, tensor, node, None, saved_at, self.call.moment)
         if change and _repeat_key(moment_of(node), change.write) not in self._reported:
             saved = replace(packed.saved, history=history)
             write = change.write
@@ -120,7 +125,7 @@ class BackwardMonitor:
         stale_tensor = StaleTensor(
             self._number(node), _slot(node, kept.made_by), kept.saved, root, (kept.saved.version, current)
         )
-        blame(stale_tensor, self.graph)
+        blame(self._reader, stale_tensor, self.graph)
         if _repeat_key(moment_of(node), stale_tensor.write) not in self._reported:
             self.found.append((stale_tensor, "raised"))
 

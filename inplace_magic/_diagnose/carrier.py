@@ -6,7 +6,10 @@ import ast
 from collections.abc import Callable
 
 from .._facts import Carrier, Graph
-from .._record.stacks import Call, Moment
+from .._record.reader import (
+    Call,
+    Moment,
+)
 from .live_graph import LiveGraph
 from .sites import Sources, statement_at, user_calls
 

@@ -8,7 +8,6 @@ import math
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 
 from .._facts import (
@@ -24,10 +23,12 @@ from .._facts import (
     OtherSave,
     Status,
 )
-from .._record.log import Write
-from .._record.optimizers import OptimizerStep, parameters_of
-from .._record.recorder import BackwardCall
-from .._util.tensors import Layout, memory_of
+from .._record.reader import (
+    BackwardCall,
+    Reader,
+    Write,
+)
+from .._util.tensors import Layout, memory_of, parameters_of
 from . import tensor_facts
 from .carrier import find_carrier
 from .graph_snapshot import GraphSnapshot, SoundSaves, module_path
@@ -44,11 +45,12 @@ class FindingBuilder:
         self,
         live: LiveGraph,
         call: BackwardCall,
-        activity: Iterable[OptimizerStep | BackwardCall],
+        reader: Reader,
         sources: Sources,
         effort: int,
     ) -> None:
-        self.live, self.call, self.activity, self.sources = live, call, list(activity), sources
+        self.live, self.call, self.activity, self.sources = live, call, reader.activity(), sources
+        self.reader = reader
         self.names = Names.in_frames((frame for frame, _ in traceback.walk_stack(sys._getframe())), effort)
 
     def snapshot(self, saves: SoundSaves | None = None) -> GraphSnapshot:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import re
 import traceback
-from types import FrameType, TracebackType
 
 from torch import Tensor
 from torch.nn import Parameter
 
 from .._facts import Consumer, Finding, Kind, Mutation, TensorFacts
-from .._record.log import LOG, Write
-from .._record.mode import HANDLER
-from .._record.op_kinds import name_of
-from .._record.optimizers import parameters_of
-from .._record.stacks import CallStack
-from .._record.writes import root_of
-from .._util.tensors import is_broken_view, memory_of, shape_of, tensors_in, version_or_none
+from .._record.reader import (
+    CallStack,
+    Reader,
+    Write,
+)
+from .._util.tensors import is_broken_view, parameters_of, root_of, shape_of, version_or_none
+from .._util.tracebacks import entries_of
 from .graph_snapshot import module_path
 from .live_graph import LiveGraph, moment_of
 from .names import Names
@@ -40,19 +39,19 @@ _ERRORS: list[tuple[str, Kind, str | None]] = [
 _NOTICED_LATER = "has been modified inplace"
 
 
-def forward_error(error: BaseException, sources: Sources) -> Finding | None:
+def forward_error(error: BaseException, reader: Reader, sources: Sources) -> Finding | None:
     """Reads the traceback, so call it before our frames are taken out of that."""
     text = text_of(error)
     known = next(((kind, detail) for pattern, kind, detail in _ERRORS if re.search(pattern, text)), None)
     if known is None or error.__traceback__ is None:
         return None
     kind, detail = known
-    frames = _frames(error.__traceback__)
-    callers = [frame for frame, _ in traceback.walk_stack(frames[-1][0])]  # `check()` may be inside a helper
-    stack, names = CallStack.of(frames), Names.in_frames([*(frame for frame, _, _ in frames[:-1]), *callers])
-    call = next((frame.f_locals for frame, _, _ in frames if frame.f_code is HANDLER), None)
-    arguments = [*tensors_in((call["kwargs"].get("out"), *call["args"], *call["kwargs"].values()))] if call else []
-    op = name_of(call["func"]) if call else None
+    frames = [entry.tb_frame for entry in reversed(entries_of(error))]
+    callers = [frame for frame, _ in traceback.walk_stack(frames[-1])]  # `check()` may be inside a helper
+    stack, names = reader.stack_of(error), Names.in_frames([*frames[:-1], *callers])
+    failed_op = reader.failed_op(error)
+    arguments = failed_op.tensors() if failed_op else []
+    op = failed_op.name if failed_op else None
     tensor, noticed = next(iter(arguments), None), None
     if detail == "saved":
         tensor = next((argument for argument in arguments if argument.is_inference()), None)
@@ -60,7 +59,7 @@ def forward_error(error: BaseException, sources: Sources) -> Finding | None:
         detail = "collector"
     if _NOTICED_LATER in text:
         tensor, noticed = next(filter(is_broken_view, arguments), None), sources.of(stack)
-        write = _last_write(tensor)
+        write = _last_write(tensor, reader)
         mutation = _mutation(write.op, write.moment.stack, names, sources) if write else Mutation()
     else:
         mutation = _mutation(op, stack, names, sources)
@@ -85,15 +84,6 @@ def _collects_results(leaf: Tensor, values: list[Tensor], names: Names) -> bool:
     return any(source is not leaf and source.requires_grad for source in sources)
 
 
-def _frames(entry: TracebackType | None) -> list[tuple[FrameType, int, int | None]]:
-    """Innermost first."""
-    frames: list[tuple[FrameType, int, int | None]] = []
-    while entry is not None:
-        frames.append((entry.tb_frame, entry.tb_lasti, entry.tb_lineno))
-        entry = entry.tb_next
-    return frames[::-1]
-
-
 def _mutation(op: str | None, stack: CallStack, names: Names, sources: Sources) -> Mutation:
     return Mutation(op, None, module_path(stack, names), stack.module_type, sources.of(stack))
 
@@ -106,9 +96,9 @@ def _describe(tensor: Tensor, names: Names, written: str | None, kind: Kind) -> 
     return TensorFacts(label, tuple(names.paths(subject)), shape_of(subject), current_version=version_or_none(subject))
 
 
-def _last_write(view: Tensor | None) -> Write | None:
+def _last_write(view: Tensor | None, reader: Reader) -> Write | None:
     """Any write since the view was made breaks it, and the last one certainly came after that."""
-    history = None if view is None else LOG.find(memory_of(view))
+    history = None if view is None else reader.history_of(view)
     if view is None or history is None or not history.recent:
         return None
     return history.recent[-1] if history.recent[-1].after == version_or_none(view) else None

@@ -9,11 +9,15 @@ from collections.abc import Iterable
 
 from .._compat.torch_private import CAN_PEEK
 from .._facts import Graph, GraphNode, GraphSave, Site
-from .._record.stacks import CallStack, Moment
+from .._record.reader import (
+    CallStack,
+    Moment,
+    probing,
+)
 from .._util.tensors import memory_of, shape_of, version_or_none
 from .live_graph import LiveGraph
 from .names import Names
-from .saved_tensors import probing, read_saves
+from .saved_tensors import read_saves
 from .sites import Sources, statement_at, syntax_at, user_calls
 
 _MOST_DETAILED = 1_000  # nodes, from the loss, whose sound saves are listed

@@ -9,8 +9,10 @@ from typing import Any
 from torch import Tensor
 
 from .._compat.torch_private import ORIGIN_KEY, Node, identity_of, result_shape, sequence_number
-from .._record.deep_graphs import SAFE_NODES, free_in_a_loop
-from .._record.stacks import Moment
+from .._record.reader import (
+    Moment,
+)
+from .._util.deep_graphs import SAFE_NODES, free_in_a_loop
 from .._util.tensors import is_broken_view, layout_of, memory_of, overlap
 
 

@@ -17,11 +17,11 @@ from torch import Tensor, UntypedStorage
 from torch.nn import Module
 from torch.optim import Optimizer
 
-from .._compat.torch_private import Node, base_of, members_of
+from .._compat.torch_private import INTERNAL_ATTRIBUTES, Node, base_of, members_of
 from .._util.attributes import AttributeReader
+from .._util.ownership import is_users
 from .._util.tensors import memory_of, version_or_none
 from .paths import Paths
-from .sites import is_users
 
 # How many objects to look at behind each variable, besides the members of modules. A data set must not use up the
 # search, and a run that may well be clean gets only a glance.
@@ -162,7 +162,7 @@ class Names:
         for sequence in (list, tuple, deque):
             if issubclass(kind, sequence):
                 yield from _ends(holder, sequence)
-        internals = _TORCH_INTERNALS if issubclass(kind, Optimizer) else ()
+        internals = INTERNAL_ATTRIBUTES if issubclass(kind, Optimizer) else ()
         yield from _named(self._reader_for(kind).attributes(holder), internals)
 
     def _members(self, module: object) -> list[tuple[str, object]]:
@@ -170,7 +170,7 @@ class Names:
         for name, value, is_buffer in members_of(attributes):
             self.by_key.registered[id(value)] = is_buffer
             members.append((f".{name}", value))
-        return members + _named(attributes, _TORCH_INTERNALS)
+        return members + _named(attributes, INTERNAL_ATTRIBUTES)
 
 
 def _named(attributes: dict[str, Any], left_out: Container[str]) -> list[tuple[str, object]]:
@@ -179,16 +179,6 @@ def _named(attributes: dict[str, Any], left_out: Container[str]) -> list[tuple[s
         for name, value in attributes.items()
         if name not in left_out and type(value) not in _SCALARS
     ]
-
-
-_TORCH_INTERNALS = {
-    *vars(Module()),
-    "_flat_weights",
-    "_flat_weight_refs",
-    "modules_buffers",
-    "param_groups",
-    "defaults",
-}
 
 
 def _ends(holder: Any, sequence: Any) -> Iterator[tuple[str, object]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,11 +11,14 @@ from torch import Tensor
 
 from .._compat import torch_private
 from .._compat.torch_private import Node
-from .._record.log import Operand, Write
-from .._record.save_hooks import Opaque, is_ours
-from .._record.stacks import this_thread
-from .._record.writes import operand, root_of
-from .._util.tensors import shape_of, version_or_none
+from .._record.reader import (
+    Opaque,
+    Operand,
+    Reader,
+    Write,
+    is_our_hook,
+)
+from .._util.tensors import root_of, shape_of, version_or_none
 from .live_graph import LiveGraph
 from .torch_messages import FREED, StaleMessage, read_stale, text_of
 
@@ -41,10 +43,10 @@ class StaleTensor:
     gradient_error: float | None = None
 
     @classmethod
-    def of(cls, graph: LiveGraph, node: int, save: Save) -> StaleTensor:
+    def of(cls, reader: Reader, graph: LiveGraph, node: int, save: Save) -> StaleTensor:
         stale_tensor = cls(node, save.slot, message=save.stale)
         if save.tensor is not None:
-            saved, root = operand(save.tensor), root_of(save.tensor)
+            saved, root = reader.operand(save.tensor), root_of(save.tensor)
             stale_tensor.saved, stale_tensor.root, stale_tensor.versions = saved, root, (saved.version, saved.version)
             # A tensor that has passed through hooks no longer knows its base.
             is_detached = save.stale is not None and not torch_private.CAN_PEEK
@@ -57,22 +59,12 @@ class StaleTensor:
         return stale_tensor
 
 
-@contextlib.contextmanager
-def probing() -> Iterator[None]:
-    state = this_thread.state
-    was_probing, state.probing = state.probing, True
-    try:
-        yield
-    finally:
-        state.probing = was_probing
-
-
 def read_saves(node: Node) -> list[Save]:
     """Those that pass torch's check. Call it while `probing`."""
     saves = []
     for slot in torch_private.save_slots(node):
         try:
-            if torch_private.can_read(node, slot, is_ours):
+            if torch_private.can_read(node, slot, is_our_hook):
                 saves += [Save(slot, tensor) for tensor in torch_private.unpack(node, slot) if tensor is not None]
         except (Opaque, RuntimeError):
             continue
@@ -84,7 +76,7 @@ def stale_saves(node: Node) -> list[Save]:
     saves: list[Save] = []
     for slot in torch_private.save_slots(node):
         try:
-            if not torch_private.is_never_written(node, slot) and torch_private.can_read(node, slot, is_ours):
+            if not torch_private.is_never_written(node, slot) and torch_private.can_read(node, slot, is_our_hook):
                 torch_private.unpack(node, slot)
         except (Opaque, RuntimeError) as error:
             saves += _identified(node, slot, message) if (message := read_stale(error)) else []

@@ -9,16 +9,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import Node, identity_of, is_custom, ran_in_training_mode, unobserved
-from .._record.log import LOG, Write
-from .._record.numpy_aliases import ALIASES
-from .._record.snapshots import Snapshot, can_snapshot
-from .._record.stacks import Moment
+from .._compat.torch_private import FOREACH_COPY_OP, Node, is_custom, ran_in_training_mode, unobserved
+from .._record.reader import (
+    Moment,
+    Reader,
+    Write,
+    probing,
+)
+from .._util.snapshots import Snapshot, can_snapshot
 from .._util.tensors import Layout, flat_view, layout_of, memory_of, overlap
-from .saved_tensors import probing
 
 _NEGLIGIBLE = 1e-5
-_RESTORING_OPS = ("copy_", "data=", "_foreach_copy_", "__setitem__", "numpy")
+_RESTORING_OPS = ("copy_", "data=", FOREACH_COPY_OP, "__setitem__", "numpy")
 
 
 @dataclass
@@ -31,12 +33,12 @@ class Change:
     old_values: Tensor | None  # of the span, where every change is known exactly
 
 
-def find_change(tensor: Tensor, node: Node, made: Moment | None, saved_at: int, now: Moment) -> Change | None:
+def find_change(
+    reader: Reader, tensor: Tensor, node: Node, made: Moment | None, saved_at: int, now: Moment
+) -> Change | None:
     """How the tensor differs from what it was at the tick `saved_at`."""
     storage = memory_of(tensor)
-    if storage in ALIASES and (layout := layout_of(tensor)):
-        ALIASES.refresh(storage, layout.span, now)
-    writes = LOG.escapes_after(saved_at, storage, identity_of(tensor))
+    writes = reader.escapes_after(saved_at, tensor, now)
     if writes and ran_in_training_mode(node):  # its gradient uses the batch's statistics
         writes = [write for write in writes if write.route != "batch_norm"]
     if writes and made and is_custom(node):  # its node is made before its forward runs, and its saves after

@@ -4,52 +4,26 @@ from __future__ import annotations
 
 import ast
 import dis
-import functools
 import itertools
 import linecache
 import os
-import re
-import sysconfig
 from dataclasses import replace
-from types import CodeType, SimpleNamespace
-from typing import Any, Literal
+from types import SimpleNamespace
+from typing import Any
 
 import executing
-import torch
 
 from .._compat.ipython_private import CELL_MAGIC_CALL, TIMED_FILES, body_of_magic, cell_label
-from .._compat.torch_private import MODULE_CALL
+from .._compat.torch_private import MODULE_CALL, SINGLE_OP_FILE, is_call_of_compiled_graph, name_before_compiling
 from .._facts import Site
-from .._record.stacks import PACKAGE, Call, CallStack, Moment
+from .._record.reader import (
+    Call,
+    CallStack,
+    Moment,
+)
+from .._util.ownership import installed_path, is_users, owner_of
 
 _MOST_CALLERS = 6
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_LAUNCHERS = sysconfig.get_path("scripts") + os.sep  # `pytest`, `accelerate` and their like
-_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](.*)")
-_GENERATED = re.compile(r"^<(eval_with_key|frozen )|codegen\(|fx_generated|torchinductor_")
-_SINGLE_OP = re.compile(r"[/\\](overrides|functional|_tensor|autograd.\w+|optimizer|lr_scheduler)\.py$")
-_HOSTS = re.compile(r"(IPython|ipykernel|_pytest|pluggy|google[/\\]colab)\b")
-
-
-@functools.cache
-def _owner(filename: str) -> Literal["user", "library", "machinery"]:
-    if filename.startswith((PACKAGE, _TORCH)) or _GENERATED.search(filename):
-        return "machinery"
-    if installed := _INSTALLED.search(filename):
-        return "machinery" if _HOSTS.match(installed[1]) else "library"
-    if filename.startswith(_LAUNCHERS):
-        return "library"
-    return "machinery" if filename.startswith(_STANDARD_LIBRARY) else "user"
-
-
-def is_users_file(filename: str) -> bool:
-    return _owner(filename) == "user"
-
-
-def is_users(code: CodeType) -> bool:
-    # A mode or tensor subclass only passes the op on.
-    return is_users_file(code.co_filename) and code.co_name not in ("__torch_function__", "__torch_dispatch__")
 
 
 def user_calls(stack: CallStack) -> list[Call]:
@@ -59,14 +33,13 @@ def user_calls(stack: CallStack) -> list[Call]:
 
 def _calls_compiled_graph(stack: CallStack, position: int) -> bool:
     """Dynamo rewrites a function to call its graph, and the line number of that call means nothing."""
-    is_rewritten = any(name.startswith("__compiled_fn") for name in stack.calls[position].code.co_names)
-    return is_rewritten and position > 0 and "_dynamo" in stack.calls[position - 1].code.co_filename
+    return position > 0 and is_call_of_compiled_graph(stack.calls[position].code, stack.calls[position - 1].code)
 
 
 def library_call(stack: CallStack) -> Call | None:
     """The innermost line of a library other than torch, if the user's own line leads into one."""
     inner = itertools.takewhile(lambda call: not is_users(call.code), stack.calls)
-    return next((call for call in inner if _owner(call.code.co_filename) == "library"), None)
+    return next((call for call in inner if owner_of(call.code.co_filename) == "library"), None)
 
 
 def is_in_layer(stack: CallStack) -> bool:
@@ -80,7 +53,7 @@ def is_in_layer(stack: CallStack) -> bool:
 def _visits_are_passes(stack: CallStack) -> bool:
     """Not so where the line calls a helper that loops by itself, as `load_state_dict` does."""
     inner = itertools.takewhile(lambda call: not is_users(call.code), stack.calls)
-    return is_in_layer(stack) or all(_SINGLE_OP.search(call.code.co_filename) for call in inner)
+    return is_in_layer(stack) or all(SINGLE_OP_FILE.search(call.code.co_filename) for call in inner)
 
 
 def syntax_at(call: Call) -> ast.AST | None:
@@ -129,7 +102,7 @@ class Sources:
         return self._sites[stack]
 
     def of_call(self, call: Call) -> Site:
-        filename, name = call.code.co_filename, _name_of(call.code)
+        filename, name = call.code.co_filename, name_before_compiling(call.code)
         where = self.labels.get(filename) or where_is(filename)
         self.filenames[where] = filename
         text = linecache.getline(filename, call.line).rstrip()
@@ -176,20 +149,15 @@ class Sources:
             callers=tuple(each for each in outer if each.code and not each.code.startswith(CELL_MAGIC_CALL)),
             in_layer=is_in_layer(stack),
             library=library and self.of_call(library),
-            opaque=compiled and f"the compiled {_name_of(compiled.code)}()",
+            opaque=compiled and f"the compiled {name_before_compiling(compiled.code)}()",
         )
-
-
-def _name_of(code: CodeType) -> str:
-    """After a graph break, dynamo goes on in a function of its own making."""
-    return re.sub(r"^torch_dynamo_resume_in_(.*)_at_\d+$", r"\1", code.co_name)
 
 
 def where_is(filename: str) -> str:
     if label := cell_label(filename):
         return label
-    if installed := _INSTALLED.search(filename):
-        return installed[1]
+    if installed := installed_path(filename):
+        return installed
     return filename.removeprefix(os.getcwd() + os.sep)
 
 

@@ -5,28 +5,36 @@ from __future__ import annotations
 import torch
 
 from .._compat.torch_private import identity_of, run_on_ones, sequence_number, unobserved
-from .._record.log import LOG, History, Operand, Write
-from .._record.stacks import Moment
+from .._record.reader import (
+    History,
+    Moment,
+    Operand,
+    Reader,
+    Write,
+    probing,
+)
 from .._util.tensors import Layout, is_broken_view
 from .live_graph import LiveGraph, moment_of, name_of
 from .names import Names
-from .saved_tensors import StaleTensor, probing, stale_saves
+from .saved_tensors import StaleTensor, stale_saves
 from .torch_messages import StaleMessage, read_stale
 
 _MOST_PROBES = 3  # for each line, since a probe runs the node
 
 
-def find_stale(graph: LiveGraph, raised: StaleMessage, failed_at: Moment | None, names: Names) -> list[StaleTensor]:
+def find_stale(
+    reader: Reader, graph: LiveGraph, raised: StaleMessage, failed_at: Moment | None, names: Names
+) -> list[StaleTensor]:
     """The save that torch raised for, then the rest in the order that backward would reach them."""
     with probing():
-        found = [StaleTensor.of(graph, n, save) for n in graph.running for save in stale_saves(graph.nodes[n])]
+        found = [StaleTensor.of(reader, graph, n, save) for n in graph.running for save in stale_saves(graph.nodes[n])]
         found = _without_unidentified_repeats(found, graph) + _hidden_by_view_writes(graph)
     found.sort(key=lambda stale_tensor: -sequence_number(graph.nodes[stale_tensor.node or 0]))
     same = [s for s in found if s.message == raised and (failed_at is None or graph.moments[s.node or 0] is failed_at)]
     first = same[0] if same else _hidden(_failing_node(graph, failed_at), raised, failed_at)
     found = [first, *(stale_tensor for stale_tensor in found if stale_tensor is not first)]
     for stale_tensor in found:
-        blame(stale_tensor, graph, names)
+        blame(reader, stale_tensor, graph, names)
     return found
 
 
@@ -41,14 +49,14 @@ def _without_unidentified_repeats(found: list[StaleTensor], graph: LiveGraph) ->
     return [stale_tensor for stale_tensor in found if stale_tensor.saved or likeness(stale_tensor) not in identified]
 
 
-def blame(stale_tensor: StaleTensor, graph: LiveGraph, names: Names | None = None) -> None:
+def blame(reader: Reader, stale_tensor: StaleTensor, graph: LiveGraph, names: Names | None = None) -> None:
     """Find the write that took the tensor past its saved version."""
     if stale_tensor.versions is None:
         return
     moment = None if stale_tensor.node is None else graph.moments[stale_tensor.node]
     writes = stale_tensor.saved.history.leaving(stale_tensor.versions[0]) if stale_tensor.saved else []
     if not writes and stale_tensor.message and not (stale_tensor.saved and _has_plain_storage(stale_tensor)):
-        writes = _matching_in_log(stale_tensor, stale_tensor.message, moment)
+        writes = _matching_in_log(reader, stale_tensor, stale_tensor.message, moment)
     if len(writes) > 1:  # aliases with version counters of their own
         owner = None if stale_tensor.root is None else identity_of(stale_tensor.root)
         after_save = [write for write in writes if moment is None or write.moment.tick >= moment.tick or write.recalled]
@@ -104,22 +112,20 @@ def _hidden(number: int | None, message: StaleMessage, moment: Moment | None) ->
         if operand.layout
         and operand.layout.shape == message.shape
         and message.saved_version == operand.version + (operand is written)
-        and _ends_at(operand.history, message.current_version)
+        and operand.history.ends_at(message.current_version)
     }
     saved = next(iter(fitting.values())) if len(fitting) == 1 else None
     return StaleTensor(number, None, saved, versions=(message.saved_version, message.current_version), message=message)
 
 
-def _ends_at(history: History, version: int) -> bool:
-    return bool(history.recent) and history.recent[-1].after == version
-
-
-def _matching_in_log(stale_tensor: StaleTensor, message: StaleMessage, moment: Moment | None) -> list[Write]:
+def _matching_in_log(
+    reader: Reader, stale_tensor: StaleTensor, message: StaleMessage, moment: Moment | None
+) -> list[Write]:
     """The one logged write that fits everything in the message. With several, we cannot tell."""
     matches = [
         (history, write)
-        for history in LOG
-        if _ends_at(history, message.current_version)
+        for history in reader.histories()
+        if history.ends_at(message.current_version)
         for write in history.leaving(message.saved_version)
         if (moment is None or write.moment.tick >= moment.tick) and _fits(history, write, message)
     ]

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from torch import Tensor, UntypedStorage
 
 from .._facts import Kind, Site, TensorFacts
-from .._record.log import Write
-from .._record.stacks import CallStack
+from .._record.reader import (
+    CallStack,
+    Write,
+)
 from .._util.tensors import Layout, is_leaf, layout_of, overlap
 from .names import Names
 from .regions import as_index, relation

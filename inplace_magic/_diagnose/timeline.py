@@ -8,9 +8,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from .._facts import Event, Finding, Graph
-from .._record.log import Write
-from .._record.optimizers import OptimizerStep
-from .._record.recorder import BackwardCall
+from .._record.reader import (
+    BackwardCall,
+    OptimizerStep,
+    Write,
+)
 from .names import Names
 from .sites import Sources
 

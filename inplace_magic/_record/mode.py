@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import weakref
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
@@ -13,15 +14,17 @@ from torch.compiler import is_dynamo_compiling
 from torch.jit import ScriptModule
 from torch.overrides import TorchFunctionMode
 
-from .._compat.torch_private import active_modes, base_of, pop_mode, push_mode, without_torch_function
+from .._compat.torch_private import FUSED_OP_PREFIX, active_modes, base_of, pop_mode, push_mode, without_torch_function
 from .._facts import Route
 from .._util.internal_errors import InternalErrors
-from .._util.tensors import PLAIN_TENSORS, memory_of, tensors_in, version_or_none
-from .log import WHOLE, History, Write
-from .numpy_aliases import ALIASES, may_share_with_numpy
+from .._util.tensors import memory_of, tensors_in, version_or_none
+from .._util.tracebacks import entries_of
+from .events import WHOLE, History, Moment, Write, next_tick
+from .log import WriteLog
+from .numpy_aliases import NumpyAliases, may_share_with_numpy
 from .op_kinds import DROPPED_ARGUMENTS, OpKind, name_of, op_kind_of
-from .stacks import CallStacks, Moment, ThreadState, next_tick, this_thread
-from .writes import Writes, may_be_saved, operand
+from .stacks import CallStacks, ThreadState, this_thread
+from .writes import Writes
 
 # Looking up a member of an enum is slow.
 _PASS, _READ, _WRITE, _COMPARE, _SCRIPT = OpKind.PASS, OpKind.READ, OpKind.WRITE, OpKind.COMPARE, OpKind.SCRIPT
@@ -30,47 +33,93 @@ _PASS, _READ, _WRITE, _COMPARE, _SCRIPT = OpKind.PASS, OpKind.READ, OpKind.WRITE
 _Pending = list[tuple[Tensor, tuple[History, Write] | int]]
 
 
+class FailedOp:
+    """A call of a torch function that raised."""
+
+    def __init__(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        self._func, self._args, self._kwargs = func, args, kwargs
+
+    @property
+    def name(self) -> str:
+        return name_of(self._func)
+
+    def tensors(self) -> list[Tensor]:
+        """The tensors among its arguments. The first is the one that it would write to."""
+        return list(tensors_in((self._kwargs.get("out"), *self._args, *self._kwargs.values())))
+
+
 class RecordingMode(TorchFunctionMode):
-    def __init__(self, stacks: CallStacks, writes: Writes, internal_errors: InternalErrors) -> None:
-        self._stacks, self._writes, self._internal_errors = stacks, writes, internal_errors
+    """Gives each op a moment, and logs what it writes."""
+
+    def __init__(
+        self,
+        stacks: CallStacks,
+        log: WriteLog,
+        numpy_aliases: NumpyAliases,
+        writes: Writes,
+        internal_errors: InternalErrors,
+    ) -> None:
+        self._stacks = stacks
+        self._log = log
+        self._numpy_aliases = numpy_aliases
+        self._writes = writes
+        self._internal_errors = internal_errors
+        # By the id of the handler's frame, which owns the entry.
+        self._failed_ops: weakref.WeakValueDictionary[int, FailedOp] = weakref.WeakValueDictionary()
         self.op_kinds: dict[Any, OpKind] = {}
         self.closed = False  # a thread that outlives the check still has the mode
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # One long function, since a helper would cost every op a call, and every stack a frame.
         __tracebackhide__ = True
         if kwargs is None:
             kwargs = {}
         if is_dynamo_compiling():
             return func(*args, **kwargs)
-        op_kind = self.op_kinds.get(func)
-        if op_kind is _PASS:
-            return func(*args, **kwargs)
-        if op_kind is not _READ and func in DROPPED_ARGUMENTS:
-            _restore_argument(func, kwargs, sys._getframe())
-        if self.closed or self._internal_errors.first:
-            return func(*args, **kwargs)
-        if op_kind is None:
-            op_kind = self.op_kinds[func] = op_kind_of(func)
+        try:
+            op_kind = self.op_kinds.get(func)
             if op_kind is _PASS:
                 return func(*args, **kwargs)
+            if op_kind is not _READ and func in DROPPED_ARGUMENTS:
+                _restore_argument(func, kwargs, sys._getframe())
+            if self.closed or self._internal_errors.first:
+                return func(*args, **kwargs)
+            if op_kind is None:
+                op_kind = self.op_kinds[func] = op_kind_of(func)
+                if op_kind is _PASS:
+                    return func(*args, **kwargs)
 
-        state = this_thread.state
-        outer = state.op_tick, state.caller, state.moment
-        try:
-            state.caller = sys._getframe(1)
-        except ValueError:  # a built-in function is a hook on one of the engine's device threads
-            state.caller = sys._getframe()
-        state.op_tick, state.moment, state.custom_call = next_tick(), None, None
-        try:
-            pending = None
-            if op_kind is not _READ or ALIASES.followed or "out" in kwargs:
-                pending = self._before(op_kind, func, args, kwargs, state)
-            result = func(*args, **kwargs)
-            if op_kind is not _READ or pending or state.moment is not None:
-                self._after(op_kind, func, args, kwargs, result, pending, state)
-            return result
-        finally:
-            state.op_tick, state.caller, state.moment = outer
+            state = this_thread.state
+            outer = state.op_tick, state.caller, state.moment
+            try:
+                state.caller = sys._getframe(1)
+            except ValueError:  # a built-in function is a hook on one of the engine's device threads
+                state.caller = sys._getframe()
+            state.op_tick, state.moment, state.custom_call = next_tick(), None, None
+            try:
+                pending = None
+                if op_kind is not _READ or self._numpy_aliases.followed or "out" in kwargs:
+                    pending = self._before(op_kind, func, args, kwargs, state)
+                result = func(*args, **kwargs)
+                if op_kind is not _READ or pending or state.moment is not None:
+                    self._after(op_kind, func, args, kwargs, result, pending, state)
+                return result
+            finally:
+                state.op_tick, state.caller, state.moment = outer
+        except RecursionError:  # there may be no room for another call
+            raise
+        except RuntimeError:
+            # Only this frame holds the record, so its tensors live no longer than the traceback does.
+            failed_op = FailedOp(func, args, kwargs)
+            self._failed_ops[id(sys._getframe())] = failed_op
+            raise
+
+    def failed_op(self, error: BaseException) -> FailedOp | None:
+        """The innermost op that an error came out of."""
+        for entry in reversed(entries_of(error)):
+            if entry.tb_frame.f_code is HANDLER:
+                return self._failed_ops.get(id(entry.tb_frame))
+        return None
 
     def op_moment(self, state: ThreadState) -> Moment:
         """The moment of the running op, which all its nodes and writes share."""
@@ -81,15 +130,15 @@ class RecordingMode(TorchFunctionMode):
     def _before(self, op_kind: OpKind, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
         try:
             with without_torch_function():  # tensor subclasses and other modes must not see us look
-                if ALIASES.followed:
-                    ALIASES.follow(self._stacks.glance(state.caller))
+                if self._numpy_aliases.followed:
+                    self._numpy_aliases.follow(self._stacks.glance(state.caller))
                 is_activation = op_kind is _COMPARE and args and kwargs.get("inplace") is True
-                if is_activation and not may_be_saved(args[0]):
+                if is_activation and not self._writes.may_be_saved(args[0]):
                     self.op_moment(state)  # it still counts as a pass through its line
                     self._writes.count += 1
                     return None
                 if op_kind is _WRITE or is_activation:
-                    return self._prepare(func, args[:1] or [kwargs.get("input")], WHOLE, state, args, kwargs)
+                    return self._prepare_in_place(func, args, kwargs, WHOLE, state)
                 if op_kind is _COMPARE:
                     return _versions((*args, *kwargs.values()))
                 return self._before_rare(op_kind, func, args, kwargs, state)
@@ -99,10 +148,10 @@ class RecordingMode(TorchFunctionMode):
 
     def _before_rare(self, op_kind: OpKind, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
         if op_kind is OpKind.ASSIGN:
-            return self._prepare(func, args[:1], args[1], state, args, kwargs)
+            return self._prepare_in_place(func, args, kwargs, args[1], state)
         if op_kind is OpKind.BATCH_NORM:
             moves = kwargs.get("training") and kwargs.get("momentum") != 0
-            at_risk = [each for each in args[1:3] if moves and each is not None and may_be_saved(each)]
+            at_risk = [each for each in args[1:3] if moves and each is not None and self._writes.may_be_saved(each)]
             return self._prepare(func, at_risk, WHOLE, state) if at_risk else None
         if op_kind is _SCRIPT:
             module = (reference := self.op_moment(state).stack.module) and reference()
@@ -113,17 +162,24 @@ class RecordingMode(TorchFunctionMode):
         out = kwargs.get("out")
         return None if out is None else self._prepare(func, [out], WHOLE, state)
 
-    def _prepare(
-        self, func: Any, targets: Any, index: object, state: ThreadState, args: Any = (), kwargs: Any = None
-    ) -> _Pending:
+    def _prepare(self, func: Any, targets: Any, index: object, state: ThreadState) -> _Pending:
+        """Describe the write that the running op is about to make to each of `targets`."""
         moment, op = self.op_moment(state), name_of(func)
         pending: _Pending = []
         for tensor in tensors_in(targets):
             if prepared := self._writes.prepare(tensor, op, state.op_tick, moment, index):
                 pending.append((tensor, prepared))
-            if kwargs is not None and base_of(tensor) is not None and not moment.operands:
+        return pending
+
+    def _prepare_in_place(self, func: Any, args: Any, kwargs: Any, index: object, state: ThreadState) -> _Pending:
+        """Describe the write of an op to its first argument."""
+        pending = self._prepare(func, args[:1] or [kwargs.get("input")], index, state)
+        for tensor, _ in pending:
+            if base_of(tensor) is not None:
                 # A write to a view gets a CopySlices node, which does not show what the op saved.
-                moment.operands = tuple(map(operand, tensors_in((*args, *kwargs.values()))))
+                arguments = tensors_in((*args, *kwargs.values()))
+                self.op_moment(state).operands = tuple(map(self._log.operand, arguments))
+                break
         return pending
 
     def _after(
@@ -143,7 +199,7 @@ class RecordingMode(TorchFunctionMode):
                 if op_kind is not _READ and op_kind is not _WRITE and op_kind is not _COMPARE:
                     self._after_rare(op_kind, args, result, state)
                 if (moment := state.moment) is not None and self._writes.last_node >= state.op_tick:
-                    watch_numpy_arguments((*args, *kwargs.values()) if kwargs else args, moment)
+                    self._numpy_aliases.watch_arguments((*args, *kwargs.values()) if kwargs else args, moment)
         except Exception as error:
             self._internal_errors.note(error)
 
@@ -151,7 +207,7 @@ class RecordingMode(TorchFunctionMode):
         for tensor, earlier in pending:
             if not isinstance(earlier, int):
                 history, write = earlier
-                fused: Route | None = "fused" if write.op.startswith("_fused_") else None
+                fused: Route | None = "fused" if write.op.startswith(FUSED_OP_PREFIX) else None
                 self._writes.commit(tensor, history, write, "batch_norm" if op_kind is OpKind.BATCH_NORM else fused)
             elif version_or_none(tensor) != earlier:
                 op = "TorchScript" if op_kind is _SCRIPT else name_of(func)
@@ -163,8 +219,8 @@ class RecordingMode(TorchFunctionMode):
             writes.note_data_alias(result)
         elif op_kind is OpKind.EXPORT and (storage := may_share_with_numpy(args[0])) is not None:
             moment = self._stacks.glance(state.caller)
-            if ALIASES.watch(args[0], storage, moment):
-                ALIASES.last_export = moment.tick
+            if self._numpy_aliases.watch(args[0], storage, moment):
+                self._numpy_aliases.last_export = moment.tick
         elif op_kind is _SCRIPT:
             self._after_script(args, result, state)
 
@@ -175,7 +231,7 @@ class RecordingMode(TorchFunctionMode):
         for tensor in results:
             if id(memory_of(tensor)) not in given and not tensor.is_leaf and version_or_none(tensor):
                 self._writes.observed(tensor, "TorchScript", state.op_tick, moment, 0)
-        moment.operands, moment.is_script = tuple(map(operand, inputs + results)), True
+        moment.operands, moment.is_script = tuple(map(self._log.operand, inputs + results)), True
 
     def remove(self) -> bool:
         """Take the mode off this thread's stack, wherever it is in it. Tells whether it was there."""
@@ -209,18 +265,6 @@ class RecordingMode(TorchFunctionMode):
 
 
 HANDLER = RecordingMode.__torch_function__.__code__
-
-
-def watch_numpy_arguments(values: Any, moment: Moment) -> None:
-    """The op may have saved its arguments, so NumPy must not change them from now on."""
-    any_exported = ALIASES.last_export
-    for value in values:
-        kind = type(value)
-        if kind in PLAIN_TENSORS:
-            if (any_exported or value.is_leaf) and (storage := may_share_with_numpy(value)) is not None:
-                moment.reads_numpy |= ALIASES.watch(value, storage, moment)
-        elif kind is list or kind is tuple:
-            watch_numpy_arguments(value, moment)
 
 
 def _versions(values: Any) -> _Pending:

@@ -6,15 +6,16 @@ import ctypes
 import weakref
 from collections import deque
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
 
 from .._compat.torch_private import revive, unobserved
-from .._util.tensors import layout_of, overlap
-from .log import LOG, Write
-from .snapshots import EXACT_UP_TO, Snapshot, can_snapshot
-from .stacks import Moment
+from .._util.snapshots import EXACT_UP_TO, Snapshot, can_snapshot
+from .._util.tensors import PLAIN_TENSORS, layout_of, overlap
+from .events import Moment, Write
+from .log import WriteLog
 
 _MOST_SPANS = 256  # watched in one storage
 _FOLLOWED = 3  # the latest small watches, compared at every op to narrow down when a write happened
@@ -36,7 +37,8 @@ def _raw_bytes(storage: UntypedStorage, snapshot: Snapshot) -> bytes | None:
 
 
 class NumpyAliases:
-    def __init__(self) -> None:
+    def __init__(self, log: WriteLog) -> None:
+        self._log = log
         self._watches: dict[int, dict[range, _Watch]] = {}
         self.followed: deque[_Watch] = deque(maxlen=_FOLLOWED)
         self.last_watch = 0
@@ -62,6 +64,17 @@ class NumpyAliases:
         if watch.raw is not None and watch not in self.followed:
             self.followed.append(watch)
         return True
+
+    def watch_arguments(self, values: Any, moment: Moment) -> None:
+        """Watch the arguments of an op that has made a node, and so may have saved them."""
+        any_exported = self.last_export
+        for value in values:
+            kind = type(value)
+            if kind in PLAIN_TENSORS:
+                if (any_exported or value.is_leaf) and (storage := may_share_with_numpy(value)) is not None:
+                    moment.reads_numpy |= self.watch(value, storage, moment)
+            elif kind is list or kind is tuple:
+                self.watch_arguments(value, moment)
 
     def follow(self, now: Moment) -> None:
         for watch in list(self.followed):
@@ -97,7 +110,7 @@ class NumpyAliases:
                 tick = watch.intact.tick + 1
                 write = Write(tick, now, "numpy", 0, 0, 0, old.dtype, None, route="numpy", snapshot=old)
                 write.since = watch.intact
-                LOG.add_escape(LOG.of(storage), write)
+                self._log.add_escape(self._log.of(storage), write)
         watch.intact = now
 
 
@@ -111,6 +124,3 @@ def may_share_with_numpy(tensor: Tensor) -> UntypedStorage | None:
     # Loaded checkpoints and DataLoader batches have fixed storage too, and reading all of them again would be slow.
     is_large = tensor.numel() > EXACT_UP_TO
     return None if is_large and (type(tensor) is torch.nn.Parameter or storage.is_shared()) else storage
-
-
-ALIASES = NumpyAliases()

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .._compat.torch_private import PROFILER_OP_PREFIX
+
 
 class OpKind(enum.Enum):
     PASS = enum.auto()  # it writes nothing and makes no node
@@ -61,7 +63,7 @@ def op_kind_of(func: Any) -> OpKind:
     if isinstance(func, types.MethodWrapperType):  # a property
         return OpKind.PASS
     name = name_of(func)
-    if name.startswith("_record_function_"):  # the profiler's marks, around each step and batch
+    if name.startswith(PROFILER_OP_PREFIX):  # the profiler's marks, around each step and batch
         return OpKind.PASS
     if name in _IN_PLACE_OPERATORS:
         return OpKind.WRITE

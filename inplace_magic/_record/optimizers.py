@@ -7,8 +7,6 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from types import CodeType
 from typing import Any
 
 from torch import Tensor
@@ -17,7 +15,6 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .._compat.torch_private import (
-    OPTIMIZER_STEP,
     has_step_hooks,
     identity_of,
     push_mode,
@@ -26,30 +23,12 @@ from .._compat.torch_private import (
 )
 from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
-from .._util.tensors import memory_of
-from .log import LOG, WHOLE, History, Write
+from .._util.tensors import memory_of, parameters_of
+from .events import WHOLE, OptimizerStep, Write
+from .log import WriteLog
 from .mode import RecordingMode
-from .numpy_aliases import ALIASES
-from .stacks import CallStack, CallStacks, Moment, ThreadState, this_thread
-from .writes import Writes, may_be_saved
-
-
-@dataclass(slots=True, eq=False)
-class OptimizerStep:
-    optimizer: weakref.ref[Optimizer]
-    optimizer_type: str
-    number: int
-    moment: Moment
-    closure: CodeType | None
-    outer: OptimizerStep | None  # a wrapping optimizer's step
-    mode_is_off: bool = False
-    versions: dict[int, int] = field(default_factory=dict)  # from before it, by the id of a parameter
-    prepared: dict[int, tuple[History, Write]] = field(default_factory=dict)
-
-    def made(self, stack: CallStack) -> bool:
-        """Whether a write at this place was the optimizer's own, and not its closure's or a hook's."""
-        in_step = stack.runs(OPTIMIZER_STEP) and any(call.code.co_name == "step" for call in stack.calls)
-        return stack is self.moment.stack or (in_step and not stack.runs(self.closure))
+from .stacks import CallStacks, ThreadState, this_thread
+from .writes import NOTHING, VALUES, Writes
 
 
 class Optimizers:
@@ -57,17 +36,17 @@ class Optimizers:
         self,
         mode: RecordingMode,
         stacks: CallStacks,
+        log: WriteLog,
         writes: Writes,
         internal_errors: InternalErrors,
         on_step: Callable[[OptimizerStep], None],
     ) -> None:
-        self._mode, self._stacks, self._writes, self._internal_errors, self._on_step = (
-            mode,
-            stacks,
-            writes,
-            internal_errors,
-            on_step,
-        )
+        self._mode = mode
+        self._stacks = stacks
+        self._log = log
+        self._writes = writes
+        self._internal_errors = internal_errors
+        self._on_step = on_step
         self._counts: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
 
     @contextlib.contextmanager
@@ -116,13 +95,15 @@ class Optimizers:
                 self._note_versions(optimizer, step)
 
     def _note_versions(self, optimizer: Optimizer, step: OptimizerStep) -> None:
-        for parameter in filter(may_be_saved, parameters_of(optimizer)):
+        """Note what `_log_parameters` will need, for each parameter that a node may have saved."""
+        moment = step.moment
+        for parameter in parameters_of(optimizer):
+            exposure = self._writes.exposure(parameter)
+            if exposure is NOTHING:
+                continue
             step.versions[id(parameter)] = version_of(parameter)
-            memory = memory_of(parameter)
-            history = LOG.find(memory)
-            if (history and history.unguarded) or memory in ALIASES:  # rare: its values must be noted as well
-                prepared = self._writes.prepare(parameter, "step", step.moment.tick, step.moment)
-                step.prepared.update({id(parameter): prepared} if prepared else {})
+            if exposure is VALUES and (prepared := self._writes.prepare(parameter, "step", moment.tick, moment)):
+                step.prepared[id(parameter)] = prepared
 
     def _after(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if is_dynamo_compiling():
@@ -152,18 +133,13 @@ class Optimizers:
                     fused = is_fused and parameter.grad is not None
                     self._writes.commit(parameter, *prepared, "fused" if fused else None)
                 elif after != before or (is_fused and parameter.grad is not None):
-                    owner, history = identity_of(parameter), LOG.of(memory_of(parameter))
+                    owner, history = identity_of(parameter), self._log.of(memory_of(parameter))
                     write = Write(moment.tick, moment, "step", before, after, owner, parameter.dtype, None, WHOLE, step)
                     if after != before:
                         history.add(write)
                     else:
                         write.route = "fused"
-                        LOG.add_escape(history, write)
-
-
-def parameters_of(optimizer: object) -> list[Tensor]:
-    """Read from its own storage, since a wrapper's property would be the user's code."""
-    return [parameter for group in vars(optimizer).get("param_groups", ()) for parameter in group["params"]]
+                        self._log.add_escape(history, write)
 
 
 def _runs_only_torch_code(optimizer: Optimizer) -> bool:

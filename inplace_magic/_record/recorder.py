@@ -9,32 +9,34 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 
-from .._compat.torch_private import FORMAT_STACK, FUNCTION_APPLY, RUN_BACKWARD, is_tracing, without_torch_function
+from .._compat.torch_private import (
+    FORMAT_STACK,
+    RUN_BACKWARD,
+    applies_custom_function,
+    custom_function_arguments,
+    is_tracing,
+    without_torch_function,
+)
 from .._util.collector import collector_paused
 from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
 from . import threads, transparency
 from .anomaly import AnomalyMode
-from .mode import RecordingMode, watch_numpy_arguments
-from .numpy_aliases import ALIASES
-from .optimizers import Optimizers, OptimizerStep
+from .events import BackwardCall, Moment, OptimizerStep
+from .log import WriteLog
+from .mode import RecordingMode
+from .numpy_aliases import NumpyAliases
+from .optimizers import Optimizers
 from .save_hooks import Kept, Packed, SaveHooks
-from .stacks import CallStacks, Moment, this_thread
+from .stacks import CallStacks, this_thread
 from .writes import Writes
 
 _RECENT_ACTIVITY = 200
-
-
-@dataclass(frozen=True, slots=True)
-class BackwardCall:
-    moment: Moment
-    retains_graph: bool
 
 
 class BackwardListener(Protocol):
@@ -57,15 +59,22 @@ class Recorder:
 
     _current: ClassVar[Recorder | None] = None
     _lock: ClassVar[threading.RLock] = threading.RLock()
+    # These outlive every recorder, so that a write in one checked cell explains a failure in the next.
+    log: ClassVar[WriteLog] = WriteLog()
+    numpy_aliases: ClassVar[NumpyAliases] = NumpyAliases(log)
 
     def __init__(self, outermost: FrameType | None, runner: CodeType | None) -> None:
-        self.internal_errors, self.writes, self.anomaly = InternalErrors(), Writes(), AnomalyMode()
+        self.internal_errors = InternalErrors()
+        self.anomaly = AnomalyMode()
         self.stacks = CallStacks(outermost, runner)
-        self.mode = RecordingMode(self.stacks, self.writes, self.internal_errors)
-        self.save_hooks = SaveHooks(self.internal_errors, self._unpacked, self._read_copy)
+        self.writes = Writes(self.log, self.numpy_aliases)
+        self.mode = RecordingMode(self.stacks, self.log, self.numpy_aliases, self.writes, self.internal_errors)
+        self.save_hooks = SaveHooks(self.log, self.internal_errors, self._unpacked, self._read_copy)
         self.activity: deque[OptimizerStep | BackwardCall] = deque(maxlen=_RECENT_ACTIVITY)
         self.steps = 0
-        self._optimizers = Optimizers(self.mode, self.stacks, self.writes, self.internal_errors, self._stepped)
+        self._optimizers = Optimizers(
+            self.mode, self.stacks, self.log, self.writes, self.internal_errors, self._stepped
+        )
         self._observers: list[Observer] = []
         self._running: list[list[BackwardListener]] = []  # for each backward call under way, outermost first
         self._installed = contextlib.ExitStack()
@@ -114,7 +123,7 @@ class Recorder:
         self.mode.closed = True
         self.mode.remove()
         self.stacks.close()
-        ALIASES.followed.clear()
+        self.numpy_aliases.followed.clear()
         self._installed.close()
 
     def _format_stack(self) -> Any:
@@ -138,15 +147,13 @@ class Recorder:
             return self.stacks.glance(sys._getframe())
         state = this_thread.state
         self._optimizers.recover(state)
-        is_custom = frame.f_code is FUNCTION_APPLY if FUNCTION_APPLY else "apply" in frame.f_code.co_names
-        if not is_custom:
+        if not applies_custom_function(frame):
             return self.stacks.glance(frame)
         if state.custom_call and state.custom_call.stack is self.stacks.at(frame):
             return state.custom_call  # the call has made an AccumulateGrad too
         moment = state.custom_call = self.stacks.visit(frame)
-        if FUNCTION_APPLY:
-            with without_torch_function():
-                watch_numpy_arguments(frame.f_locals["args"], moment)
+        with without_torch_function():
+            self.numpy_aliases.watch_arguments(custom_function_arguments(frame), moment)
         return moment
 
     def _run_backward(self, outputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -178,8 +185,8 @@ class Recorder:
             with self.internal_errors.contained(), without_torch_function(), collector_paused():
                 _, retains_graph, _, inputs, *_ = args
                 call = BackwardCall(self.stacks.visit(sys._getframe(2)), bool(retains_graph))
-                ALIASES.follow(call.moment)
-                ALIASES.followed.clear()
+                self.numpy_aliases.follow(call.moment)
+                self.numpy_aliases.followed.clear()
                 self.activity.append(call)
                 monitors += (observer.backward_starts(call, outputs, inputs) for observer in list(self._observers))
         return monitors

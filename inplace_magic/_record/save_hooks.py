@@ -15,22 +15,20 @@ from .._compat.torch_private import (
     DISABLE_SAVE_HOOKS,
     ENABLE_SAVE_HOOKS,
     PUSH_SAVE_HOOKS,
-    Node,
     is_tracing,
     pop_save_hooks,
     push_save_hooks,
-    running_node,
     saves_before_filling,
     sequence_number,
     without_torch_function,
 )
+from .._util.deep_graphs import free_in_a_loop, unpacking_node
 from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
-from .._util.tensors import is_broken_view, version_or_none
-from .deep_graphs import free_in_a_loop
-from .log import Operand
-from .stacks import next_tick, this_thread
-from .writes import operand, root_of
+from .._util.tensors import is_broken_view, root_of, version_or_none
+from .events import Operand, next_tick
+from .log import WriteLog
+from .stacks import this_thread
 
 _MOST_PACKED_VERSIONS = 64
 
@@ -39,13 +37,24 @@ class Opaque(Exception):
     """Raised in place of running the program's unpack hook when it is only we who read a save."""
 
 
+@contextlib.contextmanager
+def probing() -> Iterator[None]:
+    """Within this it is we who read saves, not backward, so no unpack hook of the program's runs."""
+    state = this_thread.state
+    was_probing, state.probing = state.probing, True
+    try:
+        yield
+    finally:
+        state.probing = was_probing
+
+
 class Packed:
     """What the program's pack hook returned, and what it was given."""
 
     __slots__ = ("copy", "made_by", "payload", "saved", "tick")
 
-    def __init__(self, tensor: Tensor, copy: Tensor | None) -> None:
-        saved, self.made_by = operand(tensor), _number_of_maker(tensor)
+    def __init__(self, tensor: Tensor, saved: Operand, copy: Tensor | None) -> None:
+        self.made_by = _number_of_maker(tensor)
         self.payload: object = None
         self.saved, self.copy, self.tick = saved, copy, next_tick()
         history = saved.history
@@ -72,11 +81,13 @@ class Kept:
 class SaveHooks:
     def __init__(
         self,
+        log: WriteLog,
         internal_errors: InternalErrors,
         on_unpack: Callable[[Packed, Tensor], None],
         on_kept: Callable[[Kept], None],
     ) -> None:
         self._internal_errors, self._on_unpack, self._on_kept = internal_errors, on_unpack, on_kept
+        self._log = log
         self._keeps_copies = False
 
     def wrapped(self) -> contextlib.AbstractContextManager[None]:
@@ -94,7 +105,8 @@ class SaveHooks:
             if not is_tracing():
                 with self._internal_errors.contained(), without_torch_function():
                     copy = tensor.detach().clone() if self._keeps_copies else None
-                    packed = Packed(tensor, copy)  # first, since a checkpoint's hook raises to stop early
+                    # Before the program's hook, since a checkpoint's raises to stop early.
+                    packed = Packed(tensor, self._log.operand(tensor), copy)
             payload = pack_hook(tensor)
             if packed is None:
                 return payload
@@ -150,7 +162,9 @@ class SaveHooks:
             return tensor
         with without_torch_function():
             alias = tensor.detach()
-            return Kept(alias.clone(), alias, operand(tensor), weakref.ref(root_of(tensor)), _number_of_maker(tensor))
+            return Kept(
+                alias.clone(), alias, self._log.operand(tensor), weakref.ref(root_of(tensor)), _number_of_maker(tensor)
+            )
 
     def read_kept(self, kept: Kept | Tensor) -> Tensor:
         if not isinstance(kept, Kept):
@@ -175,16 +189,9 @@ def _number_of_maker(tensor: Tensor) -> int | None:
     return sequence_number(tensor.grad_fn)
 
 
-def unpacking_node() -> Node | None:
-    node = running_node()
-    if node is not None:
-        free_in_a_loop(node)
-    return node
-
-
 def _is_graph(hook: object) -> bool:
     return isinstance(hook, torch.fx.GraphModule)
 
 
-def is_ours(unpack_hook: object) -> bool:
+def is_our_hook(unpack_hook: object) -> bool:
     return getattr(unpack_hook, "__func__", None) is SaveHooks.read_kept

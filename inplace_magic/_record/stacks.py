@@ -3,83 +3,20 @@
 from __future__ import annotations
 
 import dis
-import itertools
-import os
 import threading
-import traceback
-import weakref
-from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any
+
+from torch.nn import Module
 
 from .._compat.torch_private import MODULE_CALL
+from .._util.ownership import is_our_file
+from .._util.tracebacks import entries_of
+from .events import Call, CallStack, Moment, OptimizerStep, next_tick
 
-if TYPE_CHECKING:
-    from torch.nn import Module
-
-    from .log import Operand
-    from .optimizers import OptimizerStep
-
-PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_STACKS = 50_000  # code that is generated in a loop would fill the table for ever
 _CACHE, _PRECALL = dis.opmap.get("CACHE"), dis.opmap.get("PRECALL")
-
-# One clock for all checks, since a graph can outlive the check that saw it made.
-next_tick = itertools.count(1).__next__
-
-
-class Call(NamedTuple):
-    code: CodeType
-    instruction: int
-    line: int
-
-
-@dataclass(slots=True, eq=False)
-class CallStack:
-    """One place in the program. A check makes one object for each, so identity compares them."""
-
-    calls: tuple[Call, ...]  # innermost first
-    module: weakref.ref[Module] | None = None  # the innermost module that was running
-    module_type: str | None = None
-    visits: int = 0
-
-    @classmethod
-    def within(cls, module: Module | None, calls: tuple[Call, ...]) -> CallStack:
-        return cls(calls) if module is None else cls(calls, weakref.ref(module), type(module).__name__)
-
-    @classmethod
-    def of(cls, frames: list[tuple[FrameType, int, int | None]]) -> CallStack:
-        """From the (frame, instruction, line) of a traceback, innermost first."""
-        module = next((frame.f_locals["self"] for frame, _, _ in frames if frame.f_code is MODULE_CALL), None)
-        return cls.within(module, tuple(call for entry in frames if (call := _note_call(*entry)[1])))
-
-    def runs(self, code: CodeType | None) -> bool:
-        return any(call.code is code for call in self.calls)
-
-    def is_inside(self, outer: CallStack) -> bool:
-        return len(self.calls) > len(outer.calls) and self.calls[-len(outer.calls) :] == outer.calls
-
-
-@dataclass(slots=True, eq=False)
-class Moment:
-    """One visit to a place. Anomaly mode keeps it in each node that the visit made, in place of its own stack."""
-
-    stack: CallStack
-    tick: int
-    visit: int | None = None
-    operands: tuple[Operand, ...] = ()  # only of ops whose nodes hide their saves
-    reads_numpy: bool = False
-    is_script: bool = False
-
-    # Torch formats the stack of the failing node and no other, which tells us where backward failed.
-    formatted: ClassVar[list[Moment]] = []
-
-    def __iter__(self) -> Iterator[str]:
-        if not Moment.formatted:
-            Moment.formatted.append(self)
-        calls = reversed(self.stack.calls)
-        return iter(traceback.format_list([(c.code.co_filename, c.line, c.code.co_name, None) for c in calls]))
 
 
 @dataclass(slots=True)
@@ -156,6 +93,20 @@ class CallStacks:
         return twin
 
 
+def stack_of_error(error: BaseException) -> CallStack:
+    """The place where an error was raised, from its traceback."""
+    module = None
+    calls = []
+    for entry in reversed(entries_of(error)):
+        frame = entry.tb_frame
+        if module is None and frame.f_code is MODULE_CALL:
+            module = frame.f_locals["self"]
+        _, call = _note_call(frame, entry.tb_lasti, entry.tb_lineno)
+        if call:
+            calls.append(call)
+    return CallStack.within(module, tuple(calls))
+
+
 # Stacks share most of their calls, and finding a line takes time. An entry's code keeps the id in its key valid.
 _calls: dict[tuple[int, ...], tuple[CodeType, Call | None]] = {}
 
@@ -165,7 +116,7 @@ def _note_call(frame: FrameType, instruction: int, line: int | None) -> tuple[Co
     if len(_calls) > _MOST_STACKS:
         _calls.clear()
     code = frame.f_code
-    call = None if code.co_filename.startswith(PACKAGE) else Call(code, _call_instruction(code, instruction), line or 0)
+    call = None if is_our_file(code.co_filename) else Call(code, _call_instruction(code, instruction), line or 0)
     return _calls.setdefault((id(code), instruction), (code, call))
 
 

@@ -17,10 +17,10 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function
 
 from .._compat.torch_private import never_compile
+from .._util.ownership import is_our_file
 from .._util.patching import replaced
 from .anomaly import leading_filter
 from .mode import HANDLER, RecordingMode
-from .stacks import PACKAGE
 
 _HAVE_FAST_PATHS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 _REDISPATCH = handle_torch_function.__code__
@@ -55,7 +55,7 @@ def warnings_readdressed() -> Iterator[None]:
     show = getattr(*seam)
 
     def readdress(warning: warnings.WarningMessage) -> None:
-        frame = _unchecked_frame(warning) if warning.filename.startswith(PACKAGE) else None
+        frame = _unchecked_frame(warning) if is_our_file(warning.filename) else None
         if frame is None:
             show(warning)
             return
@@ -71,7 +71,7 @@ def _unchecked_frame(warning: warnings.WarningMessage) -> FrameType | None:
     frame: FrameType | None = sys._getframe(2)
     while frame and (frame.f_code.co_filename, frame.f_lineno) != (warning.filename, warning.lineno):
         frame = frame.f_back
-    while frame and frame.f_code.co_filename.startswith(PACKAGE):
+    while frame and is_our_file(frame.f_code.co_filename):
         frame = frame.f_back
     if frame and frame.f_code is _REDISPATCH:  # below it is the function's first call, the one that found the mode
         frame = frame.f_back and frame.f_back.f_back
@@ -89,7 +89,7 @@ def remove_our_frames(error: BaseException | None) -> None:
             code = entry.tb_frame.f_code
             if code is HANDLER and len(kept) > 2 and kept[-1].tb_frame.f_code is _REDISPATCH:
                 del kept[-2:]
-            if not code.co_filename.startswith(PACKAGE):
+            if not is_our_file(code.co_filename):
                 kept.append(entry)
             entry = entry.tb_next
         for outer, inner in zip(kept, [*kept[1:], None], strict=False):
@@ -107,7 +107,7 @@ def hide_from_compiler() -> None:
     for member in members:
         for attribute in ("fget", "__func__", "__wrapped__"):
             member = getattr(member, attribute, member) if _is_wrapper(member) else member
-        if isinstance(member, FunctionType) and member.__code__.co_filename.startswith(PACKAGE):
+        if isinstance(member, FunctionType) and is_our_file(member.__code__.co_filename):
             _never_compile_any(member.__code__)
 
 

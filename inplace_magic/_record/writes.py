@@ -1,79 +1,92 @@
-"""Turns the calls that write to tensors into entries of the log."""
+"""Turns the calls that write to tensors into entries of the log.
+
+Every in-place op passes through `prepare` and `commit`, so they call few helpers and pass arguments by position.
+"""
 
 from __future__ import annotations
 
+import enum
 import weakref
 from collections.abc import Callable
 
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import base_of, identity_of, is_held_only_by_python, tensors_sharing
+from .._compat.torch_private import identity_of, is_held_only_by_python, tensors_sharing
 from .._facts import Route
-from .._util.tensors import PLAIN_TENSORS, is_basic_index, layout_of, memory_of, version_or_none
-from .log import LOG, SCATTERED, WHOLE, History, Operand, Write
-from .numpy_aliases import ALIASES
-from .snapshots import Snapshot, can_snapshot
-from .stacks import Moment, this_thread
+from .._util.snapshots import Snapshot, can_snapshot
+from .._util.tensors import PLAIN_TENSORS, is_basic_index, layout_of, memory_of, root_of, version_or_none
+from .events import SCATTERED, WHOLE, History, Moment, Write
+from .log import WriteLog
+from .numpy_aliases import NumpyAliases
+from .stacks import this_thread
 
 _LARGEST_DOUBTFUL = 1 << 22  # elements; beyond this, only a write that is known to escape is worth a snapshot
 
 
-def root_of(tensor: Tensor) -> Tensor:
-    base = base_of(tensor)
-    return tensor if base is None else base
+class Exposure(enum.Enum):
+    """What must be noted before a write to some tensor."""
+
+    NOTHING = enum.auto()  # no node has saved it
+    VERSION = enum.auto()  # a node may have saved it, and torch will check its version
+    VALUES = enum.auto()  # hooks have saved it, or NumPy shares it, so versions do not tell all
 
 
-def operand(tensor: Tensor) -> Operand:
-    root = root_of(tensor)
-    has_graph = not root.is_leaf
-    is_parameter = root.requires_grad and not has_graph
-    return Operand(LOG.of(memory_of(tensor)), version_or_none(tensor) or 0, layout_of(tensor), is_parameter, has_graph)
-
-
-def may_be_saved(tensor: Tensor) -> bool:
-    """If not, a write to it can spoil nothing, and the commonest writes need not be logged."""
-    if type(tensor) not in PLAIN_TENSORS or type(memory := memory_of(tensor)) is not UntypedStorage:
-        return True
-    history = LOG.find(memory)
-    return bool(history and history.unguarded) or memory in ALIASES or not is_held_only_by_python(tensor, memory)
+# Looking up a member of an enum is slow.
+NOTHING, VERSION, VALUES = Exposure.NOTHING, Exposure.VERSION, Exposure.VALUES
 
 
 class Writes:
-    def __init__(self) -> None:
-        self.count = 0
+    """Describes each write before it happens, and logs it afterwards."""
+
+    def __init__(self, log: WriteLog, numpy_aliases: NumpyAliases) -> None:
+        self._log = log
+        self._numpy_aliases = numpy_aliases
+        self._data_aliases: dict[int, weakref.ref[Tensor]] = {}  # the results of `.data`, by id
+        self.count = 0  # of writes outside optimizer steps
         self.last_node = 0  # the tick of the newest autograd node
-        self._data_aliases: dict[int, weakref.ref[Tensor]] = {}
 
     def note_data_alias(self, alias: Tensor) -> None:
         key, aliases = id(alias), self._data_aliases
         aliases[key] = weakref.ref(alias, lambda _: aliases.pop(key, None))
 
     def is_data_alias(self, tensor: Tensor) -> bool:
+        """Whether a tensor comes from `.data`, which gives it a version counter of its own."""
         return id(root_of(tensor)) in self._data_aliases
+
+    def exposure(self, tensor: Tensor) -> Exposure:
+        memory = memory_of(tensor)
+        history = self._log.find(memory)
+        if (history and history.unguarded) or memory in self._numpy_aliases:
+            return VALUES
+        if type(tensor) in PLAIN_TENSORS and type(memory) is UntypedStorage and is_held_only_by_python(tensor, memory):
+            return NOTHING
+        return VERSION
+
+    def may_be_saved(self, argument: Tensor) -> bool:
+        """False where no node has saved an op's argument, so that the commonest writes need not be logged."""
+        return type(argument) not in PLAIN_TENSORS or self.exposure(argument) is not NOTHING
 
     def prepare(
         self, tensor: Tensor, op: str, tick: int, moment: Moment, index: object = WHOLE
     ) -> tuple[History, Write] | None:
-        """Describe a write that is about to happen."""
+        """Describe a write that is about to happen. None for an inference tensor, which no node can save."""
         version = version_or_none(tensor)
         if version is None:
             return None
         memory, root = memory_of(tensor), root_of(tensor)
-        history = LOG.of(memory)
+        history = self._log.of(memory)
         if index is not WHOLE and not is_basic_index(index):
             index = SCATTERED
-        step = this_thread.state.step
-        write = Write(
-            tick, moment, op, version, version, identity_of(root), tensor.dtype, layout_of(tensor), index, step
-        )
-        if memory in ALIASES:
-            ALIASES.release(memory, write.layout.span if write.layout else None, moment)
+        owner, layout, step = identity_of(root), layout_of(tensor), this_thread.state.step
+        write = Write(tick, moment, op, version, version, owner, tensor.dtype, layout, index, step)
+        if memory in self._numpy_aliases:
+            self._numpy_aliases.release(memory, layout.span if layout else None, moment)
         if id(root) in self._data_aliases:
             write.route = "data"
         if type(memory) is UntypedStorage:
             # A tensor outside the graph may be an alias with a version counter of its own, as `.data` is.
-            doubtful = root.is_leaf and tensors_sharing(memory) > (1 if root is tensor else 2)
-            if write.route or doubtful or history.unguarded:
+            is_doubtful = root.is_leaf and tensors_sharing(memory) > (1 if root is tensor else 2)
+            if write.route or is_doubtful or history.unguarded:
                 self._snapshot(tensor, memory, history, write)
         return history, write
 
@@ -87,52 +100,85 @@ class Writes:
             write.route = unversioned
         elif write.route is None:
             history.add(write)
-        self.count += write.step is None
+        if write.step is None:
+            self.count += 1
         if write.snapshot or not bumped:
-            LOG.add_escape(history, write)
+            self._log.add_escape(history, write)
 
     def observed(self, tensor: Tensor, op: str, tick: int, moment: Moment, before: int) -> None:
         """Log a write that has shown only in the tensor's version."""
-        memory, after = memory_of(tensor), version_or_none(tensor) or 0
-        owner, step = identity_of(root_of(tensor)), this_thread.state.step
-        write = Write(tick, moment, op, before, after, owner, tensor.dtype, layout_of(tensor), WHOLE, step)
-        history = LOG.of(memory)
-        self.count += step is None
+        write = Write(
+            tick=tick,
+            moment=moment,
+            op=op,
+            before=before,
+            after=version_or_none(tensor) or 0,
+            owner=identity_of(root_of(tensor)),
+            dtype=tensor.dtype,
+            layout=layout_of(tensor),
+            step=this_thread.state.step,
+        )
+        history = self._log.of(memory_of(tensor))
+        if write.step is None:
+            self.count += 1
         if self.is_data_alias(tensor):
             write.route = "data"
         else:
             history.add(write)
         if write.route or history.unguarded:
-            LOG.add_escape(history, write)
+            self._log.add_escape(history, write)
 
     def rebind(self, tensor: Tensor, new: Tensor, tick: int, now: Callable[[], Moment]) -> None:
-        """`tensor.data = new` is about to happen."""
+        """Log `tensor.data = new`, which is about to happen."""
         if not (can_snapshot(tensor) and can_snapshot(new)):
             return
-        old, layout, moved = memory_of(tensor), layout_of(tensor), layout_of(new)
-        if not (layout and moved and isinstance(old, UntypedStorage)) or (old is memory_of(new) and layout == moved):
+        memory, layout, new_layout = memory_of(tensor), layout_of(tensor), layout_of(new)
+        if layout is None or new_layout is None or not isinstance(memory, UntypedStorage):
             return
-        if (new.dtype, new.device, moved[1:]) != (tensor.dtype, tensor.device, layout[1:]) or old is memory_of(new):
-            LOG.forget_rebindings(identity_of(tensor))  # its old values can no longer be compared
+        same_memory = memory is memory_of(new)
+        if same_memory and layout == new_layout:
             return
-        write = Write(tick, now(), "data=", 0, 0, identity_of(tensor), tensor.dtype, layout, route="rebind")
-        write.step, write.snapshot = this_thread.state.step, Snapshot.take(old, tensor.dtype, layout.span)
-        LOG.add_rebinding(write, old, moved.offset - layout.offset)
-        self.count += write.step is None
+        old_form = (tensor.dtype, tensor.device, layout.shape, layout.strides)
+        new_form = (new.dtype, new.device, new_layout.shape, new_layout.strides)
+        if same_memory or old_form != new_form:
+            self._log.forget_rebindings(identity_of(tensor))  # its old values can no longer be compared
+            return
+        write = Write(
+            tick=tick,
+            moment=now(),
+            op="data=",
+            before=0,
+            after=0,
+            owner=identity_of(tensor),
+            dtype=tensor.dtype,
+            layout=layout,
+            step=this_thread.state.step,
+            route="rebind",
+            snapshot=Snapshot.take(memory, tensor.dtype, layout.span),
+        )
+        self._log.add_rebinding(write, memory, shift=new_layout.offset - layout.offset)
+        if write.step is None:
+            self.count += 1
 
     def _snapshot(self, tensor: Tensor, storage: UntypedStorage, history: History, write: Write) -> None:
+        """Give a write the values that it is about to replace, where they are worth their cost."""
         if write.layout is None or not can_snapshot(tensor):
             return
         try:
             span = (write.region or write.layout).span
         except (IndexError, ValueError):  # the write itself is about to raise
             return
-        if len(span) > _LARGEST_DOUBTFUL and not (write.route or history.unguarded):
+        is_known_to_escape = write.route or history.unguarded
+        if len(span) > _LARGEST_DOUBTFUL and not is_known_to_escape:
             return
-        previous = history.escapes.writes[-1] if history.escapes else None
-        # With no node made in between, the earlier snapshot of a repeated write serves for both.
-        if previous and previous.snapshot and previous.tick > self.last_node:
-            same_write = previous.moment.stack is write.moment.stack and previous.snapshot.span == span
-            if same_write:
-                return
-        write.snapshot = Snapshot.take(storage, tensor.dtype, span)
+        if not self._repeats_last_escape(history, write, span):
+            write.snapshot = Snapshot.take(storage, tensor.dtype, span)
+
+    def _repeats_last_escape(self, history: History, write: Write, span: range) -> bool:
+        """Whether the same write was just made. With no node made in between, its snapshot serves for both."""
+        if history.escapes is None:
+            return False
+        previous = history.escapes.writes[-1]
+        if previous.snapshot is None or previous.tick <= self.last_node:
+            return False
+        return previous.moment.stack is write.moment.stack and previous.snapshot.span == span

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import unobserved, unwrapped, version_of
+from .._compat.torch_private import base_of, unobserved, unwrapped, version_of
 
 PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+
+Memory: TypeAlias = UntypedStorage | Tensor  # see `memory_of`
 
 
 class Layout(NamedTuple):
@@ -83,7 +85,13 @@ def shape_of(tensor: Tensor) -> tuple[int, ...] | None:
     return None if tensor.is_nested else tuple(tensor.shape)
 
 
-def memory_of(tensor: Tensor) -> UntypedStorage | Tensor:
+def root_of(tensor: Tensor) -> Tensor:
+    """The base of a view; any other tensor itself."""
+    base = base_of(tensor)
+    return tensor if base is None else base
+
+
+def memory_of(tensor: Tensor) -> Memory:
     """The object that a tensor shares with all its aliases: its storage, or itself if it has none."""
     try:
         return tensor.untyped_storage()
@@ -119,6 +127,12 @@ def tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
             yield value  # type: ignore[misc]
         elif type(value) is list or type(value) is tuple:
             yield from tensors_in(value)
+
+
+def parameters_of(optimizer: object) -> list[Tensor]:
+    """An optimizer's parameters, read from its `__dict__`, since a wrapper's property would be the user's code."""
+    groups = vars(optimizer).get("param_groups", ())
+    return [parameter for group in groups for parameter in group["params"]]
 
 
 def flat_view(storage: UntypedStorage, dtype: torch.dtype) -> Tensor:

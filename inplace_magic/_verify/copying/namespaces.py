@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ..._diagnose.sites import is_users_file
+from ..._util.ownership import is_users_file
 from .reduction import Reduction, in_two_steps
 
 _DEFINITIONS = (type, FunctionType, BuiltinFunctionType, ModuleType)

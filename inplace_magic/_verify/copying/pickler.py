@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from ..._compat.torch_private import uncompiled
-from ..._diagnose.sites import is_users_file
+from ..._util.ownership import is_users_file
 from . import tensors
 from .handles import as_sink, reduce_handle
 from .instances import is_ordinary, reduce_instance

@@ -18,8 +18,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from ..._compat.torch_private import base_of, result_dtypes, unobserved, unwrapped
 from ..._diagnose.live_graph import LiveGraph
 from ..._diagnose.names import Names
-from ..._record.optimizers import parameters_of
-from ..._util.tensors import is_leaf
+from ..._util.tensors import is_leaf, parameters_of
 from ..gradients import Digest, Gradients, Key, Measurement
 
 _WIDTH = 127  # numbers in a digest; a prime, so that it does not line up with a tensor's rows

@@ -19,9 +19,10 @@ from typing import Any, NoReturn
 import psutil
 
 from ..._compat.torch_private import RUN_BACKWARD
-from ..._diagnose.sites import is_users, where_is
+from ..._diagnose.sites import where_is
 from ..._options import Options
 from ..._recording import Recording
+from ..._util.ownership import is_users
 from ..copying.loading import load_copy
 from ..guard.install import install_guard
 from ..guard.patches import trusted

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import threading
 
-from .._compat.torch_private import Node
+from .._compat.torch_private import Node, running_node
 
 SAFE_NODES = 1_000  # about 200 kB of stack
 _KEY = "inplace_magic.inputs"
@@ -44,3 +44,11 @@ class _Inputs:
 def free_in_a_loop(node: Node) -> None:
     if _KEY not in node.metadata:
         node.metadata[_KEY] = _Inputs(node)
+
+
+def unpacking_node() -> Node | None:
+    """The node that backward is running, made safe to look at."""
+    node = running_node()
+    if node is not None:
+        free_in_a_loop(node)
+    return node

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from .._compat.torch_private import is_jit_tracing, unobserved
-from .._util.tensors import PLAIN_TENSORS, flat_view
+from .tensors import PLAIN_TENSORS, flat_view
 
 EXACT_UP_TO = 16_384  # elements; a longer span is kept as sums of blocks
 _BLOCK = 61  # a prime, so that blocks do not line up with rows and a change within each row still shows

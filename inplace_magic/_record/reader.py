@@ -1,0 +1,99 @@
+"""All that `_diagnose` may know of a recording: a `Reader`, the records that it hands out, and a way to read saves."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from .._compat.torch_private import identity_of
+from .._util.tensors import layout_of, memory_of
+from .events import BackwardCall, Call, CallStack, History, Moment, Operand, OptimizerStep, Write, next_tick
+from .mode import FailedOp
+from .recorder import Recorder
+from .save_hooks import Kept, Opaque, Packed, is_our_hook, probing
+from .stacks import stack_of_error
+
+__all__ = [
+    "BackwardCall",
+    "Call",
+    "CallStack",
+    "FailedOp",
+    "History",
+    "Kept",
+    "Moment",
+    "Opaque",
+    "Operand",
+    "OptimizerStep",
+    "Packed",
+    "Reader",
+    "Write",
+    "is_our_hook",
+    "probing",
+]
+
+
+class Reader:
+    """One check's view of the recorder, which it may share with other checks."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._log = recorder.log
+        self._numpy_aliases = recorder.numpy_aliases
+        self._writes_before = recorder.writes.count
+        self._steps_before = recorder.steps
+        self.internal_errors = recorder.internal_errors
+        self.started = next_tick()
+
+    def now(self) -> int:
+        """A tick that is later than all so far."""
+        return next_tick()
+
+    @property
+    def write_count(self) -> int:
+        """How many writes this check has seen, besides those of optimizers."""
+        return self._recorder.writes.count - self._writes_before
+
+    @property
+    def step_count(self) -> int:
+        """How many optimizer steps this check has seen."""
+        return self._recorder.steps - self._steps_before
+
+    @property
+    def checks_nan(self) -> bool:
+        return self._recorder.anomaly.is_asked_for_nan
+
+    def activity(self) -> list[OptimizerStep | BackwardCall]:
+        """The recent steps and backward calls, oldest first."""
+        return list(self._recorder.activity)
+
+    def history_of(self, tensor: Tensor) -> History | None:
+        return self._log.find(memory_of(tensor))
+
+    def histories(self) -> list[History]:
+        return self._log.histories()
+
+    def operand(self, tensor: Tensor) -> Operand:
+        """A record of a tensor as it is now."""
+        return self._log.operand(tensor)
+
+    def may_have_escapes(self) -> bool:
+        """Whether anything in this check may have written without torch noticing."""
+        return max(self._log.last_escape, self._numpy_aliases.last_watch) > self.started
+
+    def safe_after(self) -> int:
+        """The tick after which no save can be silently stale, unless its op read NumPy's memory."""
+        return max(self._log.last_escape, self._numpy_aliases.last_export)
+
+    def escapes_after(self, tick: int, tensor: Tensor, now: Moment) -> list[Write]:
+        """The writes to a tensor's memory since `tick` that torch may not have noticed, NumPy's included."""
+        memory = memory_of(tensor)
+        if memory in self._numpy_aliases and (layout := layout_of(tensor)):
+            self._numpy_aliases.refresh(memory, layout.span, now)
+        return self._log.escapes_after(tick, memory, identity_of(tensor))
+
+    def stack_of(self, error: BaseException) -> CallStack:
+        """The place where an error was raised."""
+        return stack_of_error(error)
+
+    def failed_op(self, error: BaseException) -> FailedOp | None:
+        """The torch function that raised an error. It is known until our frames leave the traceback."""
+        return self._recorder.mode.failed_op(error)
