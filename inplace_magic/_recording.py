@@ -1,4 +1,4 @@
-"""One check, from start to report."""
+"""A recorder with an analyzer: one check, from its start to its diagnosis."""
 
 from __future__ import annotations
 
@@ -19,14 +19,17 @@ from ._render.messages.wording import message_for
 
 
 class Recording:
+    """Records the code that runs from its making until `finish`, and says what went wrong in it."""
+
     def __init__(self, options: Options, outermost: FrameType | None = None, runner: CodeType | None = None) -> None:
         """Starts recording. Stacks end at the frame `outermost`, or just inside a frame that runs `runner`."""
         self.options = options
         self._recorder = Recorder.shared(outermost, runner)
         self._analyzer = Analyzer(Reader(self._recorder), _strict_error if options.strict else None)
-        self._examined = 0
+        self._examined = 0  # the id of the last error
         self._warned = False
-        self.internal_errors, self.sources = self._recorder.internal_errors, self._analyzer.sources
+        self.internal_errors = self._recorder.internal_errors
+        self.sources = self._analyzer.sources
         self._recording = contextlib.ExitStack()
         with self.internal_errors.contained(), contextlib.ExitStack() as recording:
             recording.enter_context(self._recorder.reporting_to(self._analyzer))
@@ -46,6 +49,7 @@ class Recording:
                 remove_our_frames(error)
 
     def finish(self, error: BaseException | None) -> Diagnosis:
+        """Stop recording, and diagnose."""
         self._recording.close()
         return self.diagnose(error)
 
@@ -59,6 +63,7 @@ class Recording:
         return replace(diagnosis, kept_going=kept_going, incomplete=self.internal_errors.first is not None)
 
     def clean_graphs(self) -> Callable[[], tuple[Graph, ...]]:
+        """A function that builds the graphs for a clean run's report."""
         return self._analyzer.clean_graphs()
 
     def fix_context(self, graph: Graph | None) -> FixContext:
@@ -74,6 +79,7 @@ class Recording:
         return _strict_error(diagnosis.findings[0]) if self.options.strict and diagnosis.findings else None
 
     def warn_of_internal_error(self) -> None:
+        """Warn of the first error of our own, if there was one and we have not yet."""
         if self.internal_errors.first is None or self._warned:
             return
         self._warned = True

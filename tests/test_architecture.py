@@ -80,9 +80,9 @@ def test_diagnosis_reads_a_recording_through_one_module():
     assert {module for module in imported if "._record" in module} == {"inplace_magic._record.reader"}
 
 
-def test_diagnosis_reads_no_local_variable_by_name():
+def test_diagnosis_reads_locals_only_as_whole_scopes():
     diagnosis = [path for path in MODULES if part_of(path) == "_diagnose"]
-    assert [path.name for path in diagnosis if "f_locals" in (PACKAGE / path).read_text()] == ["names.py"]
+    assert [path.name for path in diagnosis if "f_locals" in (PACKAGE / path).read_text()] == ["scopes.py"]
 
 
 def test_private_names_of_torch_stay_in_one_place():

@@ -183,7 +183,7 @@ def tensors_sharing(storage: UntypedStorage) -> int:
 
 
 def is_held_only_by_python(tensor: Tensor, storage: UntypedStorage) -> bool:
-    """Then no node has saved it, or a view of it."""
+    """Whether only Python holds a tensor and its storage, so that no node has saved it or a view of it."""
     return bool(cast(Any, tensor)._use_count() == 1 and tensors_sharing(storage) == 1)
 
 
@@ -236,7 +236,7 @@ def ran_in_training_mode(node: Node) -> bool:
 
 
 def saves_before_filling(node: Node | None) -> bool:
-    """RReLU saves its noise while that is still empty, so a copy from the time of the save is of no use."""
+    """Whether a copy from the time of a node's save is of no use. RReLU saves its noise while that is still empty."""
     return node is not None and str(node.name()).startswith("RreluWithNoise")
 
 
@@ -271,7 +271,7 @@ def can_read(node: Node, slot: str, is_harmless: Callable[[object], bool]) -> bo
 
 
 def is_never_written(node: Node, slot: str) -> bool:
-    """True only where it certainly is. Asking is quicker than reading the slot."""
+    """Whether a slot's tensor is certainly at version 0. Asking is quicker than reading the slot."""
     held = getattr(getattr(node, f"_raw_saved_{slot}"), "data", None)
     return type(held) is Tensor and version_of(held) == 0
 

@@ -11,28 +11,25 @@ from typing import Any, NamedTuple
 
 from .._compat.torch_private import without_torch_function
 from .._facts import OVERWRITES, Diagnosis, Finding, FixContext, Graph, Outcome, Status, Tally
-from .._record.reader import (
-    BackwardCall,
-    CallStack,
-    Moment,
-    Reader,
-)
-from . import backward_errors
+from .._record.reader import BackwardCall, CallStack, Moment, Reader
 from .backward_monitor import BackwardMonitor
 from .finding_builder import FindingBuilder
 from .forward_errors import forward_error
+from .freed_graph import freed_graph, stamp
 from .graph_snapshot import GraphSnapshot
 from .names import GLANCE, THOROUGH
+from .nan_backward import nan_backward
 from .saved_tensors import StaleTensor
 from .sites import Sources
 from .stale import find_stale
 from .torch_messages import FREED, node_that_gave_nan, read_stale, text_of
 
 _MOST_GRAPH_SNAPSHOTS = 4
+_MOST_UNSTAMPED = 1_000
 
 
 class _Failure(NamedTuple):
-    """Known by its text, since keeping the exception would keep every tensor in its frames."""
+    """An error that we explained. It is known by its text, since the exception would keep its frames' tensors."""
 
     text: str
     findings: list[Finding]
@@ -40,74 +37,46 @@ class _Failure(NamedTuple):
 
 
 class Analyzer:
+    """Gathers the findings of all the backward calls and errors in one check."""
+
     def __init__(self, reader: Reader, on_silent: Callable[[Finding], Exception] | None = None) -> None:
         """`on_silent` makes the error that a backward raises if it has met overwritten values."""
         self.sources = Sources()
-        self._reader, self._on_silent = reader, on_silent
-        self._backwards = 0
-        self._graph_snapshots: dict[CallStack, GraphSnapshot] = {}
-        self._usual_backward: CallStack | None = None
-        self._unstamped: deque[BackwardCall] = deque(maxlen=1_000)
-        self._repeats: set[object] = set()
-        self._graphs: list[Graph] = []
-        self._fix_contexts: dict[int, FixContext] = {}  # by the id of a graph
-        self._calls = 0  # of backward, counted as they start
-        self._began = time.monotonic()
         self.failing_calls: dict[int, float] = {}  # the number of each call that had a finding, and when, in seconds
+        self._reader = reader
+        self._on_silent = on_silent
+        self._began = time.monotonic()
+        self._backwards_started = 0
+        self._backwards_completed = 0
+
+        self._first_graphs: dict[CallStack, GraphSnapshot] = {}  # at each place, for a clean run's report
+        self._unstamped_place: CallStack | None = None
+        self._unstamped_calls: deque[BackwardCall] = deque(maxlen=_MOST_UNSTAMPED)
+
+        self._reported: set[object] = set()  # the mistakes that monitors need not report again
         self._overwrites: dict[object, Finding] = {}  # by cause; those that did not stop their backward
         self._failures: dict[object, list[Finding]] = {}  # by where it happened
         self._last_failure: _Failure | None = None
         self._kept_going = False
+        self._graphs: list[Graph] = []  # of the findings
+        self._fix_contexts: dict[int, FixContext] = {}  # by the id of a graph
 
     def backward_starts(self, call: BackwardCall, outputs: Sequence[Any], inputs: Sequence[Any]) -> BackwardMonitor:
-        monitor = BackwardMonitor(call, outputs, inputs, self._repeats, self._reader, self._backward_ended)
-        self._calls += 1
-        stack = call.moment.stack
-        is_first = call.moment.visit == 1 or not self._backwards
-        if is_first and len(self._graph_snapshots) < _MOST_GRAPH_SNAPSHOTS:
-            snapshot = self._graph_snapshots[stack] = self._builder(monitor, GLANCE).snapshot()
+        """The monitor for a backward that is about to run. Walking a graph costs time, so most repeats go without."""
+        monitor = BackwardMonitor(self._reader, call, outputs, inputs, self._reported, on_end=self._backward_ended)
+        self._backwards_started += 1
+        is_first = call.moment.visit == 1 or self._backwards_completed == 0
+        if is_first and len(self._first_graphs) < _MOST_GRAPH_SNAPSHOTS:
+            snapshot = self._builder(monitor, effort=GLANCE).snapshot()
+            self._first_graphs[call.moment.stack] = snapshot
             monitor.sound_saves = snapshot.saves
         if not call.retains_graph:
-            # Walking every graph costs time. One place can go without: it freed whatever bears no other's stamp.
-            self._usual_backward = self._usual_backward or stack
-            if is_first or stack is not self._usual_backward:
-                backward_errors.stamp(monitor.graph, call)
-            else:
-                self._unstamped.append(call)
+            self._note_freeing(monitor, is_first)
         if is_first or self._reader.may_have_escapes():
             monitor.look_for_silent_writes()
         if self._reader.checks_nan:
             monitor.look_for_infinities()
         return monitor
-
-    def _builder(self, monitor: BackwardMonitor, effort: int = THOROUGH) -> FindingBuilder:
-        return FindingBuilder(monitor.graph, monitor.call, self._reader, self.sources, effort)
-
-    def _backward_ended(
-        self, monitor: BackwardMonitor, error: BaseException | None, failed_at: Moment | None
-    ) -> Exception | None:
-        self._backwards += error is None
-        if monitor.found:
-            builder = self._builder(monitor)
-            findings = self._with_graph(builder, *builder.explain(monitor.found, builder.snapshot(monitor.sound_saves)))
-            self._kept_going |= any(finding.status == "raised" for finding in findings)
-            for finding in findings:
-                self._overwrites.setdefault(finding.cause, finding)
-            silent = [finding for finding in findings if finding.status == "silent"]
-            if silent and self._on_silent and error is None:
-                return self._on_silent(silent[0])
-        if error is not None:
-            self._backward_failed(monitor, error, failed_at)
-        return None
-
-    def _backward_failed(self, monitor: BackwardMonitor, error: BaseException, failed_at: Moment | None) -> None:
-        text, last = text_of(error).partition(" Hint:")[0], self._last_failure
-        if last and last.text == text and last.tick > monitor.call.moment.tick:
-            return  # it comes from a backward within this one, as under reentrant checkpointing
-        place = (monitor.call.moment.stack, failed_at and failed_at.stack, re.sub(r"version \d+", "", text))
-        if findings := self._failures.get(place) or self._explain_failure(monitor, error, failed_at):
-            self._failures[place] = findings
-            self._last_failure = _Failure(text, findings, self._reader.now())
 
     def examine(self, error: BaseException) -> None:
         """Look at an error that has left the checked code, while its traceback still holds our frames."""
@@ -115,74 +84,170 @@ class Analyzer:
             for link in _chain(error):
                 if finding := forward_error(link, self._reader, self.sources):
                     self._last_failure = _Failure(text_of(link), [finding], self._reader.now())
-                    self._note_failing_call(self._calls)  # the one that this forward was leading to
+                    self._note_failing_call(self._backwards_started)  # the one that this forward was leading to
 
-    def _explain_failure(
-        self, monitor: BackwardMonitor, error: BaseException, failed_at: Moment | None
-    ) -> list[Finding]:
-        raised, nan_node, text = read_stale(error), node_that_gave_nan(error), text_of(error)
-        if not (raised or nan_node or FREED in text):
-            return []
-        builder = self._builder(monitor)
-        snapshot = builder.snapshot(monitor.sound_saves)
-        if raised:
-            stale = find_stale(self._reader, builder.live, raised, failed_at, builder.names)
-            found: list[tuple[StaleTensor, Status]] = [(s, "raised" if s is stale[0] else "waiting") for s in stale]
-            return self._with_graph(builder, *builder.explain(found, snapshot))
-        graph = snapshot.to_graph(self.sources)
-        if nan_node:
-            finding = backward_errors.nan_backward(builder, graph, failed_at, nan_node, monitor.infinity_from)
-        else:
-            finding = backward_errors.freed_graph(builder, graph, failed_at, list(self._unstamped))
-        return self._with_graph(builder, [replace(finding, message=text)], graph)
+    def conclude(self, error: BaseException | None) -> Diagnosis:
+        """The verdict, given what ended the run. A clean run's graphs come from `clean_graphs`."""
+        fatal = self._findings_behind(error)
+        survived = sorted(self._overwrites.values(), key=lambda finding: finding.status == "silent")
+        findings = _first_of_each_cause([*fatal, *survived, *self._caught_findings(fatal)])
+        findings, graphs = _with_their_graphs(findings, self._graphs)
+        is_unexplained = error is not None and not fatal
+        return Diagnosis(
+            outcome=self._outcome(findings, fatal, error),
+            findings=tuple(findings),
+            graphs=tuple(graphs),
+            tally=Tally(
+                backwards=self._backwards_completed,
+                writes=self._reader.write_count,
+                steps=self._reader.step_count,
+            ),
+            ended_by=type(error).__name__ if is_unexplained else None,
+        )
 
-    def _note_failing_call(self, number: int) -> None:
-        self.failing_calls[number] = time.monotonic() - self._began
+    def clean_graphs(self) -> Callable[[], tuple[Graph, ...]]:
+        """A function that builds the first graph at each place. Few clean reports are opened, so that work waits."""
+        snapshots = [snapshot for snapshot in self._first_graphs.values() if snapshot.roots]
+        sources = self.sources
+        return lambda: tuple(snapshot.to_graph(sources) for snapshot in snapshots)
 
     def fix_context(self, graph: Graph | None) -> FixContext:
         return self._fix_contexts.get(id(graph), FixContext())
 
-    def _with_graph(self, builder: FindingBuilder, findings: list[Finding], graph: Graph) -> list[Finding]:
+    def _builder(self, monitor: BackwardMonitor, effort: int = THOROUGH) -> FindingBuilder:
+        return FindingBuilder(self._reader, monitor.graph, monitor.call, self.sources, effort)
+
+    def _note_freeing(self, monitor: BackwardMonitor, is_first: bool) -> None:
+        """Remember which backward frees this graph.
+
+        The repeats at one place can go without stamps: they freed whatever bears no other's.
+        """
+        place = monitor.call.moment.stack
+        if self._unstamped_place is None:
+            self._unstamped_place = place
+        if place is self._unstamped_place and not is_first:
+            self._unstamped_calls.append(monitor.call)
+        else:
+            stamp(monitor.graph, monitor.call)
+
+    def _backward_ended(
+        self, monitor: BackwardMonitor, error: BaseException | None, failed_at: Moment | None
+    ) -> Exception | None:
+        """Explain what a backward met. Returns the error that it should raise under `strict`."""
+        if error is None:
+            self._backwards_completed += 1
+        findings = self._explain_overwrites(monitor)
+        if error is not None:
+            self._backward_failed(monitor, error, failed_at)
+            return None
+        silent = [finding for finding in findings if finding.status == "silent"]
+        if silent and self._on_silent:
+            return self._on_silent(silent[0])
+        return None
+
+    def _explain_overwrites(self, monitor: BackwardMonitor) -> list[Finding]:
+        """The findings for stale saves that did not stop their backward."""
+        if not monitor.found:
+            return []
+        builder = self._builder(monitor)
+        findings, graph = builder.explain(monitor.found, builder.snapshot(monitor.sound_saves))
+        findings = self._keep_graph(builder, findings, graph)
+        for finding in findings:
+            self._overwrites.setdefault(finding.cause, finding)
+            if finding.status == "raised":
+                self._kept_going = True
+        return findings
+
+    def _backward_failed(self, monitor: BackwardMonitor, error: BaseException, failed_at: Moment | None) -> None:
+        text = text_of(error).partition(" Hint:")[0]
+        last = self._last_failure
+        if last and last.text == text and last.tick > monitor.call.moment.tick:
+            return  # it comes from a backward within this one, as under reentrant checkpointing
+        # A loop that swallows the error meets it again at other versions, and one diagnosis serves for all.
+        failed_place = failed_at.stack if failed_at else None
+        key = (monitor.call.moment.stack, failed_place, re.sub(r"version \d+", "", text))
+        findings = self._failures.get(key) or self._explain_failure(monitor, error, failed_at)
+        if findings:
+            self._failures[key] = findings
+            self._last_failure = _Failure(text, findings, self._reader.now())
+
+    def _explain_failure(
+        self, monitor: BackwardMonitor, error: BaseException, failed_at: Moment | None
+    ) -> list[Finding]:
+        """The findings for an error of backward's; none for an error that is not ours to explain."""
+        text = text_of(error)
+        stale_message = read_stale(error)
+        nan_node = node_that_gave_nan(error)
+        if not (stale_message or nan_node or FREED in text):
+            return []
+        builder = self._builder(monitor)
+        snapshot = builder.snapshot(monitor.sound_saves)
+        if stale_message:
+            first, *rest = find_stale(self._reader, builder.live, stale_message, failed_at, builder.names)
+            found: list[tuple[StaleTensor, Status]] = [(first, "raised")]
+            found += [(stale, "waiting") for stale in rest]
+            findings, graph = builder.explain(found, snapshot)
+            return self._keep_graph(builder, findings, graph)
+        graph = snapshot.to_graph(self.sources)
+        if nan_node:
+            finding = nan_backward(builder, graph, failed_at, nan_node, monitor.infinity_from)
+        else:
+            finding = freed_graph(builder, graph, failed_at, list(self._unstamped_calls))
+        return self._keep_graph(builder, [replace(finding, message=text)], graph)
+
+    def _keep_graph(self, builder: FindingBuilder, findings: list[Finding], graph: Graph) -> list[Finding]:
+        """Keep the graph of the latest backward, and return the findings with its number in them."""
+        number = len(self._graphs)
         self._graphs.append(graph)
         self._fix_contexts[id(graph)] = builder.fix_context()
-        self._note_failing_call(self._calls - 1)
-        return [replace(finding, graph=len(self._graphs) - 1) for finding in findings]
+        self._note_failing_call(self._backwards_started - 1)
+        return [replace(finding, graph=number) for finding in findings]
 
-    def conclude(self, error: BaseException | None) -> Diagnosis:
-        """The verdict, given what ended the run. A clean run's graphs come from `sketched_graphs`."""
+    def _note_failing_call(self, number: int) -> None:
+        self.failing_calls[number] = time.monotonic() - self._began
+
+    def _findings_behind(self, error: BaseException | None) -> list[Finding]:
+        """The findings that explain the error that ended the run."""
         last = self._last_failure
-        fatal = last.findings if last and any(last.text in text_of(link) for link in _chain(error)) else []
-        caught = [
-            replace(finding, status="caught" if finding.status == "raised" else finding.status)
-            for findings in self._failures.values()
-            if findings is not fatal
-            for finding in findings
-            if finding.kind in OVERWRITES
-        ]
-        by_cause: dict[object, Finding] = {}
-        earlier = sorted(self._overwrites.values(), key=lambda finding: finding.status == "silent")
-        for finding in [*fatal, *earlier, *caught]:
-            by_cause.setdefault(finding.cause, finding)
-        findings = list(by_cause.values())
-        used = list(dict.fromkeys(finding.graph for finding in findings if finding.graph is not None))
-        return Diagnosis(
-            self._outcome(findings, fatal, error),
-            tuple(f if f.graph is None else replace(f, graph=used.index(f.graph)) for f in findings),
-            tuple(self._graphs[number] for number in used),
-            tally=Tally(self._backwards, self._reader.write_count, self._reader.step_count),
-            ended_by=type(error).__name__ if error and not fatal else None,
-        )
+        if last and any(last.text in text_of(link) for link in _chain(error)):
+            return last.findings
+        return []
 
-    def clean_graphs(self) -> Callable[[], tuple[Graph, ...]]:
-        snapshots, sources = list(self._graph_snapshots.values()), self.sources
-        return lambda: tuple(snapshot.to_graph(sources) for snapshot in snapshots if snapshot.roots)
+    def _caught_findings(self, fatal: list[Finding]) -> Iterator[Finding]:
+        """The overwrites behind errors that the program swallowed."""
+        for findings in self._failures.values():
+            if findings is fatal:
+                continue
+            for finding in findings:
+                if finding.kind in OVERWRITES:
+                    yield replace(finding, status="caught") if finding.status == "raised" else finding
 
     def _outcome(self, findings: list[Finding], fatal: list[Finding], error: BaseException | None) -> Outcome:
         if fatal:
             return "error" if fatal[0].kind in OVERWRITES else "related"
         if findings:
             return "error" if self._kept_going else "silent"
-        return "clean" if self._backwards and error is None and not self._reader.internal_errors.first else "unchecked"
+        if error is not None or self._backwards_completed == 0 or self._reader.internal_errors.first:
+            return "unchecked"
+        return "clean"
+
+
+def _first_of_each_cause(findings: list[Finding]) -> list[Finding]:
+    by_cause: dict[object, Finding] = {}
+    for finding in findings:
+        by_cause.setdefault(finding.cause, finding)
+    return list(by_cause.values())
+
+
+def _with_their_graphs(findings: list[Finding], graphs: list[Graph]) -> tuple[list[Finding], list[Graph]]:
+    """The findings, renumbered to point into a list of only the graphs that they use; and that list."""
+    new_numbers: dict[int, int] = {}
+    renumbered = []
+    for finding in findings:
+        if finding.graph is not None:
+            finding = replace(finding, graph=new_numbers.setdefault(finding.graph, len(new_numbers)))
+        renumbered.append(finding)
+    return renumbered, [graphs[number] for number in new_numbers]
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

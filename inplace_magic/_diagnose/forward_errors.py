@@ -1,29 +1,25 @@
-"""The neighbouring errors that a forward op raises: writes that autograd forbids outright."""
+"""The related errors that a forward op raises: writes that autograd forbids outright."""
 
 from __future__ import annotations
 
 import re
 import traceback
+from dataclasses import replace
 
 from torch import Tensor
 from torch.nn import Parameter
 
 from .._facts import Consumer, Finding, Kind, Mutation, TensorFacts
-from .._record.reader import (
-    CallStack,
-    Reader,
-    Write,
-)
+from .._record.reader import CallStack, Reader, Write
 from .._util.tensors import is_broken_view, parameters_of, root_of, shape_of, version_or_none
 from .._util.tracebacks import entries_of
-from .graph_snapshot import module_path
 from .live_graph import LiveGraph, moment_of
 from .names import Names
 from .sites import Sources
-from .tensor_facts import written_name
+from .source_names import written_name
 from .torch_messages import text_of
 
-# The first pattern that torch's message matches gives the kind, and the detail that its story needs.
+# The first pattern that torch's message matches gives the kind, and the detail that our own message needs.
 _ERRORS: list[tuple[str, Kind, str | None]] = [
     (r"a view of a leaf Variable that requires grad is being used in an in-place", "leaf_inplace", "view"),
     (r"a leaf Variable that requires grad (is being|has been) used in an in-place", "leaf_inplace", None),
@@ -36,74 +32,123 @@ _ERRORS: list[tuple[str, Kind, str | None]] = [
     (r"Inplace update to inference tensor outside InferenceMode", "inference_tensor", None),
     (r"Inference tensors cannot be saved for backward", "inference_tensor", "saved"),
 ]
+# Torch let the write pass, and raised when a view of the tensor was next used.
 _NOTICED_LATER = "has been modified inplace"
 
 
 def forward_error(error: BaseException, reader: Reader, sources: Sources) -> Finding | None:
-    """Reads the traceback, so call it before our frames are taken out of that."""
+    """The finding for an error, if it is one of these. Call it before our frames are taken out of the traceback."""
     text = text_of(error)
-    known = next(((kind, detail) for pattern, kind, detail in _ERRORS if re.search(pattern, text)), None)
-    if known is None or error.__traceback__ is None:
+    if error.__traceback__ is None:
         return None
-    kind, detail = known
-    frames = [entry.tb_frame for entry in reversed(entries_of(error))]
-    callers = [frame for frame, _ in traceback.walk_stack(frames[-1])]  # `check()` may be inside a helper
-    stack, names = reader.stack_of(error), Names.in_frames([*frames[:-1], *callers])
-    failed_op = reader.failed_op(error)
-    arguments = failed_op.tensors() if failed_op else []
-    op = failed_op.name if failed_op else None
-    tensor, noticed = next(iter(arguments), None), None
-    if detail == "saved":
-        tensor = next((argument for argument in arguments if argument.is_inference()), None)
-    if kind == "leaf_inplace" and tensor is not None and _collects_results(root_of(tensor), arguments[1:], names):
-        detail = "collector"
-    if _NOTICED_LATER in text:
-        tensor, noticed = next(filter(is_broken_view, arguments), None), sources.of(stack)
-        write = _last_write(tensor, reader)
-        mutation = _mutation(write.op, write.moment.stack, names, sources) if write else Mutation()
-    else:
-        mutation = _mutation(op, stack, names, sources)
-    written = written_name(stack) if noticed is None and detail != "saved" else None
-    return Finding(
-        kind,
-        tensor=TensorFacts(written) if tensor is None else _describe(tensor, names, written, kind),
-        consumer=_maker_of_view(tensor, sources) if kind == "view_inplace" and noticed is None else Consumer(),
-        mutation=mutation,
-        message=text,
-        detail=detail,
-        noticed=noticed,
-    )
+    for pattern, kind, detail in _ERRORS:
+        if re.search(pattern, text):
+            explainer = _Explainer(error, reader, sources)
+            finding = Finding(kind, message=text, detail=detail)
+            if _NOTICED_LATER in text:
+                return explainer.use_of_broken_view(finding)
+            return explainer.refused_op(finding)
+    return None
 
 
-def _collects_results(leaf: Tensor, values: list[Tensor], names: Names) -> bool:
-    """Whether nothing trains this leaf, and what was to be written into it depends on other leaves."""
-    is_optimized = any(leaf is each for optimizer in names.optimizers for each in parameters_of(optimizer))
-    if isinstance(leaf, Parameter) or is_optimized or not leaf.is_leaf or leaf.grad is not None:
-        return False
-    sources = [*LiveGraph(values, ()).leaves.values(), *(value for value in values if value.is_leaf)]
-    return any(source is not leaf and source.requires_grad for source in sources)
+class _Explainer:
+    """Fills in a finding from the op that raised and the variables around it."""
+
+    def __init__(self, error: BaseException, reader: Reader, sources: Sources) -> None:
+        self._reader = reader
+        self._sources = sources
+        self._stack = reader.stack_of(error)
+        self._names = _names_around(error)
+        failed_op = reader.failed_op(error)
+        self._op = failed_op.name if failed_op else None
+        self._arguments = failed_op.tensors() if failed_op else []
+
+    def refused_op(self, finding: Finding) -> Finding:
+        """The finding for an op that torch would not run."""
+        if finding.detail == "saved":
+            tensor = next((argument for argument in self._arguments if argument.is_inference()), None)
+            written = None
+        else:
+            tensor = self._arguments[0] if self._arguments else None
+            written = written_name(self._stack)
+        finding = replace(
+            finding,
+            tensor=self._describe(tensor, finding.kind, written),
+            mutation=self._mutation(self._op, self._stack),
+        )
+        if tensor is None:
+            return finding
+        if finding.kind == "leaf_inplace" and self._collects_results(root_of(tensor)):
+            return replace(finding, detail="collector")
+        if finding.kind == "view_inplace":
+            return replace(finding, consumer=self._maker_of_view(tensor))
+        return finding
+
+    def use_of_broken_view(self, finding: Finding) -> Finding:
+        """The finding for an op that met a view whose base had been written to."""
+        view = next(filter(is_broken_view, self._arguments), None)
+        write = None if view is None else self._last_write(view)
+        return replace(
+            finding,
+            tensor=self._describe(view, finding.kind, written=None),
+            mutation=self._mutation(write.op, write.moment.stack) if write else Mutation(),
+            noticed=self._sources.of(self._stack),
+        )
+
+    def _mutation(self, op: str | None, stack: CallStack) -> Mutation:
+        return Mutation(
+            op=op,
+            module=self._names.of_module(stack),
+            module_type=stack.module_type,
+            site=self._sources.of(stack),
+        )
+
+    def _describe(self, tensor: Tensor | None, kind: Kind, written: str | None) -> TensorFacts:
+        """The facts of the tensor that the error is about. `written` is what the failing line calls it."""
+        if tensor is None:
+            return TensorFacts(label=written)
+        subject = root_of(tensor) if kind == "leaf_inplace" else tensor
+        variable = self._names.best(subject)
+        if self._names.is_registered(subject):
+            label = variable
+        elif subject is tensor:
+            label = written or variable
+        else:  # the line names only a view of the leaf
+            label = variable or written
+        return TensorFacts(
+            label=label,
+            names=tuple(self._names.paths(subject)),
+            shape=shape_of(subject),
+            current_version=version_or_none(subject),
+        )
+
+    def _collects_results(self, leaf: Tensor) -> bool:
+        """Whether nothing trains this leaf, and what was to be written into it depends on other leaves."""
+        if isinstance(leaf, Parameter) or not leaf.is_leaf or leaf.grad is not None:
+            return False
+        for optimizer in self._names.optimizers:
+            if any(parameter is leaf for parameter in parameters_of(optimizer)):
+                return False
+        values = self._arguments[1:]
+        origins = list(LiveGraph(values, ()).leaves.values())
+        origins += [value for value in values if value.is_leaf]
+        return any(origin is not leaf and origin.requires_grad for origin in origins)
+
+    def _last_write(self, view: Tensor) -> Write | None:
+        """A write that broke a view. Any since the view was made does, and the last certainly came after that."""
+        history, version = self._reader.history_of(view), version_or_none(view)
+        if history is None or version is None or not history.ends_at(version):
+            return None
+        return history.recent[-1]
+
+    def _maker_of_view(self, view: Tensor) -> Consumer:
+        if is_broken_view(view) or view.grad_fn is None:
+            return Consumer()
+        return Consumer(node=view.grad_fn.name(), site=self._sources.at(moment_of(view.grad_fn)))
 
 
-def _mutation(op: str | None, stack: CallStack, names: Names, sources: Sources) -> Mutation:
-    return Mutation(op, None, module_path(stack, names), stack.module_type, sources.of(stack))
-
-
-def _describe(tensor: Tensor, names: Names, written: str | None, kind: Kind) -> TensorFacts:
-    subject = root_of(tensor) if kind == "leaf_inplace" else tensor
-    label = names.best(subject) if names.is_registered(subject) else written or names.best(subject)
-    if subject is not tensor:
-        label = names.best(subject) or label
-    return TensorFacts(label, tuple(names.paths(subject)), shape_of(subject), current_version=version_or_none(subject))
-
-
-def _last_write(view: Tensor | None, reader: Reader) -> Write | None:
-    """Any write since the view was made breaks it, and the last one certainly came after that."""
-    history = None if view is None else reader.history_of(view)
-    if view is None or history is None or not history.recent:
-        return None
-    return history.recent[-1] if history.recent[-1].after == version_or_none(view) else None
-
-
-def _maker_of_view(view: Tensor | None, sources: Sources) -> Consumer:
-    node = None if view is None or is_broken_view(view) else view.grad_fn
-    return Consumer() if node is None else Consumer(node.name(), site=sources.at(moment_of(node)))
+def _names_around(error: BaseException) -> Names:
+    """The names in an error's frames, and in the frames outside them, since `check()` may be inside a helper."""
+    outermost, *inner = [entry.tb_frame for entry in entries_of(error)]
+    callers = [frame for frame, _ in traceback.walk_stack(outermost)]
+    return Names.in_frames([*reversed(inner), *callers])

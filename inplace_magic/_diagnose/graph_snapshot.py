@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import ast
 import functools
-import itertools
 from collections.abc import Iterable
 
 from .._compat.torch_private import CAN_PEEK
 from .._facts import Graph, GraphNode, GraphSave, Site
-from .._record.reader import (
-    CallStack,
-    Moment,
-    probing,
-)
+from .._record.reader import CallStack, Moment, probing
 from .._util.tensors import memory_of, shape_of, version_or_none
 from .live_graph import LiveGraph
 from .names import Names
 from .saved_tensors import read_saves
-from .sites import Sources, statement_at, syntax_at, user_calls
+from .sites import Sources
+from .source_names import assigned_name
 
 _MOST_DETAILED = 1_000  # nodes, from the loss, whose sound saves are listed
 
@@ -28,11 +23,14 @@ class SoundSaves:
 
     def __init__(self, graph: LiveGraph, names: Names) -> None:
         self._paths = names.by_key
+        # Node, slot, shape, key in `Paths` and version. Plain tuples, since even a clean run pays for these.
         self._noted: list[tuple[int, str, tuple[int, ...] | None, int | None, int | None]] = []
         with probing():
-            for number, node in enumerate(itertools.islice(graph.nodes, _MOST_DETAILED)):
+            for number, node in enumerate(graph.nodes[:_MOST_DETAILED]):
                 # Hooks from before the check are not wrapped, and older releases cannot tell that they are there.
-                for slot, tensor, _ in read_saves(node) if CAN_PEEK or graph.moments[number] else ():
+                if not CAN_PEEK and graph.moments[number] is None:
+                    continue
+                for slot, tensor, _ in read_saves(node):
                     assert tensor is not None
                     aliases = names.sharing(id(memory_of(tensor)))
                     key = id(aliases[0]) if len(aliases) == 1 else None
@@ -41,67 +39,87 @@ class SoundSaves:
     def by_node(self) -> dict[int, list[GraphSave]]:
         saves: dict[int, list[GraphSave]] = {}
         for number, slot, shape, key, version in self._noted:
-            saves.setdefault(number, []).append(GraphSave(slot, shape, self._paths.best(key), version, version))
+            label = self._paths.best(key)
+            save = GraphSave(slot=slot, shape=shape, label=label, saved_version=version, current_version=version)
+            saves.setdefault(number, []).append(save)
         return saves
 
 
-def module_path(stack: CallStack, names: Names) -> str | None:
-    module = stack.module and stack.module()
-    return None if module is None else names.best(module)
-
-
-def assigned_name(stack: CallStack) -> str | None:
-    """The variable that receives the value of the call at this place, through any number of `return`s."""
-    for call in user_calls(stack):
-        expression, statement = syntax_at(call), statement_at(call)
-        if isinstance(statement, ast.AugAssign) and expression is statement:
-            return _variable(statement.target)
-        if expression is None or expression is not getattr(statement, "value", None):
-            return None
-        if isinstance(statement, ast.Assign):
-            return _variable(statement.targets[0])
-        if not isinstance(statement, ast.Return):
-            return None
-    return None
-
-
-def _variable(target: ast.expr) -> str | None:
-    return ast.unparse(target) if isinstance(target, (ast.Name, ast.Attribute)) else None
-
-
 class GraphSnapshot:
+    """What it takes to build a report's `Graph` once the live graph is gone."""
+
     def __init__(self, graph: LiveGraph, names: Names, saves: SoundSaves, backward: Moment) -> None:
-        self.saves, self.roots, self._backward, self._paths = saves, tuple(graph.roots), backward, names.by_key
-        self._inputs, self._moments, self._outlines = graph.inputs, graph.moments, graph.outlines
+        self.saves = saves
+        self.roots = tuple(graph.roots)
+        self._backward = backward
+        self._paths = names.by_key
+        self._inputs = graph.inputs
+        self._moments = graph.moments
+        self._outlines = graph.outlines
+        self._places = list(dict.fromkeys(moment.stack for moment in graph.moments if moment))
+
+        # Keys in `_paths`: of each node's result, and of the module that ran at each place.
         results = {graph.index[node]: tensor for node, tensor in names.by_node.items() if node in graph.index}
-        self._results = {number: names.key_of(tensor) for number, tensor in (results | graph.leaves).items()}
-        stacks = dict.fromkeys(moment.stack for moment in graph.moments if moment)
-        self._modules = {stack: names.key_of(stack.module and stack.module()) for stack in stacks}
+        results.update(graph.leaves)
+        self._result_keys = {number: names.key_of(tensor) for number, tensor in results.items()}
+        self._module_keys = {place: names.key_of(place.live_module()) for place in self._places}
 
     def to_graph(self, sources: Sources, stale: Iterable[tuple[int, GraphSave]] = ()) -> Graph:
-        all_saves = self.saves.by_node()
-        for number, save in stale:
-            others = [each for each in all_saves.get(number, ()) if (each.slot, each.shape) != (save.slot, save.shape)]
-            all_saves[number] = [save, *others]
-        sites: dict[Site, int] = {}
-        site_numbers = {
-            stack: sites.setdefault(site, len(sites)) for stack in self._modules if (site := sources.of(stack))
-        }
-        variables = {stack: assigned_name(stack) for stack in self._modules}
-        places = [site_numbers.get(moment.stack) if moment else None for moment in self._moments]
-        # Of the nodes that one line's call makes, the result is the one that some other place uses.
-        results = {*self.roots}
-        for number, inputs in enumerate(self._inputs):
-            results.update(following for following in inputs if places[following] != places[number])
-        name_for, nodes = functools.cache(self._paths.best), []
+        """The graph as plain data. `stale` are the saves to mark, each with the number of its node."""
+        saves = self._saves_with(stale)
+        sites, site_at_place = self._numbered_sites(sources)
+        site_of_node = [site_at_place.get(moment.stack) if moment else None for moment in self._moments]
+        last_of_line = self._last_of_each_line(site_of_node)
+        variables = {place: assigned_name(place) for place in self._places}
+        name_for = functools.cache(self._paths.best)
+
+        nodes = []
         for number, (name, shape) in enumerate(self._outlines):
-            moment, label = self._moments[number], name_for(self._results.get(number))
-            node, saves = (name, self._inputs[number]), tuple(all_saves.get(number, ()))
-            if moment is None or name == "AccumulateGrad":  # which belongs to no one use of its parameter
-                nodes.append(GraphNode(*node, label, shape, saves=saves))
-                continue
-            stack = moment.stack
-            label = label or (variables[stack] if number in results else None)
-            module = (name_for(self._modules[stack]), stack.module_type)
-            nodes.append(GraphNode(*node, label, shape, *module, places[number], moment.tick, saves))
-        return Graph(tuple(nodes), self.roots, tuple(sites), sources.at(self._backward))
+            label = name_for(self._result_keys.get(number))
+            module = module_type = site = tick = None
+            moment = self._moments[number]
+            if moment and name != "AccumulateGrad":  # which belongs to no one use of its parameter
+                place = moment.stack
+                module, module_type = name_for(self._module_keys[place]), place.module_type
+                site, tick = site_of_node[number], moment.tick
+                if label is None and number in last_of_line:
+                    label = variables[place]
+            node = GraphNode(
+                name=name,
+                inputs=self._inputs[number],
+                label=label,
+                shape=shape,
+                module=module,
+                module_type=module_type,
+                site=site,
+                tick=tick,
+                saves=tuple(saves.get(number, ())),
+            )
+            nodes.append(node)
+        return Graph(nodes=tuple(nodes), roots=self.roots, sites=sites, backward=sources.at(self._backward))
+
+    def _saves_with(self, stale: Iterable[tuple[int, GraphSave]]) -> dict[int, list[GraphSave]]:
+        """Each node's saves. A stale one comes first, and replaces what was noted of it while it seemed sound."""
+        saves = self.saves.by_node()
+        for number, save in stale:
+            others = [other for other in saves.get(number, ()) if (other.slot, other.shape) != (save.slot, save.shape)]
+            saves[number] = [save, *others]
+        return saves
+
+    def _numbered_sites(self, sources: Sources) -> tuple[tuple[Site, ...], dict[CallStack, int]]:
+        """The distinct sites, and the index among them for each place that has one."""
+        numbers: dict[Site, int] = {}
+        at_place = {}
+        for place in self._places:
+            if site := sources.of(place):
+                at_place[place] = numbers.setdefault(site, len(numbers))
+        return tuple(numbers), at_place
+
+    def _last_of_each_line(self, site_of_node: list[int | None]) -> set[int]:
+        """The nodes that gave a call its value: of those that it made, the ones that some other site uses."""
+        last = set(self.roots)
+        for number, inputs in enumerate(self._inputs):
+            for following in inputs:
+                if site_of_node[following] != site_of_node[number]:
+                    last.add(following)
+        return last

@@ -18,10 +18,12 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .._compat.torch_private import INTERNAL_ATTRIBUTES, Node, base_of, members_of
+from .._record.reader import CallStack, OptimizerStep
 from .._util.attributes import AttributeReader
 from .._util.ownership import is_users
 from .._util.tensors import memory_of, version_or_none
 from .paths import Paths
+from .scopes import scopes_of
 
 # How many objects to look at behind each variable, besides the members of modules. A data set must not use up the
 # search, and a run that may well be clean gets only a glance.
@@ -34,37 +36,41 @@ _MACHINERY = ("IPython", "ipykernel", "logging", "_pytest", "matplotlib", "panda
 
 
 class Names:
-    """Holds the user's objects, so it must not outlive the diagnosis."""
+    """The objects that the user's variables lead to. It holds them, so it must not outlive the diagnosis."""
 
     def __init__(self, scopes: Iterable[dict[str, object]], effort: int = THOROUGH) -> None:
+        self.by_key = Paths()  # the part that may outlive it
+        self.by_node: dict[Node, Tensor] = {}
+        self.optimizers: list[Optimizer] = []
         self._effort = effort
         self._objects: dict[int, object] = {}
-        self.by_key = Paths()
         self._by_memory: defaultdict[int, list[Tensor]] = defaultdict(list)
-        self.by_node: dict[Node, Tensor] = {}
         # Not cached for good, which would keep the user's classes alive.
         self._is_data: Callable[[Any], bool] = functools.cache(_is_data)
         self._reader_for: Callable[[Any], AttributeReader] = functools.cache(AttributeReader)
-        self.optimizers: list[Optimizer] = []
         for scope in scopes:
             self._explore(scope)
 
     @classmethod
     def in_frames(cls, frames: Iterable[FrameType], effort: int = THOROUGH) -> Names:
-        return cls(_scopes([frame for frame in frames if is_users(frame.f_code)]), effort)
+        """The names that the user's frames among these can see. Give the innermost frame first."""
+        users_frames = [frame for frame in frames if is_users(frame.f_code)]
+        return cls(scopes_of(users_frames), effort)
 
     def tensors(self) -> list[Tensor]:
-        return [tensor for sharing in self._by_memory.values() for tensor in sharing]
+        """All the tensors that were found."""
+        return list(itertools.chain.from_iterable(self._by_memory.values()))
 
     def key_of(self, target: object) -> int | None:
-        """What `by_key` knows it by, also once it is gone."""
+        """What `by_key` knows an object by, also once it is gone."""
         return id(target) if id(target) in self._objects else None
 
     def paths(self, target: object) -> list[str]:
-        """Shortest first."""
+        """The paths from the user's variables to an object, shortest first."""
         return self.by_key.to(self.key_of(target))
 
     def best(self, target: object) -> str | None:
+        """The one path to call an object by."""
         key = self.key_of(target)
         if key and issubclass(type(target), Optimizer):
             holder, name = self.by_key.holders[key][0]
@@ -72,7 +78,16 @@ class Names:
                 return name  # a later variable may be a loop's
         return self.by_key.best(key)
 
+    def of_module(self, stack: CallStack) -> str | None:
+        """The name of the innermost module that was running at a place."""
+        return self.best(stack.live_module())
+
+    def of_optimizer(self, step: OptimizerStep) -> str:
+        """The name of the optimizer that took a step; its class where no variable holds it."""
+        return self.best(step.optimizer()) or step.optimizer_type
+
     def sharing(self, memory_key: int) -> list[Tensor]:
+        """The user's tensors in the storage with this id."""
         return self._by_memory.get(memory_key, [])
 
     def arrays_in(self, storage: UntypedStorage) -> list[str]:
@@ -80,9 +95,14 @@ class Names:
         addresses = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
         array_type = getattr(sys.modules.get("numpy"), "ndarray", None)
         arrays: list[Any] = [value for value in self._objects.values() if type(value) is array_type]
-        return sorted((path for each in arrays if each.ctypes.data in addresses for path in self.paths(each)), key=len)
+        paths = []
+        for array in arrays:
+            if array.ctypes.data in addresses:
+                paths += self.paths(array)
+        return sorted(paths, key=len)
 
     def is_registered(self, tensor: Tensor) -> bool:
+        """Whether a tensor is a module's parameter or buffer."""
         return id(tensor) in self.by_key.registered
 
     def is_buffer(self, tensor: Tensor) -> bool:
@@ -90,32 +110,37 @@ class Names:
 
     def in_place_layers(self) -> list[str]:
         """Every path to a layer that was built with `inplace=True`."""
-        layers = [each for each in self._objects.values() if issubclass(type(each), Module)]
-        return [path for layer in layers if vars(layer).get("inplace") is True for path in self.paths(layer)]
+        paths = []
+        for value in self._objects.values():
+            if issubclass(type(value), Module) and vars(value).get("inplace") is True:
+                paths += self.paths(value)
+        return paths
 
     def holders_of_results(self) -> dict[str, str | None]:
-        """The paths of tensors that have a graph, and of the tuples and lists that hold them."""
+        """The paths of tensors that have a graph (to None), and of tuples and lists of them (to "tuple" or "list")."""
         found: dict[str, str | None] = {}
         for tensor in self.by_node.values():
-            for holder, _ in self.by_key.holders[id(tensor)]:
-                sequence: Any = self._objects.get(holder or 0)
-                if type(sequence) in (tuple, list):
-                    found.update(dict.fromkeys(self.paths(sequence), type(sequence).__name__))
+            for holder_key, _ in self.by_key.holders[id(tensor)]:
+                holder = None if holder_key is None else self._objects[holder_key]
+                if type(holder) in (tuple, list):
+                    found.update(dict.fromkeys(self.paths(holder), type(holder).__name__))
             found.update(dict.fromkeys(self.paths(tensor)))
         return found
 
     def _explore(self, scope: dict[str, object]) -> None:
-        variables = {
-            name: value
-            for name, value in scope.items()
-            if self._is_data(type(value)) and not _IPYTHON_NAMES.fullmatch(name)
-            # `self` adds nothing to a model that an outer scope has named.
-            if id(value) not in self._objects or issubclass(type(value), Tensor)
-        }
-        for name, value in variables.items():
+        # Choose first, so that an object with two names in this scope keeps both.
+        variables = [(name, value) for name, value in scope.items() if self._is_worth_exploring(name, value)]
+        for name, value in variables:
             self._explore_variable(name, value)
 
+    def _is_worth_exploring(self, name: str, value: object) -> bool:
+        if not self._is_data(type(value)) or _IPYTHON_NAMES.fullmatch(name):
+            return False
+        # `self` adds nothing to a model that an outer scope has named.
+        return id(value) not in self._objects or issubclass(type(value), Tensor)
+
     def _explore_variable(self, name: str, value: object) -> None:
+        """Note all that a variable leads to, nearest first, until the effort is spent."""
         queue: deque[object] = deque()
         self._reach(None, [(name, value)], queue)
         effort = self._effort
@@ -129,6 +154,7 @@ class Names:
                 effort -= len(contents)
 
     def _reach(self, holder: int | None, contents: Iterable[tuple[str, Any]], queue: deque[object]) -> None:
+        """Note what a holder contains, and queue those objects that are new and may hold more."""
         for suffix, value in contents:
             kind, key = type(value), id(value)
             if not self._is_data(kind):
@@ -148,25 +174,27 @@ class Names:
         try:
             self._by_memory[id(memory_of(tensor))].append(tensor)
             # Asking a view for its node after a write would make torch build a new one.
-            if (base_of(tensor) is None or not version_or_none(tensor)) and tensor.grad_fn is not None:
+            is_written_view = base_of(tensor) is not None and version_or_none(tensor)
+            if not is_written_view and tensor.grad_fn is not None:
                 self.by_node.setdefault(tensor.grad_fn, tensor)
         except (RuntimeError, ValueError):  # a lazy parameter, or a tensor that has escaped its transform
             pass
 
     def _contents(self, holder: Any) -> Iterator[tuple[str, object]]:
+        """An object's items and attributes, each with the text that leads to it: `[0]`, `.weight`."""
         kind = type(holder)
         if issubclass(kind, dict):
-            items = OrderedDict.items(holder) if issubclass(kind, OrderedDict) else dict.items(holder)
-            keyed = itertools.islice(items, 2 * _MOST_ITEMS)
-            yield from [(f"[{key!r}]", value) for key, value in keyed if type(key) in _SCALARS]
+            yield from _dict_items(holder)
         for sequence in (list, tuple, deque):
             if issubclass(kind, sequence):
-                yield from _ends(holder, sequence)
+                yield from _sequence_items(holder, sequence)
         internals = INTERNAL_ATTRIBUTES if issubclass(kind, Optimizer) else ()
         yield from _named(self._reader_for(kind).attributes(holder), internals)
 
     def _members(self, module: object) -> list[tuple[str, object]]:
-        attributes, members = self._reader_for(type(module)).attributes(module), []
+        """The same for a module, whose parameters, buffers and layers are noted as registered."""
+        attributes = self._reader_for(type(module)).attributes(module)
+        members = []
         for name, value, is_buffer in members_of(attributes):
             self.by_key.registered[id(value)] = is_buffer
             members.append((f".{name}", value))
@@ -174,6 +202,7 @@ class Names:
 
 
 def _named(attributes: dict[str, Any], left_out: Container[str]) -> list[tuple[str, object]]:
+    """The attributes that may lead to a tensor, each after a dot."""
     return [
         (f".{name}", value)
         for name, value in attributes.items()
@@ -181,34 +210,29 @@ def _named(attributes: dict[str, Any], left_out: Container[str]) -> list[tuple[s
     ]
 
 
-def _ends(holder: Any, sequence: Any) -> Iterator[tuple[str, object]]:
-    length = sequence.__len__(holder)
-    fields = inspect.getattr_static(type(holder), "_fields", ()) if type(holder) is not sequence else ()
-    for index in (*range(min(length, _MOST_ITEMS)), *range(max(_MOST_ITEMS, length - _MOST_ITEMS), length)):
-        value = sequence.__getitem__(holder, index)
+def _dict_items(holder: Any) -> list[tuple[str, object]]:
+    """The first items of a dict whose keys are simple. They are read through the base class, past any override."""
+    items = OrderedDict.items(holder) if issubclass(type(holder), OrderedDict) else dict.items(holder)
+    first_items = itertools.islice(items, 2 * _MOST_ITEMS)
+    return [(f"[{key!r}]", value) for key, value in first_items if type(key) in _SCALARS]
+
+
+def _sequence_items(holder: Any, base: Any) -> Iterator[tuple[str, object]]:
+    """The items at both ends of a sequence, read through its built-in `base`. A named tuple's go by their fields."""
+    length = base.__len__(holder)
+    fields = () if type(holder) is base else inspect.getattr_static(type(holder), "_fields", ())
+    has_fields = type(fields) is tuple and len(fields) == length
+    head = range(min(length, _MOST_ITEMS))
+    tail = range(max(_MOST_ITEMS, length - _MOST_ITEMS), length)
+    for index in itertools.chain(head, tail):
+        value = base.__getitem__(holder, index)
         if type(value) not in _SCALARS:
-            yield f".{fields[index]}" if type(fields) is tuple and len(fields) == length else f"[{index}]", value
+            suffix = f".{fields[index]}" if has_fields else f"[{index}]"
+            yield suffix, value
 
 
 def _is_data(kind: type) -> bool:
-    return not (kind in _SCALARS or issubclass(kind, _NOT_DATA) or str(kind.__module__).startswith(_MACHINERY))
-
-
-def _scopes(frames: list[FrameType]) -> Iterator[dict[str, object]]:
-    """Globals before locals, and outer frames before inner ones."""
-    outer_first = frames[::-1]
-    yield from {id(frame.f_globals): dict(frame.f_globals) for frame in outer_first}.values()
-    for frame in outer_first:
-        if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-            yield _locals_of(frame)
-        elif frame.f_locals is not frame.f_globals:
-            yield dict(frame.f_locals)
-
-
-def _locals_of(frame: FrameType) -> dict[str, object]:
-    variables = frame.f_locals
-    copy = dict(variables)
-    # Before Python 3.13 the frame keeps this snapshot, which would keep the user's tensors alive.
-    if type(variables) is dict and sys.getrefcount(variables) <= 3 and frame.f_trace is None:
-        variables.clear()
-    return copy
+    """Whether objects of this type may be, or hold, tensors of the user's."""
+    if kind in _SCALARS or issubclass(kind, _NOT_DATA):
+        return False
+    return not str(kind.__module__).startswith(_MACHINERY)

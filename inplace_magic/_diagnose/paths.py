@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 _MOST_PATHS = 12
 _DEEPEST = 16
 
 
+def shortest_first(paths: Iterable[str]) -> list[str]:
+    return sorted(paths, key=lambda path: (len(path), path))
+
+
 class Paths:
+    """What holds what, from which it spells out paths such as `model.layers[0].weight`."""
+
     def __init__(self) -> None:
         # For each object, what holds it (None for a scope) and the text that leads from there to it.
         self.holders: defaultdict[int, list[tuple[int | None, str]]] = defaultdict(list)
@@ -16,19 +23,26 @@ class Paths:
         self._found: dict[int, list[str]] = {}
 
     def to(self, key: int | None, depth: int = 0) -> list[str]:
-        """Shortest first."""
+        """The paths to the object with this id, shortest first."""
         if key is None:
             return []
-        if key not in self._found:
-            self._found[key] = []  # ends a cycle
-            found: set[str] = set()
-            for holder, suffix in self.holders[key][:_MOST_PATHS]:
-                prefixes = [""] if holder is None else self.to(holder, depth + 1) if depth < _DEEPEST else []
-                found.update(prefix + suffix for prefix in prefixes)
-            self._found[key] = sorted(found, key=lambda path: (len(path), path))[:_MOST_PATHS]
+        if key in self._found:
+            return self._found[key]
+        self._found[key] = []  # ends a cycle
+        found: set[str] = set()
+        for holder, suffix in self.holders[key][:_MOST_PATHS]:
+            if holder is None:
+                found.add(suffix)
+            elif depth < _DEEPEST:
+                found.update(prefix + suffix for prefix in self.to(holder, depth + 1))
+        self._found[key] = shortest_first(found)[:_MOST_PATHS]
         return self._found[key]
 
     def best(self, key: int | None) -> str | None:
-        """For a layer or its weight, a path through the model says more than a loop variable does."""
-        paths, is_member = self.to(key), key in self.registered
-        return next((path for path in paths if not is_member or "." in path), paths[0] if paths else None)
+        """The path to call an object by. For a layer or its weight, one through the model beats a loop variable."""
+        paths = self.to(key)
+        if key in self.registered:
+            for path in paths:
+                if "." in path:
+                    return path
+        return paths[0] if paths else None

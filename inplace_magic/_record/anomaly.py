@@ -14,6 +14,7 @@ import torch
 from .._compat.torch_private import set_anomaly_mode, without_torch_function
 from .._util.patching import replaced
 
+# An entry of `warnings.filters`, for the forward stacks that anomaly mode prints.
 _STACK_WARNINGS: Any = (
     "ignore",
     re.compile(r"\s*(Error detected in|Previous calculation was induced)"),
@@ -25,10 +26,12 @@ _HINT = " Hint: "
 
 
 class AnomalyMode:
+    """Two settings of anomaly mode: the one that the program sees, and the one that torch really has."""
+
     def __init__(self) -> None:
-        self.wanted = torch.is_anomaly_enabled()
+        self.wanted = torch.is_anomaly_enabled()  # the program's own setting
         self._wants_nan_check = torch.is_anomaly_check_nan_enabled()
-        self._nan_requests = 0
+        self._nan_requests = 0  # from checks with the `nan` option
         self._held = False
 
     @property
@@ -37,6 +40,7 @@ class AnomalyMode:
 
     @contextlib.contextmanager
     def held_on(self) -> Iterator[None]:
+        """Keep the real mode on, whatever the program sets."""
         with (
             replaced((torch, "set_anomaly_enabled"), self._set),
             replaced((torch, "is_anomaly_enabled"), lambda: self.wanted),
@@ -52,6 +56,7 @@ class AnomalyMode:
 
     @contextlib.contextmanager
     def checking_nan(self) -> Iterator[None]:
+        """Have torch raise where a backward returns NaN."""
         self._nan_requests += 1
         try:
             self._apply()
@@ -62,7 +67,7 @@ class AnomalyMode:
 
     @contextlib.contextmanager
     def as_wanted(self) -> Iterator[None]:
-        """Around a backward: if the user has the mode off, its warning and its hint stay away too."""
+        """Around a backward: keep the mode's warning and its hint away if the program has the mode off."""
         if self.wanted:
             yield
             return
@@ -73,33 +78,40 @@ class AnomalyMode:
                 start, hint, _ = str(error).partition(f"{_HINT}the backtrace further above")
                 if hint and len(error.args) == 1:
                     error.args = (start + _plain_hint(),)
-                    self._apply()
+                    self._apply()  # asking for the hint may have switched the mode off
                 raise
 
     def _set(self, enabled: bool, check_nan: bool = True) -> None:
+        """Stands in for `torch.set_anomaly_enabled`."""
         set_anomaly_mode(enabled, check_nan)  # lets torch reject bad arguments
         self.wanted, self._wants_nan_check = enabled, check_nan
         self._apply()
 
     def _apply(self) -> None:
-        if self._held:
-            set_anomaly_mode(True, self.is_asked_for_nan or (self.wanted and self._wants_nan_check))
-        else:
+        """Bring torch's real setting up to date."""
+        if not self._held:
             set_anomaly_mode(self.wanted, self._wants_nan_check)
+            return
+        program_checks_nan = self.wanted and self._wants_nan_check
+        set_anomaly_mode(True, self.is_asked_for_nan or program_checks_nan)
 
 
 @contextlib.contextmanager
 def leading_filter(entry: Any) -> Iterator[None]:
-    """Unlike `warnings.catch_warnings`, this keeps the filters that the checked code sets."""
+    """Put a warning filter first. Unlike `warnings.catch_warnings`, this keeps those that the checked code sets."""
     filters: Any = warnings.filters
     filters.insert(0, entry)
     try:
         yield
     finally:
-        latest: Any = warnings.filters
-        for current in [filters] if latest is filters else [filters, latest]:
-            with contextlib.suppress(ValueError):
-                current.remove(entry)
+        _discard(entry, filters)
+        if warnings.filters is not filters:  # the checked code has swapped in a copy
+            _discard(entry, warnings.filters)
+
+
+def _discard(entry: Any, filters: Any) -> None:
+    with contextlib.suppress(ValueError):
+        filters.remove(entry)
 
 
 @functools.cache

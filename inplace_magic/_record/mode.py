@@ -1,4 +1,8 @@
-"""The torch function mode, through which every eager op passes. This is the hot path."""
+"""The torch function mode, through which every eager op passes.
+
+This is the hot path. A call or an object more for each op shows in the cost of a check, so the common kinds of op are
+handled in line, and only the rare ones have functions of their own.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +31,12 @@ from .stacks import CallStacks, ThreadState, this_thread
 from .writes import Writes
 
 # Looking up a member of an enum is slow.
-_PASS, _READ, _WRITE, _COMPARE, _SCRIPT = OpKind.PASS, OpKind.READ, OpKind.WRITE, OpKind.COMPARE, OpKind.SCRIPT
+_PASS = OpKind.PASS
+_READ = OpKind.READ
+_WRITE = OpKind.WRITE
+_COMPARE = OpKind.COMPARE
+_BATCH_NORM = OpKind.BATCH_NORM
+_SCRIPT = OpKind.SCRIPT
 
 # A write that was described beforehand, or a tensor's version from before the call.
 _Pending = list[tuple[Tensor, tuple[History, Write] | int]]
@@ -70,7 +79,6 @@ class RecordingMode(TorchFunctionMode):
         self.closed = False  # a thread that outlives the check still has the mode
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # One long function, since a helper would cost every op a call, and every stack a frame.
         __tracebackhide__ = True
         if kwargs is None:
             kwargs = {}
@@ -128,6 +136,7 @@ class RecordingMode(TorchFunctionMode):
         return state.moment
 
     def _before(self, op_kind: OpKind, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
+        """Note what an op may write to, for `_after` to log."""
         try:
             with without_torch_function():  # tensor subclasses and other modes must not see us look
                 if self._numpy_aliases.followed:
@@ -149,18 +158,23 @@ class RecordingMode(TorchFunctionMode):
     def _before_rare(self, op_kind: OpKind, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
         if op_kind is OpKind.ASSIGN:
             return self._prepare_in_place(func, args, kwargs, args[1], state)
-        if op_kind is OpKind.BATCH_NORM:
-            moves = kwargs.get("training") and kwargs.get("momentum") != 0
-            at_risk = [each for each in args[1:3] if moves and each is not None and self._writes.may_be_saved(each)]
+        if op_kind is _BATCH_NORM:
+            at_risk = self._statistics_at_risk(args, kwargs)
             return self._prepare(func, at_risk, WHOLE, state) if at_risk else None
         if op_kind is _SCRIPT:
-            module = (reference := self.op_moment(state).stack.module) and reference()
+            module = self.op_moment(state).stack.live_module()
             buffers = module.buffers() if isinstance(module, ScriptModule) else ()
             return _versions((*args, *kwargs.values(), *buffers))
         if op_kind is OpKind.SET_DATA and isinstance(args[1], Tensor):
             self._writes.rebind(args[0], args[1], state.op_tick, lambda: self.op_moment(state))
         out = kwargs.get("out")
         return None if out is None else self._prepare(func, [out], WHOLE, state)
+
+    def _statistics_at_risk(self, args: Any, kwargs: Any) -> list[Tensor]:
+        """The running statistics that a call of `batch_norm` will update, and that some node may have saved."""
+        if not kwargs.get("training") or kwargs.get("momentum") == 0:
+            return []
+        return [tensor for tensor in args[1:3] if tensor is not None and self._writes.may_be_saved(tensor)]
 
     def _prepare(self, func: Any, targets: Any, index: object, state: ThreadState) -> _Pending:
         """Describe the write that the running op is about to make to each of `targets`."""
@@ -192,13 +206,15 @@ class RecordingMode(TorchFunctionMode):
         pending: _Pending | None,
         state: ThreadState,
     ) -> None:
+        """Log what an op has written, and note the aliases that it has made or read."""
         try:
             with without_torch_function():
                 if pending:
                     self._log_writes(op_kind, func, pending, state)
                 if op_kind is not _READ and op_kind is not _WRITE and op_kind is not _COMPARE:
                     self._after_rare(op_kind, args, result, state)
-                if (moment := state.moment) is not None and self._writes.last_node >= state.op_tick:
+                moment = state.moment
+                if moment is not None and self._writes.last_node >= state.op_tick:  # the op has made a node
                     self._numpy_aliases.watch_arguments((*args, *kwargs.values()) if kwargs else args, moment)
         except Exception as error:
             self._internal_errors.note(error)
@@ -207,8 +223,12 @@ class RecordingMode(TorchFunctionMode):
         for tensor, earlier in pending:
             if not isinstance(earlier, int):
                 history, write = earlier
-                fused: Route | None = "fused" if write.op.startswith(FUSED_OP_PREFIX) else None
-                self._writes.commit(tensor, history, write, "batch_norm" if op_kind is OpKind.BATCH_NORM else fused)
+                unversioned: Route | None = None
+                if op_kind is _BATCH_NORM:
+                    unversioned = "batch_norm"
+                elif write.op.startswith(FUSED_OP_PREFIX):
+                    unversioned = "fused"
+                self._writes.commit(tensor, history, write, unversioned)
             elif version_or_none(tensor) != earlier:
                 op = "TorchScript" if op_kind is _SCRIPT else name_of(func)
                 self._writes.observed(tensor, op, state.op_tick, self.op_moment(state), earlier)
@@ -225,26 +245,33 @@ class RecordingMode(TorchFunctionMode):
             self._after_script(args, result, state)
 
     def _after_script(self, args: Any, result: Any, state: ThreadState) -> None:
-        """A new result that is past version 0 was written inside the script."""
-        moment, inputs, results = self.op_moment(state), [*tensors_in(args)], [*tensors_in([result])]
+        """Log what a script has done. A new result that is past version 0 was written inside it."""
+        moment = self.op_moment(state)
+        inputs = list(tensors_in(args))
+        results = list(tensors_in([result]))
         given = {id(memory_of(tensor)) for tensor in inputs}
         for tensor in results:
-            if id(memory_of(tensor)) not in given and not tensor.is_leaf and version_or_none(tensor):
-                self._writes.observed(tensor, "TorchScript", state.op_tick, moment, 0)
-        moment.operands, moment.is_script = tuple(map(self._log.operand, inputs + results)), True
+            is_new = id(memory_of(tensor)) not in given and not tensor.is_leaf
+            if is_new and version_or_none(tensor):
+                self._writes.observed(tensor, "TorchScript", state.op_tick, moment, before=0)
+        moment.operands = tuple(map(self._log.operand, inputs + results))
+        moment.is_script = True
 
     def remove(self) -> bool:
         """Take the mode off this thread's stack, wherever it is in it. Tells whether it was there."""
         modes = active_modes()
         if self not in modes:
             return False
-        above = [pop_mode() for _ in modes[modes.index(self) :]][:-1]
-        for mode in reversed(above):
+        above = modes[modes.index(self) + 1 :]
+        for _ in range(len(above) + 1):
+            pop_mode()
+        for mode in above:
             push_mode(mode)
         return True
 
     @contextlib.contextmanager
     def on_this_thread(self) -> Iterator[None]:
+        """Have the mode on this thread's stack, if it is not there already."""
         if self in active_modes():
             yield
             return
@@ -256,6 +283,7 @@ class RecordingMode(TorchFunctionMode):
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
+        """Keep the mode off this thread's stack."""
         was_on = self.remove()
         try:
             yield
@@ -268,10 +296,16 @@ HANDLER = RecordingMode.__torch_function__.__code__
 
 
 def _versions(values: Any) -> _Pending:
+    """The tensors among some arguments, each with its present version."""
     return [(tensor, version) for tensor in tensors_in(values) if (version := version_or_none(tensor)) is not None]
 
 
 def _restore_argument(func: Any, kwargs: dict[str, Any], handler: FrameType) -> None:
-    name, caller = DROPPED_ARGUMENTS[func], handler.f_back and handler.f_back.f_back
-    if name not in kwargs and caller is not None and caller.f_code is func.__code__ and name in caller.f_locals:
-        kwargs[name] = caller.f_locals[name]
+    """Put back the argument that torch's function left out when it handed its call to the mode."""
+    name = DROPPED_ARGUMENTS[func]
+    dispatcher = handler.f_back
+    first_call = dispatcher.f_back if dispatcher else None
+    if name in kwargs or first_call is None or first_call.f_code is not func.__code__:
+        return
+    if name in first_call.f_locals:
+        kwargs[name] = first_call.f_locals[name]

@@ -14,16 +14,18 @@ from .._compat.torch_private import PROFILER_OP_PREFIX
 
 
 class OpKind(enum.Enum):
+    """How a torch function may write."""
+
     PASS = enum.auto()  # it writes nothing and makes no node
     READ = enum.auto()  # it writes only to `out=`
     WRITE = enum.auto()  # it writes to its first argument
     ASSIGN = enum.auto()  # it writes to part of its first argument
     COMPARE = enum.auto()  # it may write to any argument: the versions will tell
-    BATCH_NORM = enum.auto()
-    SCRIPT = enum.auto()
-    GET_DATA = enum.auto()
-    SET_DATA = enum.auto()
-    DETACH = enum.auto()
+    BATCH_NORM = enum.auto()  # it updates its running statistics, and their versions do not tell
+    SCRIPT = enum.auto()  # it runs TorchScript, whose ops no mode sees
+    GET_DATA = enum.auto()  # it returns an alias with a version counter of its own
+    SET_DATA = enum.auto()  # it moves a tensor to other memory
+    DETACH = enum.auto()  # it returns an alias, which may be one of `.data`
     EXPORT = enum.auto()  # it hands its memory to NumPy
 
 
@@ -67,9 +69,11 @@ def op_kind_of(func: Any) -> OpKind:
         return OpKind.PASS
     if name in _IN_PLACE_OPERATORS:
         return OpKind.WRITE
-    if not isinstance(func, _BUILT_IN):
+    if not isinstance(func, _BUILT_IN):  # Python code may call any op, and the mode is off while it runs
         return OpKind.COMPARE
-    return OpKind.WRITE if name.endswith("_") and not name.endswith("__") else OpKind.READ
+    if name.endswith("_") and not name.endswith("__"):
+        return OpKind.WRITE
+    return OpKind.READ
 
 
 def name_of(func: Any) -> str:

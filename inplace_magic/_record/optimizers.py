@@ -21,6 +21,7 @@ from .._compat.torch_private import (
     version_of,
     without_torch_function,
 )
+from .._facts import Route
 from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
 from .._util.tensors import memory_of, parameters_of
@@ -32,6 +33,8 @@ from .writes import NOTHING, VALUES, Writes
 
 
 class Optimizers:
+    """The hooks around each optimizer step."""
+
     def __init__(
         self,
         mode: RecordingMode,
@@ -62,7 +65,7 @@ class Optimizers:
                 this_thread.state.step = None
 
     def _unwatched(self, zero_grad: Callable[..., None]) -> Callable[..., None]:
-        """Dropping gradients writes to no tensor, and the mode would see two calls for each parameter."""
+        """`zero_grad` with the mode off: dropping gradients writes nothing, and would cost two calls a parameter."""
         mode = self._mode
 
         @functools.wraps(zero_grad)
@@ -76,20 +79,30 @@ class Optimizers:
         return unwatched
 
     def recover(self, state: ThreadState) -> None:
-        """A step that raises never reaches its post hook. It makes no node, so any node shows that it is over."""
+        """Put the mode back after a step that raised, and so never reached its post hook.
+
+        A step makes no node, so any new node shows that it is over.
+        """
         if state.step is not None and state.step.mode_is_off:
             state.step = state.step.outer
             push_mode(self._mode)
 
     def _before(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        """Start a step. Where it is safe, the mode stays off until `_after`."""
         if is_dynamo_compiling() or self._internal_errors.first:
             return
         with self._internal_errors.contained(), without_torch_function():
             state = this_thread.state
             closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
-            number, moment = self._counts.get(optimizer, 0) + 1, self._stacks.visit(sys._getframe(1))
-            name, code = type(optimizer).__name__, getattr(closure, "__code__", None)
-            step = state.step = OptimizerStep(weakref.ref(optimizer), name, number, moment, code, state.step)
+            step = OptimizerStep(
+                optimizer=weakref.ref(optimizer),
+                optimizer_type=type(optimizer).__name__,
+                number=self._counts.get(optimizer, 0) + 1,
+                moment=self._stacks.visit(sys._getframe(1)),
+                closure=getattr(closure, "__code__", None),
+                outer=state.step,
+            )
+            state.step = step
             if closure is None and _runs_only_torch_code(optimizer) and self._mode.remove():
                 step.mode_is_off = True
                 self._note_versions(optimizer, step)
@@ -106,6 +119,7 @@ class Optimizers:
                 step.prepared[id(parameter)] = prepared
 
     def _after(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        """End a step, and log what the mode did not see of it."""
         if is_dynamo_compiling():
             return
         state = this_thread.state
@@ -117,32 +131,50 @@ class Optimizers:
                 push_mode(self._mode)
                 self._log_parameters(optimizer, step)
             self._counts[optimizer] = step.number
-            if step.outer is None or step.outer.optimizer() is not optimizer:
+            is_call_of_super = step.outer is not None and step.outer.optimizer() is optimizer
+            if not is_call_of_super:
                 self._on_step(step)
-        state.step, step.outer, step.versions, step.prepared = step.outer, None, {}, {}
+        state.step = step.outer
+        # The log keeps the step, which must not keep all this.
+        step.outer, step.versions, step.prepared = None, {}, {}
 
     def _log_parameters(self, optimizer: Optimizer, step: OptimizerStep) -> None:
-        moment = step.moment
+        """Log the updates of a step that ran with the mode off."""
         for group in optimizer.param_groups:
-            is_fused = group.get("fused") and (isinstance(group["lr"], Tensor) or group["lr"] != 0)
+            is_fused = _moves_by_fused_kernel(group)
             for parameter in group["params"]:
-                if (before := step.versions.get(id(parameter))) is None:
-                    continue
-                after = version_of(parameter)
-                if prepared := step.prepared.get(id(parameter)):
-                    fused = is_fused and parameter.grad is not None
-                    self._writes.commit(parameter, *prepared, "fused" if fused else None)
-                elif after != before or (is_fused and parameter.grad is not None):
-                    owner, history = identity_of(parameter), self._log.of(memory_of(parameter))
-                    write = Write(moment.tick, moment, "step", before, after, owner, parameter.dtype, None, WHOLE, step)
-                    if after != before:
-                        history.add(write)
-                    else:
-                        write.route = "fused"
-                        self._log.add_escape(history, write)
+                if id(parameter) in step.versions:
+                    is_fused_update = is_fused and parameter.grad is not None
+                    self._log_parameter(parameter, step, "fused" if is_fused_update else None)
+
+    def _log_parameter(self, parameter: Tensor, step: OptimizerStep, unversioned: Route | None) -> None:
+        """Log one update, if it took place. `unversioned` says that it did, whatever the version says."""
+        if prepared := step.prepared.get(id(parameter)):
+            self._writes.commit(parameter, *prepared, unversioned)
+            return
+        before, after = step.versions[id(parameter)], version_of(parameter)
+        if after == before and unversioned is None:
+            return
+        # By position, since this runs for each parameter at each step.
+        moment, owner = step.moment, identity_of(parameter)
+        write = Write(moment.tick, moment, "step", before, after, owner, parameter.dtype, None, WHOLE, step)
+        history = self._log.of(memory_of(parameter))
+        if after != before:
+            history.add(write)
+        else:
+            write.route = unversioned
+            self._log.add_escape(history, write)
+
+
+def _moves_by_fused_kernel(group: dict[str, Any]) -> bool:
+    """Whether a group's parameters change in a kernel that may leave their versions alone."""
+    if not group.get("fused"):
+        return False
+    return isinstance(group["lr"], Tensor) or bool(group["lr"] != 0)  # reading a tensor would wait for the GPU
 
 
 def _runs_only_torch_code(optimizer: Optimizer) -> bool:
-    """Then it writes only to its parameters and its own state, and its many small ops need no watching."""
-    is_torchs = type(optimizer).__module__.startswith("torch.optim.")
-    return is_torchs and not has_step_hooks(optimizer) and not optimizer.defaults.get("differentiable")
+    """Whether a step writes only to its parameters and its own state, so that its many small ops need no watching."""
+    if not type(optimizer).__module__.startswith("torch.optim."):
+        return False
+    return not has_step_hooks(optimizer) and not optimizer.defaults.get("differentiable")

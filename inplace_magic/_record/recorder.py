@@ -42,20 +42,26 @@ _RECENT_ACTIVITY = 200
 class BackwardListener(Protocol):
     """Follows one backward call."""
 
-    def unpacked(self, packed: Packed, tensor: Tensor) -> None: ...
-    def read_copy(self, kept: Kept) -> None: ...
+    def unpacked(self, packed: Packed, tensor: Tensor) -> None:
+        """Called when the program's unpack hook has returned a tensor."""
+
+    def read_copy(self, kept: Kept) -> None:
+        """Called when backward reads a copy that `--keep-going` made."""
+
     def ended(self, error: BaseException | None, failed_at: Moment | None) -> Exception | None:
-        """May return an error for the backward call to raise."""
+        """Called when backward is over. May return an error for it to raise."""
 
 
 class Observer(Protocol):
+    """One check's ear on the recorder."""
+
     def backward_starts(
         self, call: BackwardCall, outputs: Sequence[Any], inputs: Sequence[Any]
     ) -> BackwardListener: ...
 
 
 class Recorder:
-    """Torch's hooks are global, so checks that overlap share one recorder."""
+    """All the parts of a recording. Torch's hooks are global, so checks that overlap share one recorder."""
 
     _current: ClassVar[Recorder | None] = None
     _lock: ClassVar[threading.RLock] = threading.RLock()
@@ -83,12 +89,15 @@ class Recorder:
 
     @classmethod
     def shared(cls, outermost: FrameType | None, runner: CodeType | None) -> Recorder:
+        """The recorder that is running, or else a new one. See `CallStacks` for the arguments."""
         with cls._lock:
-            cls._current = cls._current or cls(outermost, runner)
+            if cls._current is None:
+                cls._current = cls(outermost, runner)
             return cls._current
 
     @contextlib.contextmanager
     def reporting_to(self, observer: Observer) -> Iterator[None]:
+        """Record for one check. The first to start installs the hooks, and the last to end removes them."""
         try:
             with self._lock:
                 self._observers.append(observer)
@@ -127,15 +136,17 @@ class Recorder:
         self._installed.close()
 
     def _format_stack(self) -> Any:
+        """The moment for a new node. Anomaly mode calls this, and keeps the result in the node."""
         state = this_thread.state
         moment = state.moment
         if moment is None:
             if is_tracing() or self.internal_errors.first:  # AOTAutograd reads the result as a list of strings
                 return self._stock_format_stack()
             try:
-                moment = (
-                    self.mode.op_moment(state) if state.op_tick else self._moment_outside_op(sys._getframe().f_back)
-                )
+                if state.op_tick:
+                    moment = self.mode.op_moment(state)
+                else:
+                    moment = self._moment_outside_op(sys._getframe().f_back)
             except Exception as error:
                 self.internal_errors.note(error)
                 return []
@@ -143,6 +154,7 @@ class Recorder:
         return moment
 
     def _moment_outside_op(self, frame: FrameType | None) -> Moment:
+        """The moment for a node that no torch function is making, such as a custom Function's."""
         if frame is None:  # on the engine's device threads
             return self.stacks.glance(sys._getframe())
         state = this_thread.state
@@ -157,58 +169,68 @@ class Recorder:
         return moment
 
     def _run_backward(self, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Stands in for torch's way into the engine, and tells the observers of each backward."""
         __tracebackhide__ = True
         if self.mode.closed or is_tracing():
             return self._stock_run_backward(outputs, *args, **kwargs)
-        monitors = self._backward_starts(outputs, *args)
+        listeners = self._backward_starts(outputs, *args)
         state = this_thread.state
-        outer_op, state.op_tick, state.moment = (state.op_tick, state.moment), 0, None
-        self._running.append(monitors)
+        outer_op = state.op_tick, state.moment
+        state.op_tick, state.moment = 0, None
+        self._running.append(listeners)
         try:
             # Torch took the mode off to let us handle `backward()`; hooks and recomputation need it back.
             with self.anomaly.as_wanted(), self.mode.on_this_thread():
                 result = self._stock_run_backward(outputs, *args, **kwargs)
         except BaseException as error:
-            self._backward_ended(monitors, error)
+            self._backward_ended(listeners, error)
             raise
         else:
-            if strict_errors := self._backward_ended(monitors, None):
-                raise strict_errors.pop()
+            if strict_errors := self._backward_ended(listeners, None):
+                raise strict_errors.pop()  # a variable that held it would make a cycle with this frame
             return result
         finally:
             state.op_tick, state.moment = outer_op
 
     def _backward_starts(self, outputs: Any, *args: Any) -> list[BackwardListener]:
-        monitors: list[BackwardListener] = []
+        """Each observer's listener for a backward, given the engine's arguments."""
+        listeners: list[BackwardListener] = []
         Moment.formatted.clear()
-        if not self.internal_errors.first:
-            with self.internal_errors.contained(), without_torch_function(), collector_paused():
-                _, retains_graph, _, inputs, *_ = args
-                call = BackwardCall(self.stacks.visit(sys._getframe(2)), bool(retains_graph))
-                self.numpy_aliases.follow(call.moment)
-                self.numpy_aliases.followed.clear()
-                self.activity.append(call)
-                monitors += (observer.backward_starts(call, outputs, inputs) for observer in list(self._observers))
-        return monitors
+        if self.internal_errors.first:
+            return listeners
+        with self.internal_errors.contained(), without_torch_function(), collector_paused():
+            _, retains_graph, _, inputs, *_ = args
+            call = BackwardCall(moment=self.stacks.visit(sys._getframe(2)), retains_graph=bool(retains_graph))
+            self.numpy_aliases.follow(call.moment)
+            self.numpy_aliases.followed.clear()
+            self.activity.append(call)
+            for observer in list(self._observers):
+                listeners.append(observer.backward_starts(call, outputs, inputs))
+        return listeners
 
-    def _backward_ended(self, monitors: list[BackwardListener], error: BaseException | None) -> list[Exception]:
-        self._running[:] = [running for running in self._running if running is not monitors]
+    def _backward_ended(self, listeners: list[BackwardListener], error: BaseException | None) -> list[Exception]:
+        """Tell the listeners how a backward went. Returns the errors that they want it to raise."""
+        self._running[:] = [running for running in self._running if running is not listeners]
         failed_at = Moment.formatted.pop() if Moment.formatted else None
         strict_errors = []
-        for monitor in monitors:
+        for listener in listeners:
             with self.internal_errors.contained(), without_torch_function(), collector_paused():
-                strict_errors.append(monitor.ended(error, failed_at))
-        return [strict_error for strict_error in strict_errors if strict_error]
+                if strict_error := listener.ended(error, failed_at):
+                    strict_errors.append(strict_error)
+        return strict_errors
+
+    def _innermost_listeners(self) -> list[BackwardListener]:
+        return self._running[-1] if self._running else []
 
     def _unpacked(self, packed: Packed, tensor: Tensor) -> None:
         with self.internal_errors.contained(), without_torch_function():
-            for monitor in self._running[-1] if self._running else ():
-                monitor.unpacked(packed, tensor)
+            for listener in self._innermost_listeners():
+                listener.unpacked(packed, tensor)
 
     def _read_copy(self, kept: Kept) -> None:
         with self.internal_errors.contained(), without_torch_function():
-            for monitor in self._running[-1] if self._running else ():
-                monitor.read_copy(kept)
+            for listener in self._innermost_listeners():
+                listener.read_copy(kept)
 
     def _stepped(self, step: OptimizerStep) -> None:
         self.steps += 1
@@ -217,7 +239,7 @@ class Recorder:
 
 @functools.cache
 def _leave_forked_children_alone() -> None:
-    """A DataLoader worker has nobody to report to."""
+    """Stop recording in a forked child, such as a DataLoader worker, which has nobody to report to."""
 
     def stop_recording() -> None:
         if Recorder._current is not None:

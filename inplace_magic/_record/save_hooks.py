@@ -56,7 +56,9 @@ class Packed:
     def __init__(self, tensor: Tensor, saved: Operand, copy: Tensor | None) -> None:
         self.made_by = _number_of_maker(tensor)
         self.payload: object = None
-        self.saved, self.copy, self.tick = saved, copy, next_tick()
+        self.saved = saved
+        self.copy = copy  # under `keeping_copies`
+        self.tick = next_tick()
         history = saved.history
         history.unguarded += 1
         if history.packed_at is None or len(history.packed_at) > _MOST_PACKED_VERSIONS:
@@ -75,10 +77,12 @@ class Kept:
     alias: Tensor  # shares the original's memory and version counter
     saved: Operand
     root: weakref.ref[Tensor]
-    made_by: int | None
+    made_by: int | None  # see `_number_of_maker`
 
 
 class SaveHooks:
+    """Wraps the program's saved-tensor hooks, and adds our own for `--keep-going`."""
+
     def __init__(
         self,
         log: WriteLog,
@@ -86,11 +90,14 @@ class SaveHooks:
         on_unpack: Callable[[Packed, Tensor], None],
         on_kept: Callable[[Kept], None],
     ) -> None:
-        self._internal_errors, self._on_unpack, self._on_kept = internal_errors, on_unpack, on_kept
+        self._internal_errors = internal_errors
+        self._on_unpack = on_unpack
+        self._on_kept = on_kept
         self._log = log
         self._keeps_copies = False
 
     def wrapped(self) -> contextlib.AbstractContextManager[None]:
+        """Wrap every pair of hooks that the program pushes."""
         return replaced(PUSH_SAVE_HOOKS, self._push)
 
     def _push(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
@@ -101,12 +108,7 @@ class SaveHooks:
 
         def pack(tensor: Tensor) -> Any:
             __tracebackhide__ = True
-            packed = None
-            if not is_tracing():
-                with self._internal_errors.contained(), without_torch_function():
-                    copy = tensor.detach().clone() if self._keeps_copies else None
-                    # Before the program's hook, since a checkpoint's raises to stop early.
-                    packed = Packed(tensor, self._log.operand(tensor), copy)
+            packed = self._describe(tensor)  # first, since a checkpoint's hook raises to stop early
             payload = pack_hook(tensor)
             if packed is None:
                 return payload
@@ -125,6 +127,15 @@ class SaveHooks:
             return tensor if packed.copy is None else packed.copy.clone()
 
         push_save_hooks(pack, unpack)
+
+    def _describe(self, tensor: Tensor) -> Packed | None:
+        """A record of a tensor that the program's hook is about to pack; None where we must leave it alone."""
+        if is_tracing():
+            return None
+        with self._internal_errors.contained(), without_torch_function():
+            copy = tensor.detach().clone() if self._keeps_copies else None
+            return Packed(tensor, self._log.operand(tensor), copy)
+        return None
 
     @contextlib.contextmanager
     def keeping_copies(self) -> Iterator[None]:
@@ -158,15 +169,21 @@ class SaveHooks:
                 set_pushed(False)
 
     def _keep(self, tensor: Tensor) -> Kept | Tensor:
+        """The pack hook of `keeping_copies`."""
         if is_tracing():
             return tensor
         with without_torch_function():
             alias = tensor.detach()
             return Kept(
-                alias.clone(), alias, self._log.operand(tensor), weakref.ref(root_of(tensor)), _number_of_maker(tensor)
+                copy=alias.clone(),
+                alias=alias,
+                saved=self._log.operand(tensor),
+                root=weakref.ref(root_of(tensor)),
+                made_by=_number_of_maker(tensor),
             )
 
     def read_kept(self, kept: Kept | Tensor) -> Tensor:
+        """The unpack hook of `keeping_copies`."""
         if not isinstance(kept, Kept):
             return kept
         is_stale = (version_or_none(kept.alias) or 0) != kept.saved.version
@@ -182,7 +199,10 @@ class SaveHooks:
 
 
 def _number_of_maker(tensor: Tensor) -> int | None:
-    """It tells later whether a node saved its own result. Keeping the node itself would make a cycle."""
+    """The sequence number of a tensor's node, which tells later whether a node saved its own result.
+
+    Keeping the node itself would make a cycle.
+    """
     if is_broken_view(tensor) or tensor.grad_fn is None:
         return None
     free_in_a_loop(tensor.grad_fn)
@@ -194,4 +214,5 @@ def _is_graph(hook: object) -> bool:
 
 
 def is_our_hook(unpack_hook: object) -> bool:
+    """Whether an unpack hook is that of `keeping_copies`, which is safe to run while `probing`."""
     return getattr(unpack_hook, "__func__", None) is SaveHooks.read_kept

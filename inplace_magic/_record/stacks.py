@@ -21,6 +21,8 @@ _CACHE, _PRECALL = dis.opmap.get("CACHE"), dis.opmap.get("PRECALL")
 
 @dataclass(slots=True)
 class ThreadState:
+    """What one thread is in the middle of."""
+
     op_tick: int = 0  # not 0 while a torch function is running
     caller: Any = None  # the frame that called that function
     moment: Moment | None = None  # of that function, once something has asked for it
@@ -31,6 +33,8 @@ class ThreadState:
 
 
 class _PerThread(threading.local):
+    """Holds a `ThreadState`, whose slots are quicker to reach than a thread-local's own attributes."""
+
     def __init__(self) -> None:
         self.state = ThreadState()
 
@@ -42,14 +46,17 @@ class CallStacks:
     """Captures stacks. It stops at the checked code's own frame, since the frames of the kernel cost time."""
 
     def __init__(self, outermost: FrameType | None, runner: CodeType | None) -> None:
+        """Stacks end at the frame `outermost`, or just inside a frame that runs `runner`."""
         self._outermost = outermost
         self._runner = runner
         self._known: dict[tuple[int, ...], CallStack] = {}
 
     def close(self) -> None:
+        """Let go of the outermost frame, and so of its variables."""
         self._outermost = None
 
     def visit(self, frame: FrameType) -> Moment:
+        """A moment that counts as one more pass through its line."""
         stack = self.at(frame)
         stack.visits += 1
         return Moment(stack, next_tick(), stack.visits)
@@ -59,7 +66,9 @@ class CallStacks:
         return Moment(self.at(frame), next_tick())
 
     def at(self, innermost: FrameType) -> CallStack:
+        """The place that a frame is at. Nearly every op comes here, so the walk is written out in one tight loop."""
         # Hashing a code object is slow, so the key holds ids; the stack in the table keeps them valid.
+        # Its first entry stands for the thread's start and the module, and then each frame has two.
         outer = this_thread.state.started_at
         key, module = [id(outer)], None
         outermost, runner, module_call = self._outermost, self._runner, MODULE_CALL
@@ -72,25 +81,35 @@ class CallStacks:
             if frame is outermost:
                 break
             frame = frame.f_back
-        stack = self._known.get(known_as := tuple(key))
+        known_as = tuple(key)
+        stack = self._known.get(known_as)
+        # A new module can have the id of one that is gone.
         if stack is None or (stack.module is not None and stack.module() is not module):
             stack = self._known[known_as] = self._new(innermost, known_as, module, outer)
         return stack
 
     def _new(self, frame: Any, key: tuple[int, ...], module: Module | None, outer: CallStack | None) -> CallStack:
+        """The stack for a key that is not in the table.
+
+        Several keys can mean one place, since they include our own frames and offsets that Python changes. So the
+        stack is looked up again, under a key without those.
+        """
         if len(self._known) > _MOST_STACKS:
             self._known.clear()
-        calls, parts = [], [key[0]]
-        for position in range(1, len(key), 2):
-            _, call = _calls.get(key[position : position + 2]) or _note_call(frame, key[position + 1], frame.f_lineno)
+        calls = []
+        settled = [key[0]]
+        for code_id, instruction in zip(key[1::2], key[2::2], strict=True):
+            _, call = _calls.get((code_id, instruction)) or _note_call(frame, instruction, frame.f_lineno)
             if call:
                 calls.append(call)
-                parts += (key[position], call.instruction)
+                settled += (code_id, call.instruction)
             frame = frame.f_back
-        twin = self._known.get(settled := tuple(parts))
-        if twin is None or (twin.module is not None and twin.module() is not module):
-            twin = self._known[settled] = CallStack.within(module, (*calls, *(outer.calls if outer else ())))
-        return twin
+        stack = self._known.get(tuple(settled))
+        if stack is None or (stack.module is not None and stack.module() is not module):
+            if outer:
+                calls += outer.calls
+            stack = self._known[tuple(settled)] = CallStack.within(module, tuple(calls))
+        return stack
 
 
 def stack_of_error(error: BaseException) -> CallStack:
@@ -112,16 +131,18 @@ _calls: dict[tuple[int, ...], tuple[CodeType, Call | None]] = {}
 
 
 def _note_call(frame: FrameType, instruction: int, line: int | None) -> tuple[CodeType, Call | None]:
-    """There is no call for a frame of our own."""
+    """A frame's entry in `_calls`. It has no call if the frame is one of our own."""
     if len(_calls) > _MOST_STACKS:
         _calls.clear()
     code = frame.f_code
-    call = None if is_our_file(code.co_filename) else Call(code, _call_instruction(code, instruction), line or 0)
+    call = None
+    if not is_our_file(code.co_filename):
+        call = Call(code=code, instruction=_call_instruction(code, instruction), line=line or 0)
     return _calls.setdefault((id(code), instruction), (code, call))
 
 
 def _call_instruction(code: CodeType, instruction: int) -> int:
-    """Python reports one call at several offsets as it specialises the code. Settle on one."""
+    """The one offset that stands for a call. Python reports several as it specialises the code."""
     bytecode = code.co_code
     while bytecode[instruction] == _CACHE:
         instruction -= 2

@@ -20,9 +20,11 @@ from .stacks import CallStacks, this_thread
 
 @contextlib.contextmanager
 def into_threads(mode: RecordingMode, stacks: CallStacks) -> Iterator[None]:
+    """Give the mode to the threads that the checked code starts, and to the work that it hands to pools."""
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
     def watched(work: Callable[..., Any]) -> Callable[..., Any]:
+        """`work` under the mode. Its stacks go on from the line that is handing it over."""
         started_at = stacks.at(sys._getframe(2))
 
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -60,8 +62,10 @@ def into_threads(mode: RecordingMode, stacks: CallStacks) -> Iterator[None]:
 
 @contextlib.contextmanager
 def into_native_calls(mode: RecordingMode) -> Iterator[None]:
+    """Send calls of TorchScript, and DistributedDataParallel's broadcast of its buffers, through the mode."""
+
     def watched(call: Callable[..., Any], op_kind: OpKind) -> Callable[..., Any]:
-        def native(*args: Any, **kwargs: Any) -> Any:  # a method of C++ is not hashable, as a plan's key must be
+        def native(*args: Any, **kwargs: Any) -> Any:  # a method of C++ is not hashable, as a key of `op_kinds` must be
             __tracebackhide__ = True
             return call(*args, **kwargs)
 
@@ -71,11 +75,13 @@ def into_native_calls(mode: RecordingMode) -> Iterator[None]:
                 return call(*args, **kwargs)
             return mode.__torch_function__(native, (), args, kwargs)
 
-        native.__name__, mode.op_kinds[native] = call.__name__, op_kind
+        native.__name__ = call.__name__
+        mode.op_kinds[native] = op_kind
         return through_mode
 
     with contextlib.ExitStack() as patches:
-        for seams, op_kind in ((SCRIPT_CALLS, OpKind.SCRIPT), (BUFFER_BROADCASTS, OpKind.COMPARE)):
-            for seam in seams:
-                patches.enter_context(replaced(seam, watched(getattr(*seam), op_kind)))
+        for seam in SCRIPT_CALLS:
+            patches.enter_context(replaced(seam, watched(getattr(*seam), OpKind.SCRIPT)))
+        for seam in BUFFER_BROADCASTS:
+            patches.enter_context(replaced(seam, watched(getattr(*seam), OpKind.COMPARE)))
         yield

@@ -19,17 +19,20 @@ from torch.overrides import handle_torch_function
 from .._compat.torch_private import never_compile
 from .._util.ownership import is_our_file
 from .._util.patching import replaced
+from .._util.tracebacks import entries_of
 from .anomaly import leading_filter
 from .mode import HANDLER, RecordingMode
 
 _HAVE_FAST_PATHS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 _REDISPATCH = handle_torch_function.__code__
+_WRAPPERS = (property, classmethod, staticmethod, FunctionType, type(functools.cache(id)))
+# An entry of `warnings.filters` that lets a warning from our frames through, to be filtered at its true address.
 _OUR_WARNINGS = ("always", None, Warning, re.compile(re.escape(__package__)), 0)
 
 
 @contextlib.contextmanager
 def fast_paths_kept(mode: RecordingMode) -> Iterator[None]:
-    """These layers give up their inference kernels under any mode, and then return other numbers."""
+    """Pause the mode in attention layers during inference. Under any mode they return other numbers."""
 
     def call(layer: nn.Module, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -50,7 +53,7 @@ def _is_learning(layer: nn.Module) -> bool:
 
 @contextlib.contextmanager
 def warnings_readdressed() -> Iterator[None]:
-    """A warning names the frame that called torch, which is now ours. Give it the frame that it would have had."""
+    """Give a warning the frame that it would have had. It names the one that called torch, which is now ours."""
     seam = (warnings, "_showwarnmsg")
     show = getattr(*seam)
 
@@ -60,14 +63,21 @@ def warnings_readdressed() -> Iterator[None]:
             show(warning)
             return
         registry = frame.f_globals.setdefault("__warningregistry__", {})
-        place = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "<string>")
-        warnings.warn_explicit(warning.message, warning.category, *place, registry)
+        warnings.warn_explicit(
+            warning.message,
+            warning.category,
+            filename=frame.f_code.co_filename,
+            lineno=frame.f_lineno,
+            module=frame.f_globals.get("__name__", "<string>"),
+            registry=registry,
+        )
 
     with replaced(seam, readdress), leading_filter(_OUR_WARNINGS):
         yield
 
 
 def _unchecked_frame(warning: warnings.WarningMessage) -> FrameType | None:
+    """The frame that a warning would name if ours were not on the stack."""
     frame: FrameType | None = sys._getframe(2)
     while frame and (frame.f_code.co_filename, frame.f_lineno) != (warning.filename, warning.lineno):
         frame = frame.f_back
@@ -83,40 +93,63 @@ def remove_our_frames(error: BaseException | None) -> None:
     seen: set[int] = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
-        kept: list[TracebackType] = []
-        entry = error.__traceback__
-        while entry is not None:
-            code = entry.tb_frame.f_code
-            if code is HANDLER and len(kept) > 2 and kept[-1].tb_frame.f_code is _REDISPATCH:
-                del kept[-2:]
-            if not is_our_file(code.co_filename):
-                kept.append(entry)
-            entry = entry.tb_next
-        for outer, inner in zip(kept, [*kept[1:], None], strict=False):
-            outer.tb_next = inner
-        error.__traceback__ = kept[0] if kept else None
+        error.__traceback__ = _linked(_unchecked_entries(error))
         error = error.__cause__ or error.__context__
+
+
+def _unchecked_entries(error: BaseException) -> list[TracebackType]:
+    """The entries of a traceback without ours, and without the two by which a function of torch's reached the mode."""
+    kept: list[TracebackType] = []
+    for entry in entries_of(error):
+        code = entry.tb_frame.f_code
+        if code is HANDLER and len(kept) > 2 and kept[-1].tb_frame.f_code is _REDISPATCH:
+            del kept[-2:]
+        if not is_our_file(code.co_filename):
+            kept.append(entry)
+    return kept
+
+
+def _linked(entries: list[TracebackType]) -> TracebackType | None:
+    """A traceback of just these entries."""
+    inner = None
+    for entry in reversed(entries):
+        entry.tb_next = inner
+        inner = entry
+    return inner
 
 
 @functools.cache
 def hide_from_compiler() -> None:
-    """Between the graphs of a compiled function our hooks run eagerly, and dynamo would try to compile them too."""
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(__package__.split(".")[0])]
-    members = [member for module in modules for member in vars(module).values()]
-    members += [method for member in members if isinstance(member, type) for method in vars(member).values()]
-    for member in members:
-        for attribute in ("fget", "__func__", "__wrapped__"):
-            member = getattr(member, attribute, member) if _is_wrapper(member) else member
-        if isinstance(member, FunctionType) and is_our_file(member.__code__.co_filename):
-            _never_compile_any(member.__code__)
+    """Keep dynamo from compiling our hooks, which run eagerly between the graphs of a compiled function."""
+    for member in _our_members():
+        function = _unwrapped(member)
+        if isinstance(function, FunctionType) and is_our_file(function.__code__.co_filename):
+            _never_compile_any(function.__code__)
 
 
-def _is_wrapper(member: object) -> bool:
-    cached = type(functools.cache(id))
-    return isinstance(member, (property, classmethod, staticmethod, FunctionType, cached))
+def _our_members() -> list[object]:
+    """All that our loaded modules hold, and all that the classes among that hold."""
+    package = __package__.split(".")[0]
+    members: list[object] = []
+    for name, module in list(sys.modules.items()):
+        if name.startswith(package):
+            members += vars(module).values()
+    for member in members[:]:
+        if isinstance(member, type):
+            members += vars(member).values()
+    return members
+
+
+def _unwrapped(member: object) -> object:
+    """The function inside a property, a class method or a decorator; anything else as it is."""
+    for attribute in ("fget", "__func__", "__wrapped__"):
+        if isinstance(member, _WRAPPERS):
+            member = getattr(member, attribute, member)
+    return member
 
 
 def _never_compile_any(code: CodeType) -> None:
+    """Hide a function, and those defined within it."""
     never_compile(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

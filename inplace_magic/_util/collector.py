@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """For our own work only: the checked code must find the collector as it left it."""
+    """Keep the collector off. It is for our own work only: the checked code must find the collector as it left it."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

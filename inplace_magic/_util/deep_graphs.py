@@ -14,13 +14,15 @@ _KEY = "inplace_magic.inputs"
 
 
 class _Queue(threading.local):
+    """The edges that this thread has yet to let go of."""
+
     def __init__(self) -> None:
         self.waiting: list[object] = []
         self.is_draining = False
 
 
 class _Inputs:
-    """It lives in a node's metadata, which outlasts the node's edges, so it has the last reference to the inputs."""
+    """The last reference to a node's inputs. It lives in the node's metadata, which outlasts the node's edges."""
 
     __slots__ = ("edges",)
     queue = _Queue()
@@ -42,6 +44,7 @@ class _Inputs:
 
 
 def free_in_a_loop(node: Node) -> None:
+    """Have a node's inputs freed from a queue, not by recursion."""
     if _KEY not in node.metadata:
         node.metadata[_KEY] = _Inputs(node)
 

@@ -1,4 +1,4 @@
-"""Keeps a fault of ours from reaching the user's program."""
+"""Keeps an error of ours from reaching the user's program."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 
 class InternalErrors:
-    """Remembers the first fault. Recording stops there, since a log with holes could blame the wrong line."""
+    """Remembers the first error. Recording stops there, since a log with holes could blame the wrong line."""
 
     def __init__(self) -> None:
         self.first: str | None = None
@@ -22,6 +22,7 @@ class InternalErrors:
 
     @contextlib.contextmanager
     def contained(self) -> Iterator[None]:
+        """Note an error in the block instead of raising it."""
         try:
             yield
         except Exception as error:

@@ -12,6 +12,7 @@ _INHERITED = object()
 
 @contextlib.contextmanager
 def replaced(seam: Seam, replacement: object) -> Iterator[None]:
+    """Set an attribute for the length of the block."""
     owner, name = seam
     original = vars(owner).get(name, _INHERITED)
     setattr(owner, name, replacement)

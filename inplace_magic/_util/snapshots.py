@@ -19,6 +19,7 @@ _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.co
 
 
 def can_snapshot(tensor: Tensor) -> bool:
+    """Whether a tensor's memory can be read as plain numbers, without disturbing a trace or a CUDA graph."""
     return (
         type(tensor) in PLAIN_TENSORS
         and tensor.layout is torch.strided
@@ -31,6 +32,8 @@ def can_snapshot(tensor: Tensor) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """The values of a span of a storage; for a long span, the sums of its blocks."""
+
     span: range
     dtype: torch.dtype
     block: int  # elements for each of `values`
@@ -50,10 +53,15 @@ class Snapshot:
             return cls(span, dtype, _BLOCK, torch.cat(sums))
 
     @property
+    def is_exact(self) -> bool:
+        return self.block == 1
+
+    @property
     def size_in_bytes(self) -> int:
         return self.values.nbytes
 
     def moved(self, shift: int) -> Snapshot:
+        """The same values, `shift` elements later in a storage."""
         return replace(self, span=range(self.span.start + shift, self.span.stop + shift))
 
     def differs_from(self, later: Snapshot) -> Tensor:
@@ -67,4 +75,5 @@ class Snapshot:
             return ~torch.isclose(now, then, rtol=tolerance, atol=tolerance * typical, equal_nan=True).cpu()
 
     def changes(self, storage: UntypedStorage) -> Tensor:
+        """For each block, whether the storage holds something else by now."""
         return self.differs_from(Snapshot.take(storage, self.dtype, self.span))

@@ -17,6 +17,8 @@ Memory: TypeAlias = UntypedStorage | Tensor  # see `memory_of`
 
 
 class Layout(NamedTuple):
+    """Which elements of its storage a tensor has."""
+
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -73,6 +75,7 @@ def is_basic_index(index: object) -> bool:
 
 
 def layout_of(tensor: Tensor) -> Layout | None:
+    """A tensor's layout; None for one that has no strides."""
     if tensor.is_nested:
         return None
     try:
@@ -108,7 +111,7 @@ def version_or_none(tensor: Tensor) -> int | None:
 
 
 def is_broken_view(tensor: Tensor) -> bool:
-    """After a forbidden write to its base, merely asking a view for its node raises."""
+    """Whether a forbidden write has hit this view's base. Merely asking such a view for its node raises."""
     try:
         _ = tensor.grad_fn
     except RuntimeError:
@@ -117,6 +120,7 @@ def is_broken_view(tensor: Tensor) -> bool:
 
 
 def is_leaf(tensor: Tensor) -> bool:
+    """Like `Tensor.is_leaf`, but safe to ask of a broken view."""
     return not is_broken_view(tensor) and tensor.is_leaf
 
 

@@ -1,0 +1,99 @@
+"""Describes the write that made a save stale, in the user's terms."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .._facts import Mutation, Route, Status
+from .._record.reader import OptimizerStep, Write
+from .._util.tensors import Layout, memory_of, parameters_of
+from .names import Names
+from .regions import as_index
+from .saved_tensors import StaleTensor
+from .sites import Sources
+
+
+def describe_mutation(
+    stale: StaleTensor, whole: Layout | None, status: Status, names: Names, sources: Sources
+) -> Mutation:
+    """The facts of the blamed write. `whole` is the layout of the tensor that the report calls by name."""
+    write = stale.write
+    if write is None:
+        return Mutation()
+    if write.route == "numpy":
+        return Mutation(route="numpy", between=(sources.at(write.since), sources.at(write.moment)))
+
+    stack = write.moment.stack
+    mutation = Mutation(op=write.op, module=names.of_module(stack), module_type=stack.module_type)
+    if write.recalled:  # only its place is known: not which pass it was, nor what it hit
+        mutation = replace(mutation, site=sources.of(stack))
+    else:
+        mutation = replace(mutation, site=sources.at(write.moment), region=as_index(write.region, whole))
+    if status == "silent":
+        mutation = replace(mutation, route=_route(write, stale))
+    else:
+        mutation = replace(mutation, disjoint=_misses_saved_part(stale))
+
+    step = write.step
+    if step is None or not is_optimizers_write(write, stale):
+        return mutation
+    return replace(
+        mutation,
+        op=f"{step.optimizer_type}.step",
+        optimizer=names.of_optimizer(step),
+        step=None if write.recalled else step.number,
+        shared_with=_other_optimizers(step, stale, names),
+    )
+
+
+def is_optimizers_write(write: Write, stale: StaleTensor) -> bool:
+    """Whether a write is an optimizer's update of one of its own parameters."""
+    step = write.step
+    if step is None or not step.made(write.moment.stack):
+        return False
+    if step.moment is write.moment:  # logged for the step as a whole, which is done only for its parameters
+        return True
+    optimizer = step.optimizer()
+    return optimizer is None or _holds(optimizer, stale)
+
+
+def _route(write: Write, stale: StaleTensor) -> Route:
+    """How a write got past torch's version check."""
+    if write.route:
+        return write.route
+    if stale.versions.saved != stale.versions.current:  # it was counted, but nobody compared
+        return "hooks"
+    return "data"
+
+
+def _other_optimizers(step: OptimizerStep, stale: StaleTensor, names: Names) -> tuple[str, ...]:
+    """The names of the optimizers, besides the one that stepped, that hold the saved tensor."""
+    found = []
+    for optimizer in names.optimizers:
+        if optimizer is step.optimizer() or not _holds(optimizer, stale):
+            continue
+        if name := names.best(optimizer):
+            found.append(name)
+    return tuple(found)
+
+
+def _holds(optimizer: object, stale: StaleTensor) -> bool:
+    if stale.saved is None:
+        return False
+    return any(id(memory_of(parameter)) == stale.saved.history.key for parameter in parameters_of(optimizer))
+
+
+def _misses_saved_part(stale: StaleTensor) -> bool:
+    """Whether every write since the save is known, and none of them touched the saved elements."""
+    saved = stale.saved
+    if saved is None or saved.layout is None:
+        return False
+    first, last = stale.versions
+    writes = [write for write in saved.history.recent if first <= write.before < last]
+    if sum(write.after - write.before for write in writes) != last - first:
+        return False
+    for write in writes:
+        region = write.region
+        if region is None or region.overlaps(saved.layout):
+            return False
+    return True

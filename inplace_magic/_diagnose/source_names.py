@@ -1,0 +1,90 @@
+"""Reads from a line's source what it calls a tensor. Many tensors are in no variable by the time we look."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from .._record.reader import CallStack
+from .calls import is_in_layer, library_call, statement_at, syntax_at, user_calls
+
+_LONGEST_LABEL = 40
+_TORCH_NAMESPACE = re.compile(r"torch\b.*|F|(nn\.)?(init|functional)")
+
+
+def assigned_name(stack: CallStack) -> str | None:
+    """The variable that receives the value of the call at this place, through any number of `return`s."""
+    for call in user_calls(stack):
+        expression, statement = syntax_at(call), statement_at(call)
+        if isinstance(statement, ast.AugAssign) and expression is statement:
+            return _variable(statement.target)
+        if expression is None or expression is not getattr(statement, "value", None):
+            return None
+        if isinstance(statement, ast.Assign):
+            return _variable(statement.targets[0])
+        if not isinstance(statement, ast.Return):
+            return None
+    return None
+
+
+def written_name(stack: CallStack) -> str | None:
+    """The expression that the user's line writes to: `y` in `y += x`, `y[0] = x`, `y.relu_()` and `f(x, out=y)`."""
+    calls = user_calls(stack)
+    if not calls or is_in_layer(stack) or library_call(stack):  # those choose by themselves what to write to
+        return None
+    target = _write_target(syntax_at(calls[0]) or statement_at(calls[0]))
+    while isinstance(target, ast.Attribute) and target.attr == "data":
+        target = target.value
+    if target is None or any(isinstance(part, ast.Call) for part in ast.walk(target)):
+        return None
+    text = ast.unparse(target)
+    return text if len(text) <= _LONGEST_LABEL else None
+
+
+def loss_name(stack: CallStack) -> str | None:
+    """The `loss` of `loss.backward()` or `autograd.grad(loss, ...)` on the user's line."""
+    call = _users_call(stack)
+    if call is None or not isinstance(call.func, ast.Attribute):
+        return None
+    if ast.unparse(call.func.value).endswith("autograd"):
+        return _variable(call.args[0]) if call.args else None
+    if call.func.attr == "backward" and not call.args:  # with an argument, it may be `accelerator.backward(loss)`
+        return _variable(call.func.value)
+    return None
+
+
+def calls_a_transform(stack: CallStack) -> bool:
+    """Whether the user's line reached backward through some other function than `backward` or `autograd.grad`."""
+    call = _users_call(stack)
+    return call is not None and not ast.unparse(call.func).endswith(("backward", "autograd.grad"))
+
+
+def _users_call(stack: CallStack) -> ast.Call | None:
+    """The call that the user's innermost line was making."""
+    calls = user_calls(stack)
+    node = syntax_at(calls[0]) if calls else None
+    return node if isinstance(node, ast.Call) else None
+
+
+def _variable(expression: ast.expr) -> str | None:
+    return ast.unparse(expression) if isinstance(expression, (ast.Name, ast.Attribute)) else None
+
+
+def _write_target(node: ast.AST | None) -> ast.expr | None:
+    """What a statement or call writes to in place."""
+    if isinstance(node, ast.AugAssign):
+        return node.target
+    if isinstance(node, ast.Assign) and isinstance(node.targets[0], (ast.Subscript, ast.Attribute)):
+        return node.targets[0].value
+    if not isinstance(node, ast.Call):
+        return None
+    keywords = {keyword.arg: keyword.value for keyword in node.keywords}
+    first_argument = node.args[0] if node.args else None
+    if "out" in keywords:
+        return keywords["out"]
+    if "inplace" in keywords:
+        return first_argument
+    if isinstance(node.func, ast.Attribute) and node.func.attr.endswith("_"):
+        is_function = _TORCH_NAMESPACE.fullmatch(ast.unparse(node.func.value))
+        return first_argument if is_function else node.func.value
+    return None
