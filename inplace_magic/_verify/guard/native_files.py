@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 import wrapt
 
 from ..._compat.torch_private import FILE_WRITER, SCRIPT_SAVES
+from ..._compat.torch_trials import NATIVE_WRITERS
 from .overlay import Overlay
 from .patches import Patches
 from .python_files import Call, as_path, place_for_mode
@@ -36,6 +36,12 @@ _OPENERS: dict[str, list[_Opener]] = {
         _Opener("jit.load", 0, "f", "r"),
         _Opener(FILE_WRITER, 1, "", "w"),
         *(_Opener(name, 1, "filename", "w") for name in SCRIPT_SAVES),
+        *(_Opener(*writer, "w") for writer in NATIVE_WRITERS),
+    ],
+    "tokenizers": [
+        _Opener("Tokenizer.save", 1, "path", "w"),
+        _Opener("Tokenizer.from_file", 0, "path", "r"),
+        _Opener("models.Model.save", 1, "folder", "w"),
     ],
     "safetensors": [_Opener("serialize_file", 1, "filename", "w"), _Opener("safe_open", 0, "filename", "r")],
     "h5py": [_Opener("File.__init__", 1, "name", None)],
@@ -65,8 +71,10 @@ def _when_imported(module_name: str, action: Callable[[ModuleType], None]) -> No
 
 def _divert_openers(overlay: Overlay, patches: Patches, openers: list[_Opener], module: ModuleType) -> None:
     for opener in openers:
-        owner_name, _, name = opener.name.rpartition(".")
-        owner = operator.attrgetter(owner_name)(module) if owner_name else module
+        *steps, name = opener.name.split(".")
+        owner: object = module
+        for step in steps:
+            owner = getattr(owner, step, None)  # not every release has every name
         patches.wrap(owner, name, functools.partial(_open, overlay, opener))
 
 
