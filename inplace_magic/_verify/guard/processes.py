@@ -15,14 +15,16 @@ from torch.utils.data import DataLoader
 
 from ..obstacles import Refused
 from .patches import Patches, trusted
-from .python_files import Call
+from .python_files import Call, as_path
 
 _DO_NOTHING = [sys.executable, "-I", "-S", "-c", ""]
 _PLUMBING = ("stdin", "stdout", "stderr", "text", "universal_newlines", "encoding", "errors")
 
+skipped_commands: list[str] = []  # a later error may come from what they did not do
+
 
 def disarm(patches: Patches) -> None:
-    patches.wrap(os, "system", lambda call, command: 0)
+    patches.wrap(os, "system", _skip_system)
     patches.wrap(subprocess.Popen, "__init__", _skip_command)
     patches.wrap(DataLoader, "__iter__", _load_under_guard)
     multiprocessing.set_start_method(None, force=True)  # starting the trial has fixed it
@@ -51,8 +53,22 @@ def _refuse(what: str, *args: object, **kwargs: object) -> NoReturn:
     raise Refused(what)
 
 
-def _skip_command(call: Call, process: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
+def note_skipped(command: Any) -> None:
+    """`command` is a line for the shell, or a program and its arguments."""
+    if line := as_path(command):
+        skipped_commands.append(line)
+    elif words := [as_path(word) or "" for word in command]:
+        skipped_commands.append(" ".join([os.path.basename(words[0]), *words[1:]]))
+
+
+def _skip_system(call: Call, command: Any) -> int:
+    note_skipped(command)
+    return 0
+
+
+def _skip_command(call: Call, process: subprocess.Popen[Any], args: Any, *rest: Any, **kwargs: Any) -> None:
     """The command seems to succeed and to print nothing, so that a loop which runs one still gets a verdict."""
+    note_skipped(args)
     plumbing = {name: kwargs[name] for name in _PLUMBING if name in kwargs}
     with trusted():
         call(process, _DO_NOTHING, **plumbing)

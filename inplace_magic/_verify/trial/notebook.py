@@ -6,6 +6,8 @@ import builtins
 import functools
 from typing import Any
 
+from ..guard.processes import note_skipped
+
 _MAGICS_THAT_MATTER = ("time", "run", "cd", "env", "set_env", "capture")
 
 
@@ -23,9 +25,10 @@ class _Shell:
         self._namespace = namespace
 
     def system(self, command: str) -> None:
-        pass
+        note_skipped(command)
 
     def getoutput(self, command: str) -> list[str]:
+        note_skipped(command)
         return []
 
     def run_line_magic(self, name: str, line: str) -> object:
