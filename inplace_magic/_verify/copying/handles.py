@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
-import sys
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable
@@ -15,6 +12,7 @@ from typing import Any
 import torch
 
 from ..._compat.torch_private import COMPILED_MODULE_CLASS, SCRIPT_CLASSES, uncompiled
+from .files import reduce_file, reduce_hdf5
 from .reduction import Reduction, in_two_steps, itself
 from .stand_ins import Sink
 
@@ -35,27 +33,6 @@ def as_sink(handle: Any) -> Reduction:
     """It keeps its plain settings, so that a path such as `writer.log_dir` still works."""
     settings = getattr(handle, "__dict__", {})
     return Sink, ({name: value for name, value in settings.items() if type(value) in (str, int, float, bool)},)
-
-
-def _file(file: Any) -> Reduction | None:
-    if isinstance(file, (io.StringIO, io.BytesIO)):
-        return None
-    is_binary = not isinstance(file, io.TextIOBase)
-    if file.closed or file.writable():  # asking for its position would flush it
-        return _scratch_file, (is_binary,)
-    if file is sys.stdin or not isinstance(file.name, (str, os.PathLike)):
-        raise TypeError("it has no path to open again")
-    return _reopened, (os.path.abspath(file.name), is_binary, getattr(file, "encoding", None), file.tell())
-
-
-def _scratch_file(is_binary: bool) -> object:
-    return tempfile.NamedTemporaryFile() if is_binary else tempfile.NamedTemporaryFile("w+", encoding="utf-8")
-
-
-def _reopened(path: str, is_binary: bool, encoding: str | None, position: int) -> object:
-    file = open(path, "rb" if is_binary else "r", encoding=encoding)  # noqa: SIM115
-    file.seek(position)
-    return file
 
 
 def _reference(reference: weakref.ref[Any]) -> Reduction | None:
@@ -93,19 +70,6 @@ def _database_in_memory(content: bytes, row_factory: Any) -> object:
 
 def _cursor(cursor: Any) -> Reduction:
     return type(cursor), (cursor.connection,)
-
-
-def _hdf5(member: Any) -> Reduction:
-    if not member or member.file.mode != "r":  # a closed one is false
-        return Sink, ({},)
-    return _hdf5_member, (os.path.abspath(member.file.filename), member.name)
-
-
-def _hdf5_member(path: str, name: str) -> object:
-    import h5py
-
-    file = h5py.File(path, "r")
-    return file if name == "/" else file[name]
 
 
 def _progress_bar(bar: Any) -> Reduction:
@@ -149,7 +113,7 @@ def _set_attributes(target: object, attributes: dict[str, Any]) -> None:
 
 
 _REDUCERS: dict[type, Callable[[Any], Reduction | None]] = {
-    io.IOBase.__base__: _file,  # type: ignore[dict-item]
+    io.IOBase.__base__: reduce_file,  # type: ignore[dict-item]
     weakref.WeakMethod: _weak_method,
     weakref.ref: _reference,
     weakref.ProxyType: _proxy,
@@ -165,7 +129,7 @@ _LIBRARY_REDUCERS: dict[str, Callable[[Any], Reduction | None]] = {
     "_csv.writer": as_sink,
     "sqlite3.Connection": _database,
     "sqlite3.Cursor": _cursor,
-    "h5py._hl.base.HLObject": _hdf5,
+    "h5py._hl.base.HLObject": reduce_hdf5,
     "tqdm.std.tqdm": _progress_bar,
     COMPILED_MODULE_CLASS: lambda module: (itself, (uncompiled(module),)),
     **dict.fromkeys(SCRIPT_CLASSES, _script),
