@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import linecache
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import CellType, FrameType, FunctionType
 from typing import Any
 
 from .obstacles import Obstacle
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass
@@ -33,12 +34,15 @@ class Program:
     find_file: Callable[[], str | None]  # a cell gets its file name only once it runs
     block_line: int | None = None  # of the `with check()` statement, where only its block is checked
     local_variables: dict[str, Any] | None = None  # of the function around that block
+    captured: tuple[str, ...] = ()  # those of its variables that it shares with closures
 
     @classmethod
     def of_block(cls, frame: FrameType) -> Program:
         filename = frame.f_code.co_filename
         variables = None if frame.f_locals is frame.f_globals else dict(frame.f_locals)
-        return cls(frame.f_globals, "".join(linecache.getlines(filename)), lambda: filename, frame.f_lineno, variables)
+        source = "".join(linecache.getlines(filename))
+        captured = frame.f_code.co_cellvars + frame.f_code.co_freevars
+        return cls(frame.f_globals, source, lambda: filename, frame.f_lineno, variables, captured)
 
     def reads(self) -> Reads:
         """A variable that the code assigns before it reads it is left out, since its old value does not matter."""
@@ -55,7 +59,44 @@ class Program:
                 elif isinstance(node, ast.ImportFrom):
                     reads.modules.add(node.module or "")
                     reads.attributes.update(alias.name for alias in node.names)
+        if "super" in reads.variables and (functions := self._functions_around()):
+            reads.variables.update(["__class__", *first_parameter(functions[-1])])
         return reads
+
+    def cells_shared_with(self, closures: Iterable[FunctionType]) -> dict[str, CellType]:
+        """The cells of the block's variables. A frame does not show its cells, so they go by name and value."""
+        functions = self._functions_around() if self.captured else []
+        variables, cells = self.local_variables or {}, {}
+        for closure in closures if functions else ():
+            code = closure.__code__
+            if code.co_filename != self.find_file() or not covers(functions[0], code.co_firstlineno):
+                continue
+            for name, cell in zip(code.co_freevars, closure.__closure__ or (), strict=True):
+                if name in self.captured and values_in({name: cell}).get(name) is variables.get(name):
+                    cells[name] = cell
+        return cells
+
+    def _functions_around(self) -> list[Function]:
+        return functions_around(ast.parse(self.source), self.block_line) if self.block_line else []
+
+
+def values_in(cells: dict[str, CellType]) -> dict[str, Any]:
+    """Of the cells that are not empty."""
+    values = {}
+    for name, cell in cells.items():
+        with contextlib.suppress(ValueError):
+            values[name] = cell.cell_contents
+    return values
+
+
+def functions_around(tree: ast.Module, line: int) -> list[Function]:
+    """Outermost first."""
+    return [node for node in ast.walk(tree) if isinstance(node, Function) and covers(node, line)]
+
+
+def first_parameter(function: Function) -> list[str]:
+    """The one that `super()` takes as the instance; empty if there is none."""
+    return [parameter.arg for parameter in function.args.posonlyargs + function.args.args][:1]
 
 
 def _variables_read(statement: ast.stmt) -> set[str]:
@@ -106,32 +147,8 @@ def _block_at(tree: ast.Module, line: int) -> ast.With:
 
 def is_in_function(tree: ast.Module, line: int, not_around: int | None = None) -> bool:
     """Whether the line is in some function, other than those that hold the line `not_around`."""
-    functions = [node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS)]
-    return any(covers(each, line) and not covers(each, not_around or 0) for each in functions)
+    return any(not covers(each, not_around or 0) for each in functions_around(tree, line))
 
 
 def covers(statement: ast.stmt, line: int) -> bool:
     return statement.lineno <= line <= (statement.end_lineno or 0)
-
-
-class _ReturnsEnd(ast.NodeTransformer):
-    """A block that is taken out of its function cannot return, so it exits."""
-
-    def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.AST:
-        return node
-
-    visit_AsyncFunctionDef = visit_FunctionDef
-
-    def visit_Return(self, node: ast.Return) -> list[ast.stmt]:
-        statements = [ast.Expr(node.value or ast.Constant(None)), ast.Raise(ast.Name("SystemExit", ast.Load()))]
-        return [ast.copy_location(statement, node) for statement in statements]
-
-
-def compile_checked(source: str, filename: str, block_line: int | None) -> CodeType:
-    tree = _ReturnsEnd().visit(ast.Module(checked_statements(source, block_line), []))
-    try:
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        code: CodeType = compile(ast.fix_missing_locations(tree), filename, "exec", flags, dont_inherit=True)
-    except SyntaxError as error:
-        raise Obstacle(f"line {error.lineno} cannot run outside its function ({error.msg})") from None
-    return code

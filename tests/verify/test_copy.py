@@ -1,5 +1,6 @@
 """The copy keeps what a training step depends on. Each test evaluates one expression on the original and the copy."""
 
+import gzip
 import sys
 import textwrap
 import types
@@ -10,6 +11,7 @@ from support import IMPORTS
 
 from inplace_magic._verify.copying import saving
 from inplace_magic._verify.copying.loading import load_copy
+from inplace_magic._verify.copying.stand_ins import Missing
 from inplace_magic._verify.obstacles import Obstacle
 from inplace_magic._verify.program import Program
 
@@ -108,6 +110,22 @@ EXAMPLES = {
     "a compiled model": ("net = torch.compile(nn.Linear(2, 1), backend='eager')", "net(torch.ones(2)).item()"),
     "a compiled function": ("f = torch.compile(lambda x: x + 1, backend='eager')", "f(torch.ones(2))"),
     "a file that is being read": ("file = open(torch.__file__, 'rb')\nfile.read(5)", "file.read(5), file.close()"),
+    "a file that is read and written": (
+        "file = open('cache', 'w+')\nfile.write('1 2 3')\nfile.seek(2)",
+        "file.read(), file.write(' 4'), file.seek(0), file.read(), file.close()",
+    ),
+    "a file that is appended to": (
+        "file = open('cache', 'ab+')\nfile.write(b'12')",
+        "file.seek(0), file.write(b'3'), file.seek(0), file.read(), file.close()",
+    ),
+    "an HDF5 file that is read and written": (
+        "import h5py\nfile = h5py.File('data.h5', 'a')\nrows = file.create_dataset('rows', data=[1, 2])",
+        "rows[:], rows.__setitem__(0, 5), file['rows'][:], file.close()",
+    ),
+    "a loader whose workers persist": (
+        "loader = torch.utils.data.DataLoader(range(4), 2, num_workers=1, persistent_workers=True)\nlist(loader)",
+        "list(loader)",
+    ),
     "a progress bar": ("from tqdm import tqdm\nbar = tqdm(range(3), disable=True)", "[*bar], bar.set_postfix(a=1)"),
     "files of data": (
         """
@@ -122,8 +140,9 @@ EXAMPLES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*use of fork")
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_the_copy_computes_the_same(copied, folder, name):
+def test_the_copy_computes_the_same(copied, folder, scratch, name):
     setup, expression = EXAMPLES[name]
     original, copy = copied(setup, expression)
     assert repr(eval(expression, copy.namespace)) == repr(eval(expression, original))
@@ -136,6 +155,44 @@ def test_a_script_module_keeps_the_weights_that_its_optimizer_holds(copied):
     _, copy = copied(setup, "net, weights")
     copy.namespace["net"](torch.ones(2)).backward()
     assert copy.namespace["weights"][0].grad.tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("mode", ["rb", "rt"])
+def test_a_compressed_file_is_not_taken_for_the_file_beneath(copied, folder, mode):
+    (folder / "data.gz").write_bytes(gzip.compress(b"1"))
+    original, copy = copied(f"import gzip\nfile = gzip.open('data.gz', {mode!r})", "file")
+    original["file"].close()
+    assert type(copy.namespace["file"]) is Missing
+
+
+SETTINGS = """
+import abc
+scale = 1
+class Base(abc.ABC):
+    weight = 0
+class Config(Base):
+    shared = {}
+    def __init__(self):
+        self.__dict__ = self.shared
+    @classmethod
+    def total(cls):
+        return cls.weight * scale
+"""
+
+
+def test_an_imported_class_keeps_what_was_set_on_it(folder, monkeypatch):
+    (folder / "trial_settings.py").write_text(SETTINGS)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setitem(sys.modules, "notebook", None)
+    namespace = {"__name__": "notebook"}
+    exec("import trial_settings as s\nfrom trial_settings import Config\nconfig = Config()", namespace)
+    exec("s.Base.weight, s.scale, config.rate, Config.added = 2, 3, 4, lambda self: 5", namespace)
+    expression = "Config.total(), Config().rate, config.added(), vars(config) is Config.shared"
+    file = saving.save_copy(Program(namespace, expression, lambda: None))
+    del sys.modules["trial_settings"]
+    file.seek(0)
+    assert eval(expression, load_copy(file).namespace) == (6, 4, 5, True)
+    del sys.modules["trial_settings"]
 
 
 def test_only_what_the_code_reads_is_copied(copied):

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from inplace_magic._verify.guard.install import install_guard
 from inplace_magic._verify.obstacles import Refused
+from inplace_magic._verify.trial.errors import error_in_words
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")
 
@@ -109,6 +110,22 @@ def write_from_another_folder():
     append("../x")
 
 
+def export_a_trace():
+    with torch.profiler.profile() as profile:
+        torch.ones(1)
+    profile.export_chrome_trace("x")
+    assert "traceEvents" in Path("x").read_text()
+
+
+def save_a_tokenizer():
+    from tokenizers import Tokenizer, models
+
+    tokenizer = Tokenizer(models.WordLevel({"a": 0}, "a"))
+    tokenizer.save("x")
+    tokenizer.model.save("a")
+    assert Tokenizer.from_file("x").get_vocab() == {"a": 0}
+
+
 def attach_a_database():
     sqlite3.connect(":memory:").execute("attach 'a/x' as other")
 
@@ -118,6 +135,9 @@ def attach_a_database():
     [
         write_through_a_new_link,
         write_from_another_folder,
+        export_a_trace,
+        save_a_tokenizer,
+        lambda: torch.profiler.ExecutionTraceObserver().register_callback("x").unregister_callback(),
         lambda: append("link"),
         lambda: os.truncate("x", 0),
         lambda: os.chmod("x", 0),
@@ -159,6 +179,26 @@ def test_what_is_refused(tmp_path, action, reason):
     assert isinstance(error, (Refused, sqlite3.DatabaseError))
     assert reason in str(error)
     assert in_child(tree, tmp_path, is_guarded=False) == before
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("raise ValueError('too big\\nby far')", "raises ValueError (too big)"),
+        ("open('a/new.csv')", "raises FileNotFoundError for `new.csv`, which the real run may have moved or removed"),
+        (
+            "assert subprocess.check_output(['/bin/echo', 'a'])",
+            "raises AssertionError, after the trial skipped the command `echo a`",
+        ),
+    ],
+)
+def test_an_error_says_what_the_trial_may_have_caused(tmp_path, code, words):
+    def act():
+        with pytest.raises((ValueError, OSError, AssertionError)) as caught:
+            exec(code)
+        return error_in_words(caught.value)
+
+    assert in_child(act, tmp_path) == words
 
 
 def test_another_process_gets_no_signal(tmp_path):

@@ -10,7 +10,10 @@ import types
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
+from torch.utils.data import DataLoader
+
 from ..._compat.torch_private import enable_step_hooks, runs_step_hooks
+from ..._compat.torch_trials import LOADER_ITERATOR
 from ..._util.attributes import AttributeReader
 from .reduction import Reduction, in_two_steps
 
@@ -45,7 +48,10 @@ def reduce_instance(instance: Any) -> Reduction:
         items = list(_mapping_base(kind).items(instance))
     elif issubclass(kind, list):
         items = list.copy(instance)
-    contents = _Contents(dict(table), reader.slots(instance), items, shared_as)
+    attributes = table if shared_as else dict(table)  # a shared one must stay the class's
+    if issubclass(kind, DataLoader):  # it starts workers of its own in a trial
+        attributes = {**attributes, LOADER_ITERATOR: None}
+    contents = _Contents(attributes, reader.slots(instance), items, shared_as)
     return in_two_steps(_empty, (kind, runs_step_hooks(kind)), _fill, contents)
 
 
@@ -63,7 +69,8 @@ def _empty(kind: type, has_step_hooks: bool) -> object:
 def _fill(instance: Any, contents: _Contents) -> None:
     kind = type(instance)
     if contents.shared_as:
-        object.__setattr__(instance, "__dict__", getattr(kind, contents.shared_as))
+        type.__setattr__(kind, contents.shared_as, contents.attributes)
+        object.__setattr__(instance, "__dict__", contents.attributes)
     AttributeReader(kind).table(instance).update(contents.attributes)
     for name, value in contents.slots.items():
         object.__setattr__(instance, name, value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from dataclasses import dataclass
+from types import CellType
 from typing import IO, Any
 
 from ..obstacles import Obstacle
@@ -31,7 +32,7 @@ class LoadedCopy:
     """The variables as they were when the check began."""
 
     namespace: dict[str, Any]
-    local_variables: dict[str, Any]
+    local_cells: dict[str, CellType]  # closures that came with the copy share them
     switches: Switches
     random_state: RandomState
     # Its memo keeps every object alive. So weak references hold, and no `__del__` meets a stand-in.
@@ -44,10 +45,13 @@ def load_copy(file: IO[bytes]) -> LoadedCopy:
         checked = unpickler.load()
         switches, random_state = unpickler.load()
         local_variables: dict[str, Any] = {}
-        while name := unpickler.load():
+        while names := unpickler.load():
+            label, name = names
             try:
-                namespace = unpickler.load()
-                (local_variables if namespace is None else namespace)[name] = unpickler.load()
+                owner = unpickler.load()
+                (local_variables if owner is None else owner)[name] = unpickler.load()
             except Exception as error:
-                raise Obstacle(f"`{name}` could not be rebuilt in a trial ({type(error).__name__})") from None
-    return LoadedCopy(checked, local_variables, switches, random_state, unpickler)
+                raise Obstacle(f"`{label}` could not be rebuilt in a trial ({type(error).__name__})") from None
+        cells = {name: CellType(value) for name, value in local_variables.items()}
+        cells.update(unpickler.load())
+    return LoadedCopy(checked, cells, switches, random_state, unpickler)

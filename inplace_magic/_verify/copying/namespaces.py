@@ -11,6 +11,7 @@ from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleT
 from typing import Any
 
 from ..._util.ownership import is_users_file
+from .classes import ClassAttributes, functions_in, settable_attributes
 from .reduction import Reduction, in_two_steps
 
 _DEFINITIONS = (type, FunctionType, BuiltinFunctionType, ModuleType)
@@ -35,6 +36,20 @@ class Namespace:
         return _new_globals, (identity, self.is_checked)
 
 
+@dataclass(frozen=True)
+class Variable:
+    """A value to copy, and where it goes in the trial."""
+
+    owner: Namespace | ClassAttributes | None  # None for a local variable
+    name: str
+    value: object
+
+    @property
+    def label(self) -> str:
+        """As the user would write it."""
+        return f"{self.owner.kind.__name__}.{self.name}" if isinstance(self.owner, ClassAttributes) else self.name
+
+
 def _globals_of_module(name: str) -> dict[str, Any]:
     return vars(importlib.import_module(name))
 
@@ -54,6 +69,8 @@ class Namespaces:
         self.checked = Namespace(checked, is_imported=False, is_checked=True)
         self._by_id = {id(checked): self.checked}
         self._attribute_names: set[str] = set()
+        self._class_ids: set[int] = set()
+        self._uncopied_classes: list[type] = []
 
     def of(self, variables: dict[str, Any]) -> Namespace:
         if id(variables) not in self._by_id:
@@ -82,12 +99,32 @@ class Namespaces:
         if isinstance(module, ModuleType):
             self.of(vars(module))
 
-    def pending(self) -> Iterator[tuple[Namespace, str]]:
+    def note_class(self, kind: type) -> None:
+        """Want the attributes of a class that the trial imports, and what its methods read."""
+        if id(kind) in self._class_ids:
+            return
+        self._class_ids.add(id(kind))
+        self._uncopied_classes.append(kind)
+        for member in list(vars(kind).values()):
+            for function in functions_in(member):
+                self.note_code(function.__code__, function.__globals__)
+
+    def pending(self) -> Iterator[Variable]:
         """Each variable that is wanted, once. Copying one may add more."""
-        while batch := [(space, name) for space in list(self._by_id.values()) for name in self._uncopied(space)]:
-            for namespace, name in batch:
+        while batch := [*self._take_globals(), *self._take_class_attributes()]:
+            yield from batch
+
+    def _take_globals(self) -> Iterator[Variable]:
+        for namespace in self._by_id.values():
+            for name in self._uncopied(namespace):
                 namespace.copied.add(name)
-                yield namespace, name
+                yield Variable(namespace, name, namespace.variables[name])
+
+    def _take_class_attributes(self) -> Iterator[Variable]:
+        while self._uncopied_classes:
+            kind = self._uncopied_classes.pop()
+            for name, value in settable_attributes(kind, self.checked.variables).items():
+                yield Variable(ClassAttributes(kind), name, value)
 
     def _uncopied(self, namespace: Namespace) -> list[str]:
         if not _holds_users_variables(namespace):

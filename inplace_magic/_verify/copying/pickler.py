@@ -11,6 +11,7 @@ from typing import Any
 import cloudpickle
 import torch
 from torch import Tensor, UntypedStorage
+from torch.utils.data import DataLoader
 
 from ..._compat.torch_private import uncompiled
 from ..._util.ownership import is_users_file
@@ -40,6 +41,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: Any, namespaces: Namespaces, memory: MemoryWriter) -> None:
         super().__init__(file)
         self.variable = ""  # the one being pickled, for naming what cannot be copied
+        self.functions: list[FunctionType] = []  # those that travel by value
         self._namespaces, self._memory = namespaces, memory
 
     def persistent_id(self, value: object) -> str | None:
@@ -73,10 +75,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reduce_class(self, kind: type) -> Any:
         reduction = super().reducer_override(kind)
-        if reduction is NotImplemented and _is_users(kind):  # it is imported, but its methods read variables
-            for member in [member for base in kind.__mro__ for member in vars(base).values()]:
-                if type(member) is FunctionType:
-                    self._namespaces.note_code(member.__code__, member.__globals__)
+        if reduction is NotImplemented and _is_users(kind):  # it is imported, but has state and reads variables
+            for base in kind.__mro__:
+                self._namespaces.note_class(base)
         return reduction
 
     def _reduce_function(self, function: FunctionType) -> Any:
@@ -85,6 +86,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._namespaces.note_code(function.__code__, function.__globals__)
         if super().reducer_override(function) is NotImplemented:  # it can be imported
             return NotImplemented
+        self.functions.append(function)
         return reduce_function(function, self._namespaces.of(function.__globals__))
 
     def _reduce_object(self, value: Any) -> Any:
@@ -129,6 +131,6 @@ def _is_copied_whole(kind: type) -> bool:
         return False
     return (
         _is_users(kind)
-        or issubclass(kind, (torch.nn.Module, torch.optim.Optimizer))
+        or issubclass(kind, (torch.nn.Module, torch.optim.Optimizer, DataLoader))
         or _comes_from(kind, _COPIED_WHOLE)
     )

@@ -20,7 +20,7 @@ from ..._util.collector import collector_paused
 from ..obstacles import Obstacle, size_in_words
 from ..program import Program
 from .memory import MemoryWriter, Region
-from .namespaces import Namespace, Namespaces
+from .namespaces import Namespaces, Variable
 from .pickler import Pickler
 from .settings import RandomState, Switches
 from .stand_ins import Missing
@@ -92,10 +92,10 @@ def _pickle_variables(
         except Exception as error:
             raise _Unpicklable(variable) from error
 
-    def dump_variable(namespace: Namespace | None, name: str, value: object) -> None:
-        pickler.dump(name)
-        pickler.dump(namespace)
-        dump(name, value)
+    def dump_variable(variable: Variable) -> None:
+        pickler.dump((variable.label, variable.name))
+        pickler.dump(variable.owner)
+        dump(variable.label, variable.value)
 
     pickler.dump(namespaces.checked)
     dump("torch's settings", settings)
@@ -104,16 +104,17 @@ def _pickle_variables(
     for module in reads.modules:
         namespaces.note_module(sys.modules.get(module))
     for name in sorted(reads.variables & local_variables.keys()):
-        dump_variable(None, name, local_variables[name])
+        dump_variable(Variable(None, name, local_variables[name]))
     namespaces.checked.wanted |= reads.variables - local_variables.keys()
-    for namespace, name in namespaces.pending():
-        dump_variable(namespace, name, namespace.variables[name])
+    for variable in namespaces.pending():
+        dump_variable(variable)
     # Other names for what has been copied cost nothing, and a fix may use them.
     copied = pickler.memo.copy()
     for name, value in list(program.namespace.items()):
         if id(value) in copied and name not in namespaces.checked.copied and not name.startswith("_"):
-            dump_variable(namespaces.checked, name, value)
+            dump_variable(Variable(namespaces.checked, name, value))
     pickler.dump(None)
+    pickler.dump(program.cells_shared_with(pickler.functions))
 
 
 @contextlib.contextmanager

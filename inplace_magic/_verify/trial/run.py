@@ -23,15 +23,17 @@ from ..._diagnose.sites import where_is
 from ..._options import Options
 from ..._recording import Recording
 from ..._util.ownership import is_users
-from ..copying.loading import load_copy
+from ..copying.loading import LoadedCopy, load_copy
 from ..guard.install import install_guard
 from ..guard.patches import trusted
 from ..obstacles import Obstacle, Refused
-from ..program import compile_checked
+from ..program import values_in
 from ..protocol import Ending, TrialRequest, TrialResult, send
 from ..scratch import TrialFolder, kill_descendants
+from .checked_code import runnable
 from .edits import Edits
 from .ending import end_trials_with
+from .errors import error_in_words
 from .measuring import GradientMeter
 from .notebook import add_notebook_names
 from .repeatability import make_repeatable
@@ -72,7 +74,7 @@ class _Trial:
         self._meter = GradientMeter(request.failing_calls)
         self._recording: Recording | None = None
         self._outermost: FrameType | None = None
-        self._scope: dict[str, Any] = {}
+        self._copy: LoadedCopy
         self._calls = 0  # of backward, counted as they start
         self._running_calls = 0
         self._passed_failure_at = 0.0
@@ -80,14 +82,14 @@ class _Trial:
         self._ending_lock = threading.Lock()
 
     def run(self) -> NoReturn:
-        request, own = self._request, self._request.sources[0]
-        code = compile_checked(own.edited, own.filename, request.block_line)
         self._prepare()
+        request, copy = self._request, self._copy
+        run_checked = runnable(request.sources[0], request.block_line, copy.namespace, copy.local_cells)
         self._outermost = sys._getframe()
         self._start_recording_if_due()
         try:
-            result = eval(code, self._scope)
-            if inspect.iscoroutine(result):  # the cell has a top-level `await`
+            result = run_checked()
+            if inspect.iscoroutine(result):  # the code may `await`
                 import asyncio
 
                 asyncio.run(result)
@@ -109,14 +111,17 @@ class _Trial:
         for name, value in pickle.loads(request.extras).items():
             copy.namespace.setdefault(name, value)
         edits.apply_to_functions()
-        self._scope = {**copy.namespace, **copy.local_variables} if copy.local_variables else copy.namespace
-        edits.apply_to_layers(request.switches, self._scope)
-        add_notebook_names(self._scope)
+        edits.apply_to_layers(request.switches, self._scope())
+        add_notebook_names(copy.namespace)
         copy.switches.restore()
         copy.random_state.restore()
         self._meter.watch_steps()
         self._watch_backward_calls()
         start_watchdog(request.seconds, self._folder.writable)
+
+    def _scope(self) -> dict[str, Any]:
+        """The variables that the checked code sees now."""
+        return {**self._copy.namespace, **values_in(self._copy.local_cells)}
 
     def _start_recording_if_due(self) -> None:
         request = self._request
@@ -156,7 +161,7 @@ class _Trial:
         frames = reversed(list(traceback.walk_tb(error.__traceback__)))
         if refusal := _refusal_behind(error):
             self.end(self._located(Ending("blocked", refusal), frames))
-        self.end(self._located(Ending("error", f"raises {type(error).__name__}"), frames), error)
+        self.end(self._located(Ending("error", error_in_words(error)), frames), error)
 
     def end(self, ending: Ending, error: BaseException | None = None) -> NoReturn:
         """Send what has been seen so far. Any thread may call it, at any point of the user's code."""
@@ -170,7 +175,7 @@ class _Trial:
         _exit_with(answer, self._folder)
 
     def _result(self, ending: Ending, error: BaseException | None) -> TrialResult | Obstacle:
-        gradients = self._meter.finish(self._scope if ending.kind == "finished" else None)
+        gradients = self._meter.finish(self._scope() if ending.kind == "finished" else None)
         recording = self._recording
         if recording is None:
             return TrialResult(ending, gradients=gradients)
