@@ -66,8 +66,8 @@ class Recording:
         """A function that builds the graphs for a clean run's report."""
         return self._analyzer.clean_graphs()
 
-    def fix_context(self, graph: Graph | None) -> FixContext:
-        return self._analyzer.fix_context(graph)
+    def fix_context(self, finding: Finding, graph: Graph | None) -> FixContext:
+        return self._analyzer.fix_context(finding, graph)
 
     @property
     def failing_calls(self) -> dict[int, float]:

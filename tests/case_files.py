@@ -30,8 +30,8 @@ class Case:
         return values[bug - 1].strip("-") if bug <= len(values) else ""
 
 
-def load(name):
-    head, setup, check = re.split(r"^# %% \w+\n", (FOLDER / f"{name}.py").read_text(), flags=re.MULTILINE)
+def load(name, folder=FOLDER):
+    head, setup, check = re.split(r"^# %% \w+\n", (folder / f"{name}.py").read_text(), flags=re.MULTILINE)
     cells = [setup, "\n" + check]
     marked = {}
     for cell in cells:

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-pytest.register_assert_rewrite("support", "case_files")
+pytest.register_assert_rewrite("support", "case_files", "cures")
 
 from support import IMPORTS, run_cells, torch_state  # noqa: E402
 

@@ -52,6 +52,16 @@ def first_fix():
     return inplace_magic.last_report().to_dict()["findings"][0]["fixes"][0]
 
 
+def applied(edits, cell):
+    """The cell with these edits made. Each must match it."""
+    lines = cell.split("\n")
+    for edit in sorted(edits, key=lambda edit: -edit["line"]):
+        old, start = edit["old"].split("\n"), edit["line"] - 1
+        assert lines[start : start + len(old)] == old
+        lines[start : start + len(old)] = edit["new"].split("\n")
+    return "\n".join(lines)
+
+
 def assert_clean(run):
     assert findings(run, "clean") == []
 

@@ -195,6 +195,11 @@ def revive(reference: weakref.ref[Any]) -> Any:
     return target
 
 
+def forward_hooks_of(module: torch.nn.Module) -> list[object]:
+    """Its own, and the global ones."""
+    return [*module._forward_hooks.values(), *torch.nn.modules.module._global_forward_hooks.values()]
+
+
 def has_step_hooks(optimizer: Optimizer) -> bool:
     """Whether hooks other than our own global pair run within its step."""
     others = len(_global_optimizer_pre_hooks) + len(_global_optimizer_post_hooks) - 2

@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
 from .._compat.torch_private import without_torch_function
-from .._facts import OVERWRITES, Diagnosis, Finding, FixContext, Graph, Outcome, Status, Tally
+from .._facts import OVERWRITES, Diagnosis, Finding, FixContext, Graph, Outcome, Status, Tally, with_steps_merged
 from .._record.reader import BackwardCall, CallStack, Moment, Reader
 from .backward_monitor import BackwardMonitor
 from .finding_builder import FindingBuilder
+from .fix_context import Footprint, gather_fix_context
 from .forward_errors import forward_error
 from .freed_graph import freed_graph, stamp
 from .graph_snapshot import GraphSnapshot
@@ -23,6 +26,7 @@ from .saved_tensors import StaleTensor
 from .sites import Sources
 from .stale import find_stale
 from .torch_messages import FREED, node_that_gave_nan, read_stale, text_of
+from .write_facts import WriteNotes
 
 _MOST_GRAPH_SNAPSHOTS = 4
 _MOST_UNSTAMPED = 1_000
@@ -60,12 +64,20 @@ class Analyzer:
         self._kept_going = False
         self._graphs: list[Graph] = []  # of the findings
         self._fix_contexts: dict[int, FixContext] = {}  # by the id of a graph
+        self._write_notes = WriteNotes()
+        self._footprints: dict[CallStack, Footprint] = {}
+
+    def write_starts(self, stack: CallStack, op: str, tensor: Tensor, operands: Sequence[object]) -> None:
+        if self._write_notes.wants(stack):
+            self._write_notes.take(stack, op, tensor, operands)
 
     def backward_starts(self, call: BackwardCall, outputs: Sequence[Any], inputs: Sequence[Any]) -> BackwardMonitor:
         """The monitor for a backward that is about to run. Walking a graph costs time, so most repeats go without."""
         monitor = BackwardMonitor(self._reader, call, outputs, inputs, self._reported, on_end=self._backward_ended)
         self._backwards_started += 1
         is_first = call.moment.visit == 1 or self._backwards_completed == 0
+        footprint = self._footprints.setdefault(call.moment.stack, Footprint())
+        footprint.note(monitor.graph if is_first else None, inputs)
         if is_first and len(self._first_graphs) < _MOST_GRAPH_SNAPSHOTS:
             snapshot = self._builder(monitor, effort=GLANCE).snapshot()
             self._first_graphs[call.moment.stack] = snapshot
@@ -111,8 +123,10 @@ class Analyzer:
         sources = self.sources
         return lambda: tuple(snapshot.to_graph(sources) for snapshot in snapshots)
 
-    def fix_context(self, graph: Graph | None) -> FixContext:
-        return self._fix_contexts.get(id(graph), FixContext())
+    def fix_context(self, finding: Finding, graph: Graph | None) -> FixContext:
+        context = self._fix_contexts.get(id(graph), FixContext())
+        writes = self._write_notes.at(finding.mutation.site, self.sources)
+        return replace(context, writes=writes, backwards_so_far=self._backwards_completed)
 
     def _builder(self, monitor: BackwardMonitor, effort: int = THOROUGH) -> FindingBuilder:
         return FindingBuilder(self._reader, monitor.graph, monitor.call, self.sources, effort)
@@ -151,7 +165,7 @@ class Analyzer:
             return []
         builder = self._builder(monitor)
         findings, graph = builder.explain(monitor.found, builder.snapshot(monitor.sound_saves))
-        findings = self._keep_graph(builder, findings, graph)
+        findings = self._keep_graph(builder, findings, graph, monitor.found)
         for finding in findings:
             self._overwrites.setdefault(finding.cause, finding)
             if finding.status == "raised":
@@ -187,21 +201,34 @@ class Analyzer:
             found: list[tuple[StaleTensor, Status]] = [(first, "raised")]
             found += [(stale, "waiting") for stale in rest]
             findings, graph = builder.explain(found, snapshot)
-            return self._keep_graph(builder, findings, graph)
+            return self._keep_graph(builder, findings, graph, found)
         graph = snapshot.to_graph(self.sources)
         if nan_node:
             finding = nan_backward(builder, graph, failed_at, nan_node, monitor.infinity_from)
         else:
             finding = freed_graph(builder, graph, failed_at, list(self._unstamped_calls))
-        return self._keep_graph(builder, [replace(finding, message=text)], graph)
+        return self._keep_graph(builder, [replace(finding, message=text)], graph, found=[])
 
-    def _keep_graph(self, builder: FindingBuilder, findings: list[Finding], graph: Graph) -> list[Finding]:
+    def _keep_graph(
+        self,
+        builder: FindingBuilder,
+        findings: list[Finding],
+        graph: Graph,
+        found: Sequence[tuple[StaleTensor, Status]],
+    ) -> list[Finding]:
         """Keep the graph of the latest backward, and return the findings with its number in them."""
         number = len(self._graphs)
         self._graphs.append(graph)
-        self._fix_contexts[id(graph)] = builder.fix_context()
+        self._fix_contexts[id(graph)] = gather_fix_context(
+            graph=builder.live,
+            call=builder.call,
+            activity=self._reader.activity(),
+            stale_tensors=[stale for stale, _ in found],
+            footprints=self._footprints,
+            sources=self.sources,
+        )
         self._note_failing_call(self._backwards_started - 1)
-        return [replace(finding, graph=number) for finding in findings]
+        return [replace(finding, graph=number) for finding in with_steps_merged(findings, graph)]
 
     def _note_failing_call(self, number: int) -> None:
         self.failing_calls[number] = time.monotonic() - self._began

@@ -12,16 +12,13 @@ from .._facts import (
     Carrier,
     Consumer,
     Finding,
-    FixContext,
     Graph,
     GraphSave,
     Kind,
-    OptimizerInfo,
     OtherSave,
     Status,
 )
 from .._record.reader import BackwardCall, Reader, Write
-from .._util.tensors import parameters_of
 from . import tensor_facts
 from .carrier import find_carrier
 from .graph_snapshot import GraphSnapshot, SoundSaves
@@ -68,19 +65,6 @@ class FindingBuilder:
             findings.append(replace(self._finding(first, status, graph), others=others))
         return findings, graph
 
-    def fix_context(self) -> FixContext:
-        """What the rules for fixes need to know of this moment."""
-        backwards = []
-        for entry in self._activity:
-            if isinstance(entry, BackwardCall) and (site := self.sources.of(entry.moment.stack)):
-                backwards.append((entry.moment.tick, site))
-        return FixContext(
-            optimizers=self._optimizers(),
-            backwards=tuple(backwards),
-            variables=self.names.holders_of_results(),
-            in_place_layers=tuple(self.names.in_place_layers()),
-        )
-
     def consumer(self, number: int | None, slot: str | None = None) -> Consumer:
         """The op that made a node."""
         if number is None:
@@ -105,19 +89,6 @@ class FindingBuilder:
         if loss is None and len(graph.roots) == 1 and not calls_a_transform(stack):
             loss = graph.nodes[graph.roots[0]].label
         return Backward(site=self.sources.at(self.call.moment), loss=loss, retains_graph=self.call.retains_graph)
-
-    def _optimizers(self) -> tuple[OptimizerInfo, ...]:
-        node_of = {id(leaf): number for number, leaf in self.live.leaves.items()}
-        optimizers = []
-        for optimizer in self.names.optimizers:
-            parameters = parameters_of(optimizer)
-            info = OptimizerInfo(
-                names=tuple(self.names.paths(optimizer)),
-                leaves=frozenset(node_of[id(parameter)] for parameter in parameters if id(parameter) in node_of),
-                has_frozen=not all(parameter.requires_grad for parameter in parameters),
-            )
-            optimizers.append(info)
-        return tuple(optimizers)
 
     def _cause(self, stale: StaleTensor) -> object:
         """What the saves of one finding have in common: a kind of tensor and a writing line."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-import re
 import sys
 import types
 from collections import OrderedDict, defaultdict, deque
@@ -23,13 +22,12 @@ from .._util.attributes import AttributeReader
 from .._util.ownership import is_users
 from .._util.tensors import memory_of, version_or_none
 from .paths import Paths
-from .scopes import scopes_of
+from .scopes import is_hidden_name, scopes_of
 
 # How many objects to look at behind each variable, besides the members of modules. A data set must not use up the
 # search, and a run that may well be clean gets only a glance.
 THOROUGH, GLANCE = 4_000, 100
 _MOST_ITEMS = 1_000  # from each end of a container
-_IPYTHON_NAMES = re.compile(r"_+|_i+|_i?\d+|_[diko]h|In|Out|exit|quit|get_ipython|__\w+__|\.\d+|@.*")
 _SCALARS = frozenset((int, float, bool, str, bytes, type(None)))
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, types.BuiltinFunctionType, FrameType)
 _MACHINERY = ("IPython", "ipykernel", "logging", "_pytest", "matplotlib", "pandas", "threading", "inplace_magic")
@@ -108,24 +106,18 @@ class Names:
     def is_buffer(self, tensor: Tensor) -> bool:
         return self.by_key.registered.get(id(tensor), False)
 
-    def in_place_layers(self) -> list[str]:
-        """Every path to a layer that was built with `inplace=True`."""
-        paths = []
-        for value in self._objects.values():
-            if issubclass(type(value), Module) and vars(value).get("inplace") is True:
-                paths += self.paths(value)
-        return paths
+    def __len__(self) -> int:
+        """How many objects have been looked at."""
+        return len(self._objects)
 
-    def holders_of_results(self) -> dict[str, str | None]:
-        """The paths of tensors that have a graph (to None), and of tuples and lists of them (to "tuple" or "list")."""
-        found: dict[str, str | None] = {}
-        for tensor in self.by_node.values():
-            for holder_key, _ in self.by_key.holders[id(tensor)]:
-                holder = None if holder_key is None else self._objects[holder_key]
-                if type(holder) in (tuple, list):
-                    found.update(dict.fromkeys(self.paths(holder), type(holder).__name__))
-            found.update(dict.fromkeys(self.paths(tensor)))
-        return found
+    def modules(self) -> list[Module]:
+        objects: Iterable[Any] = self._objects.values()
+        return [each for each in objects if issubclass(type(each), Module)]
+
+    def holders_of(self, target: object) -> list[tuple[object, str]]:
+        """The objects that hold it, each with the text that leads from there to it."""
+        holders = self.by_key.holders.get(id(target), ())
+        return [(self._objects[key], suffix) for key, suffix in holders if key is not None]
 
     def _explore(self, scope: dict[str, object]) -> None:
         # Choose first, so that an object with two names in this scope keeps both.
@@ -134,7 +126,7 @@ class Names:
             self._explore_variable(name, value)
 
     def _is_worth_exploring(self, name: str, value: object) -> bool:
-        if not self._is_data(type(value)) or _IPYTHON_NAMES.fullmatch(name):
+        if not self._is_data(type(value)) or is_hidden_name(name):
             return False
         # `self` adds nothing to a model that an outer scope has named.
         return id(value) not in self._objects or issubclass(type(value), Tensor)

@@ -32,6 +32,9 @@ Status = Literal[
     "silent",  # torch did not notice
 ]
 
+# What a fix does to the training as it is written.
+Grade = Literal["keeps", "changes"]
+
 # How a write got past torch's version check.
 Route = Literal["data", "rebind", "fused", "numpy", "batch_norm", "hooks"]
 
@@ -76,6 +79,17 @@ class Mutation:
     shared_with: tuple[str, ...] = ()  # other optimizers that hold the same parameter
     route: Route | None = None
     between: tuple[Site | None, Site | None] | None = None  # for a NumPy write: last seen intact, first seen changed
+    further_steps: tuple[Site, ...] = ()  # those that came after it and spoiled the same forward
+
+    @property
+    def is_buffer_broadcast(self) -> bool:
+        """Whether it is DistributedDataParallel that overwrote its buffers."""
+        return self.op == "_broadcast_coalesced"
+
+    @property
+    def is_a_librarys(self) -> bool:
+        """Whether the writing line is not the user's to edit."""
+        return self.is_buffer_broadcast or (self.site is not None and self.site.library is not None)
 
 
 @dataclass(frozen=True)
@@ -148,6 +162,7 @@ class Fix:
     effect: str | None = None  # what it means for the training, in words
     trial: Trial | None = None  # set once it has run clean
     unverified: str | None = None  # why `--verify` could not measure it
+    grade: Grade | None = None  # as its rule has it; None in a report that was saved without grades
 
 
 @dataclass(frozen=True)
@@ -171,6 +186,7 @@ class Finding:
     timeline: tuple[Event, ...] = ()
     fixes: tuple[Fix, ...] = ()
     uncovered: bool = False  # `--verify` met it in a trial run, once an earlier finding was fixed
+    declined: str | None = None  # why no edit is offered, where the likeliest one would not be safe
 
     @property
     def cause(self) -> tuple[Kind, str | None, int | None]:

@@ -1,41 +1,114 @@
-"""What fixes need to know about the moment of a failure. It is no part of a saved report."""
+"""What the run knew that a fix needs. It is no part of a saved report.
+
+Objects are found by identity, and appear here as the paths that led to them from the variables of the running frames.
+A *place* is a number for one call stack; the nodes that a loop's passes make at one op share it.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Literal
 
 from .site import Site
+
+Container = Literal["tuple", "named tuple", "list", "deque", "dict"]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Whose variables some are: the globals of a file or a cell, or the locals of the function around a line."""
+
+    filename: str
+    line: int | None  # None for globals
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One way from a frame's variables to an object."""
+
+    frame: Frame
+    path: str  # as Python: "self.layers[2].state"
+    slot: int  # equal for two paths that end in the same variable, attribute or entry
+
+
+@dataclass(frozen=True)
+class WriteFacts:
+    """What held just before a write."""
+
+    site: Site
+    target: tuple[Reference, ...]  # to the very tensor that is written
+    aliases: tuple[Reference, ...]  # to any tensor that overlaps it, that one included
+    leaves_graph: bool  # the tensor needs a gradient, but grad mode is off
+    changes_dtype: bool  # the out-of-place form would give another one
+    within: Literal["forward", "hook", "function forward", "function backward"] | None
 
 
 @dataclass(frozen=True)
 class OptimizerInfo:
-    """An optimizer."""
-
-    names: tuple[str, ...]
+    references: tuple[Reference, ...]  # to it, or to an optimizer that wraps it
+    companions: tuple[Reference, ...]  # to its schedulers, and to the modules that have no other parameters
+    owner: tuple[Reference, ...]  # to a module whose parameters are exactly its own
+    containers: tuple[Reference, ...]  # to the modules that have some of its parameters, and others too
     leaves: frozenset[int]  # the graph nodes of its parameters
     has_frozen: bool  # some of its parameters do not require a gradient
 
 
 @dataclass(frozen=True)
+class StepInfo:
+    tick: int
+    site: Site | None
+    optimizer: int | None  # index in `FixContext.optimizers`
+
+
+@dataclass(frozen=True)
+class BackwardInfo:
+    tick: int
+    site: Site | None
+    place: int
+    reached: frozenset[int]  # the places of the nodes in its graph
+    differentiated: frozenset[int]  # the places of the results that it was asked for the gradient of
+
+
+@dataclass(frozen=True)
+class StaleSave:
+    node: int
+    written_at: Site | None
+    layer: str | None  # the path of the module that wrote
+    aliases: tuple[Reference, ...]  # to the saved tensor, as they were at the backward
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A variable, an attribute or an entry that holds results with a graph."""
+
+    reference: Reference
+    nesting: tuple[Container, ...]  # outermost first; empty for a tensor
+    is_assignable: bool  # False within a tuple of mixed things
+    nodes: frozenset[int]  # of those results that are in the failing graph
+    places: frozenset[int]
+    newest: int  # the tick of the latest result
+    # The objects on the way to it: the length of the path to each, and the names of its class and its bases.
+    owners: tuple[tuple[int, tuple[str, ...]], ...]
+
+
+@dataclass(frozen=True)
+class LayerInfo:
+    """A layer with `inplace=True`."""
+
+    paths: tuple[str, ...]  # as in `Mutation.module`
+    references: tuple[Reference, ...]
+
+
+@dataclass(frozen=True)
 class FixContext:
+    writes: tuple[WriteFacts, ...] = ()
+    backwards_so_far: int = 0
+    # The rest is known only where a backward failed.
+    places: tuple[int, ...] = ()  # of each node of its graph; 0 where that was not observed
+    stale_saves: tuple[StaleSave, ...] = ()
     optimizers: tuple[OptimizerInfo, ...] = ()
-    backwards: tuple[tuple[int, Site], ...] = ()  # the recent calls, each with its tick
-    # Paths that hold results with a graph: None for a tensor, "tuple" or "list" for a sequence of them.
-    variables: dict[str, str | None] = field(default_factory=dict)
-    in_place_layers: tuple[str, ...] = ()  # their paths
-
-    def optimizer_info(self, name: str) -> OptimizerInfo | None:
-        found = [
-            optimizer_info
-            for optimizer_info in self.optimizers
-            if any(_may_be(name, path) for path in optimizer_info.names)
-        ]
-        return found[0] if len(found) == 1 else None
-
-    def container(self, name: str) -> str | None:
-        return next((kind for path, kind in self.variables.items() if _may_be(name, path)), None)
-
-
-def _may_be(name: str, path: str) -> bool:
-    """Inside a method, `model.critic_opt` is written `self.critic_opt`."""
-    return path == name or (name.startswith("self.") and path.endswith(name.removeprefix("self")))
+    steps: tuple[StepInfo, ...] = ()  # the recent ones
+    backwards: tuple[BackwardInfo, ...] = ()  # the recent ones; the last is the failing one
+    holders: tuple[Holder, ...] = ()
+    layers: tuple[LayerInfo, ...] = ()
+    indices: tuple[tuple[Frame, str, str], ...] = ()  # the variables that hold a number or a string, with its repr

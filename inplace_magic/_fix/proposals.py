@@ -1,17 +1,18 @@
-"""Which fixes to try for which finding, in which order."""
+"""Which rules to try for which finding, in which order."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .._facts import Edit, Fix
+from .._util.internal_errors import InternalErrors
 from .code.differences import as_typed, edits_between
-from .code.documents import NoEdit, Workspace
+from .code.documents import NoEdit, NotApplicable, Workspace
 from .code.splices import Splice, spliced
-from .rules import copies, detach, layers, order, out_of_place, recompute, related_errors
-from .rules.candidate import Candidate, FixRequest, Strategy
+from .request import FixRequest
+from .rule import Candidate, Rule
+from .rules import carried_state, copies, detach, layers, leaves, order, out_of_place, recompute, related_errors, steps
 
 _MOST_FIXES = 3
 
@@ -30,84 +31,112 @@ class Proposal:
         return Proposal(self.candidate, (), {**self.texts, **later.texts})
 
     def as_fix(self, workspace: Workspace) -> Fix:
-        return Fix(self.candidate.summary, edits=typed_edits(workspace, self.texts), effect=self.candidate.effect)
+        candidate = self.candidate
+        return Fix(
+            candidate.summary, edits=_typed_edits(workspace, self.texts), effect=candidate.effect, grade=candidate.grade
+        )
 
 
-def typed_edits(workspace: Workspace, texts: dict[str, str]) -> tuple[Edit, ...]:
-    documents = [(workspace[where], text) for where, text in texts.items()]
-    return tuple(as_typed(edit, document) for document, text in documents for edit in edits_between(document, text))
+@dataclass
+class Proposals:
+    """What the rules made of one finding."""
+
+    offered: list[Proposal] = field(default_factory=list)  # the likeliest first
+    reasons: list[str] = field(default_factory=list)  # of those that fit the mistake, but would not be safe
 
 
-def propose(request: FixRequest) -> list[Proposal]:
-    """The likeliest first."""
-    proposals = []
-    for strategy in _strategies(request):
-        with contextlib.suppress(NoEdit):
-            candidate = strategy(request)
-            changes = [*candidate.splices, *candidate.tidying]
-            untidied = Proposal(candidate, candidate.splices, spliced(request.workspace, candidate.splices))
-            proposal = Proposal(candidate, changes, spliced(request.workspace, changes), untidied)
-            if candidate.splices and typed_edits(request.workspace, proposal.texts):
-                proposals.append(proposal if candidate.tidying else untidied)
+def propose(request: FixRequest, internal_errors: InternalErrors) -> Proposals:
+    """A rule that crashes is noted in `internal_errors`, and costs only its own proposal."""
+    proposals = Proposals()
+    for rule in _rules_for(request):
+        try:
+            proposal = apply(rule, request)
+        except NotApplicable:
+            continue
+        except NoEdit as refusal:
+            proposals.reasons.append(str(refusal))
+        except Exception as error:
+            internal_errors.note(error)
+        else:
+            if all(proposal.texts != other.texts for other in proposals.offered):
+                proposals.offered.append(proposal)
     if request.finding.kind in ("activation", "input") and request.finding.mutation.route is None:
-        proposals.sort(key=lambda proposal: proposal.candidate.differs)
+        proposals.offered.sort(key=lambda proposal: proposal.candidate.changes_training)
+    proposals.offered.sort(key=lambda proposal: proposal.candidate.last_resort)
     return proposals
 
 
+def apply(rule: Rule, request: FixRequest) -> Proposal:
+    candidate, workspace = rule.propose(request), request.workspace
+    untidied = Proposal(candidate, candidate.splices, spliced(workspace, candidate.splices))
+    if not _typed_edits(workspace, untidied.texts):
+        raise NoEdit("the edit would change nothing")
+    if not candidate.tidying:
+        return untidied
+    changes = [*candidate.splices, *candidate.tidying]
+    try:
+        return Proposal(candidate, changes, spliced(workspace, changes), untidied)
+    except NoEdit:
+        return untidied
+
+
 def shortlist(proposals: list[Proposal]) -> list[Proposal]:
-    return ([each for each in proposals if not each.candidate.last_resort] or proposals)[:_MOST_FIXES]
+    usual = [each for each in proposals if not each.candidate.last_resort]
+    return (usual or proposals)[:_MOST_FIXES]
 
 
-def _strategies(request: FixRequest) -> list[Strategy]:
-    mutation = request.finding.mutation
-    is_a_librarys = mutation.op == "_broadcast_coalesced" or (mutation.site and mutation.site.library)
-    if is_a_librarys and not mutation.optimizer:
-        return []
-    at_the_write: list[Strategy] = [
-        out_of_place.make_new_tensor,
-        layers.remove_inplace_flag,
-        out_of_place.write_to_copy,
-    ]
-    match request.finding.kind:
-        case _ if mutation.route == "numpy":
-            return [copies.copy_from_numpy, copies.copy_to_numpy, copies.clone_at_save]
-        case "activation" | "input" if out_of_place.is_repeated_partial_write(request):
-            return [copies.clone_at_save, *at_the_write]
+def _typed_edits(workspace: Workspace, texts: dict[str, str]) -> tuple[Edit, ...]:
+    edits = []
+    for where, text in texts.items():
+        edits += [as_typed(edit, workspace[where]) for edit in edits_between(workspace[where], text)]
+    return tuple(edits)
+
+
+_AT_THE_WRITE = (
+    out_of_place.make_new_tensor,
+    layers.remove_inplace_flag,
+    layers.switch_inplace_off,
+    out_of_place.write_to_copy,
+)
+_AT_THE_SAVE = (copies.clone_result, copies.clone_operand)
+_FOR_CARRIED_STATE = (carried_state.empty_lists, carried_state.detach_when_stored, carried_state.detach_state)
+_FOR_AN_OLD_FORWARD = (
+    detach.detach_data,
+    detach.detach_constant,
+    detach.detach_others,
+    steps.delay_step,
+    steps.limit_backward,
+    detach.detach_target,
+    recompute.recompute_in_each_pass,
+    recompute.recompute_after_update,
+)
+
+
+def _rules_for(request: FixRequest) -> Sequence[Rule]:
+    """Those that keep the training as it is written come first, and among those, what a maintainer would merge."""
+    finding = request.finding
+    if finding.mutation.is_a_librarys and not finding.mutation.optimizer and finding.kind != "freed_graph":
+        return ()
+    match finding.kind:
+        case _ if finding.mutation.route == "numpy":
+            return (copies.copy_from_numpy, copies.copy_to_numpy, *_AT_THE_SAVE)
         case "activation" | "input":
-            return [*at_the_write, copies.clone_at_save, order.write_after_backward]
+            return (*_AT_THE_WRITE, *_AT_THE_SAVE, order.write_after_backward)
         case "buffer":
-            return [order.write_after_backward, copies.clone_at_save, copies.keep_copies_of_saves]
+            return (order.write_after_backward, copies.clone_operand, copies.run_on_copies)
         case "stale_parameter":
-            reordered: list[Strategy] = [order.write_after_backward, order.take_gradient_first, order.delay_step]
-            return [
-                *reordered,
-                copies.clone_at_save,
-                *_at_the_carrier(request),
-                order.step_once,
-                copies.keep_copies_of_saves,
-            ]
-        case "freed_graph" if request.finding.stepped_between:
-            return [detach.detach_for_earlier_loss, *_at_the_carrier(request)]
+            in_place = (order.write_after_backward, order.take_gradient_first, copies.clone_operand)
+            return (*_FOR_CARRIED_STATE, *in_place, *_FOR_AN_OLD_FORWARD, steps.step_once, copies.run_on_copies)
         case "freed_graph":
-            return [
-                related_errors.add_losses,
-                detach.detach_for_earlier_loss,
-                related_errors.create_graph,
-                related_errors.retain_graph,
-            ]
-        case "leaf_inplace" if request.finding.detail == "collector":
-            return [related_errors.drop_requires_grad, *at_the_write]
+            first = (related_errors.add_losses, detach.detach_for_earlier_loss, related_errors.create_graph)
+            return (*_FOR_CARRIED_STATE, *first, *_FOR_AN_OLD_FORWARD, related_errors.retain_graph)
         case "leaf_inplace":
-            return [related_errors.update_without_gradients] if related_errors.is_update(request) else at_the_write
-        case "view_inplace" | "overlap" | "inference_tensor" if request.finding.detail not in ("partial", "saved"):
-            return at_the_write
+            return (leaves.drop_requires_grad, leaves.update_without_gradients, *_AT_THE_WRITE)
         case "nan_backward":
-            return [related_errors.clamp_input]
+            return (related_errors.clamp_input,)
+        case _ if finding.detail == "partial":
+            return (related_errors.clone_source,)
+        case _ if finding.detail == "saved":
+            return (related_errors.clone_inference_tensor,)
         case _:
-            return [related_errors.clone_source, related_errors.clone_inference_tensor]
-
-
-def _at_the_carrier(request: FixRequest) -> list[Strategy]:
-    if detach.is_constant_to_loss(request):
-        return [detach.empty_lists, detach.detach_carrier, order.limit_backward, recompute.recompute]
-    return [detach.empty_lists, recompute.recompute, detach.detach_carrier, order.limit_backward]
+            return _AT_THE_WRITE

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -67,12 +67,14 @@ class RecordingMode(TorchFunctionMode):
         numpy_aliases: NumpyAliases,
         writes: Writes,
         internal_errors: InternalErrors,
+        on_write: Callable[[Moment, str, Tensor, Sequence[object]], None],
     ) -> None:
         self._stacks = stacks
         self._log = log
         self._numpy_aliases = numpy_aliases
         self._writes = writes
         self._internal_errors = internal_errors
+        self._on_write = on_write
         # By the id of the handler's frame, which owns the entry.
         self._failed_ops: weakref.WeakValueDictionary[int, FailedOp] = weakref.WeakValueDictionary()
         self.op_kinds: dict[Any, OpKind] = {}
@@ -142,7 +144,7 @@ class RecordingMode(TorchFunctionMode):
                 if self._numpy_aliases.followed:
                     self._numpy_aliases.follow(self._stacks.glance(state.caller))
                 is_activation = op_kind is _COMPARE and args and kwargs.get("inplace") is True
-                if is_activation and not self._writes.may_be_saved(args[0]):
+                if is_activation and self._writes.is_harmless(args[0]):
                     self.op_moment(state)  # it still counts as a pass through its line
                     self._writes.count += 1
                     return None
@@ -168,6 +170,8 @@ class RecordingMode(TorchFunctionMode):
         if op_kind is OpKind.SET_DATA and isinstance(args[1], Tensor):
             self._writes.rebind(args[0], args[1], state.op_tick, lambda: self.op_moment(state))
         out = kwargs.get("out")
+        if isinstance(out, Tensor):
+            self._on_write(self.op_moment(state), name_of(func), out, args)
         return None if out is None else self._prepare(func, [out], WHOLE, state)
 
     def _statistics_at_risk(self, args: Any, kwargs: Any) -> list[Tensor]:
@@ -187,7 +191,10 @@ class RecordingMode(TorchFunctionMode):
 
     def _prepare_in_place(self, func: Any, args: Any, kwargs: Any, index: object, state: ThreadState) -> _Pending:
         """Describe the write of an op to its first argument."""
-        pending = self._prepare(func, args[:1] or [kwargs.get("input")], index, state)
+        target = args[0] if args else kwargs.get("input")
+        if isinstance(target, Tensor):
+            self._on_write(self.op_moment(state), name_of(func), target, args)
+        pending = self._prepare(func, [target], index, state)
         for tensor, _ in pending:
             if base_of(tensor) is not None:
                 # A write to a view gets a CopySlices node, which does not show what the op saved.

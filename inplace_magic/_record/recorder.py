@@ -27,7 +27,7 @@ from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
 from . import threads, transparency
 from .anomaly import AnomalyMode
-from .events import BackwardCall, Moment, OptimizerStep
+from .events import BackwardCall, CallStack, Moment, OptimizerStep
 from .log import WriteLog
 from .mode import RecordingMode
 from .numpy_aliases import NumpyAliases
@@ -55,6 +55,7 @@ class BackwardListener(Protocol):
 class Observer(Protocol):
     """One check's ear on the recorder."""
 
+    def write_starts(self, stack: CallStack, op: str, tensor: Tensor, operands: Sequence[object]) -> None: ...
     def backward_starts(
         self, call: BackwardCall, outputs: Sequence[Any], inputs: Sequence[Any]
     ) -> BackwardListener: ...
@@ -74,7 +75,9 @@ class Recorder:
         self.anomaly = AnomalyMode()
         self.stacks = CallStacks(outermost, runner)
         self.writes = Writes(self.log, self.numpy_aliases)
-        self.mode = RecordingMode(self.stacks, self.log, self.numpy_aliases, self.writes, self.internal_errors)
+        self.mode = RecordingMode(
+            self.stacks, self.log, self.numpy_aliases, self.writes, self.internal_errors, self._write_starts
+        )
         self.save_hooks = SaveHooks(self.log, self.internal_errors, self._unpacked, self._read_copy)
         self.activity: deque[OptimizerStep | BackwardCall] = deque(maxlen=_RECENT_ACTIVITY)
         self.steps = 0
@@ -231,6 +234,13 @@ class Recorder:
         with self.internal_errors.contained(), without_torch_function():
             for listener in self._innermost_listeners():
                 listener.read_copy(kept)
+
+    def _write_starts(self, moment: Moment, op: str, tensor: Tensor, operands: Sequence[object]) -> None:
+        step = this_thread.state.step
+        if self.writes.is_harmless(tensor) or (step is not None and step.made(moment.stack)):
+            return
+        for observer in list(self._observers):
+            observer.write_starts(moment.stack, op, tensor, operands)
 
     def _stepped(self, step: OptimizerStep) -> None:
         self.steps += 1

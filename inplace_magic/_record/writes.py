@@ -62,6 +62,12 @@ class Writes:
             return NOTHING
         return VERSION
 
+    def is_harmless(self, tensor: Tensor) -> bool:
+        """Whether a write to it can neither spoil a save nor be refused by autograd."""
+        if self.may_be_saved(tensor):
+            return False
+        return not (tensor.is_leaf and tensor.requires_grad) and not tensor.is_inference()
+
     def may_be_saved(self, argument: Tensor) -> bool:
         """False where no node has saved an op's argument, so that the commonest writes need not be logged."""
         return type(argument) not in PLAIN_TENSORS or self.exposure(argument) is not NOTHING

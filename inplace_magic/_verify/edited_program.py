@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._facts import Finding
-from .._fix.code.documents import Document, Workspace
+from .._fix.code.documents import Workspace
 from .._fix.code.splices import line_origins
 from .._fix.proposals import Proposal
-from .._fix.rules.candidate import Switch
+from .._fix.rule import Switch
 
 Cause = tuple[str, str | None, int | None, str | None]  # kind, document, line, layer
 
@@ -25,7 +25,7 @@ class EditedProgram:
         documents, origins = [], dict(self.origins)
         for where, text in proposal.texts.items():
             document = self.workspace[where]
-            documents.append(Document(where, document.filename, text))
+            documents.append(replace(document, text=text, typed=None))
             origins[where] = [self.original_line(where, line) for line in line_origins(document, proposal.splices)]
         switch = proposal.candidate.switch
         switches = (*self.switches, switch) if switch else self.switches

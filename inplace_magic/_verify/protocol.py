@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from .._facts import Diagnosis, FixContext
-from .._fix.rules.candidate import Switch
+from .._fix.rule import Switch
 from .copying.settings import Surroundings
 from .gradients import Gradients
 from .guard.hiding import Hiding

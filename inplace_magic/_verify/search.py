@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from .._facts import Finding, Fix, Graph, Trial
 from .._fix.proposals import Proposal, propose
-from .._fix.rules.candidate import FixRequest
+from .._fix.request import FixRequest
+from .._util.internal_errors import InternalErrors
 from .edited_program import Cause, EditedProgram
 from .gradients import Gradients
 from .protocol import TrialResult
@@ -36,8 +37,9 @@ class Cure:
 
 
 class Search:
-    def __init__(self, reference: Reference) -> None:
+    def __init__(self, reference: Reference, internal_errors: InternalErrors) -> None:
         self._reference = reference
+        self._internal_errors = internal_errors
         self._results: dict[object, TrialResult] = {}
 
     def test(self, finding: Finding, proposal: Proposal) -> tuple[Fix, Cure] | None:
@@ -99,9 +101,8 @@ class Search:
         graph = None if finding.graph is None else result.diagnosis.graphs[finding.graph]
         cause = edited.cause(finding)
         is_on_same_line = cause[:3] == cured[-1][:3]  # another layer of one Sequential; the report has one finding
-        proposals = (
-            propose(FixRequest(finding, graph, result.fix_context, edited.workspace)) if len(cured) < _MOST_BUGS else []
-        )
+        request = FixRequest(finding, graph, result.fix_context, edited.workspace)
+        proposals = propose(request, self._internal_errors).offered if len(cured) < _MOST_BUGS else []
         for following in proposals:
             rest = self._follow(edited, following, [*cured, cause])
             if rest is None or rest.gradients is None:
@@ -124,4 +125,4 @@ class Search:
 
 def _is_meant_to_differ(cure: Cure) -> bool:
     proposals = [cure.proposal, *(each.proposal for each in cure.uncovered)]
-    return any(proposal and proposal.candidate.differs for proposal in proposals)
+    return any(proposal and proposal.candidate.changes_training for proposal in proposals)

@@ -21,7 +21,9 @@ def restated(uncovered: Uncovered, after: Fix, original: Workspace) -> tuple[Fin
             fix = replace(after, edits=_edits(uncovered.program, proposal.texts, original))
         except NoEdit:
             fix = Fix("", unverified="it overlaps the fix above; apply that one and check again")
-        fix = replace(fix, summary=proposal.candidate.summary, effect=proposal.candidate.effect)
+        fix = replace(
+            fix, summary=proposal.candidate.summary, effect=proposal.candidate.effect, grade=proposal.candidate.grade
+        )
         finding = replace(finding, fixes=(fix,))
     return finding, _in_original_lines(uncovered.graph, uncovered.program, original)
 
@@ -33,7 +35,7 @@ def _edits(program: EditedProgram, texts: dict[str, str], original: Workspace) -
         for edit in edits_between(program.workspace[where], text):
             line, old = program.original_line(where, edit.line), edit.old.split("\n")
             if document.lines[line - 1 : line - 1 + len(old)] != old:
-                raise NoEdit
+                raise NoEdit("it overlaps another fix")
             edits.append(as_typed(replace(edit, line=line), document))
     return tuple(edits)
 

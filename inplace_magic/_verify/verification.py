@@ -12,6 +12,7 @@ from .._facts import Diagnosis, Finding, Fix
 from .._fix.code.differences import edits_between
 from .._fix.code.documents import NoEdit, Workspace
 from .._fix.proposals import Proposal, shortlist
+from .._util.internal_errors import InternalErrors
 from .copying.extras import Extras
 from .copying.saving import save_copy
 from .copying.settings import Surroundings
@@ -63,13 +64,17 @@ class Verification:
         workspace: Workspace,
         failing_calls: tuple[int, ...],
         seconds: float,
+        internal_errors: InternalErrors,
     ) -> Diagnosis:
         """`proposals` has a list for each finding. The real run took `seconds` to get to its last finding."""
         try:
             if self._copy:
                 real = self._real_run(workspace, failing_calls, seconds)
                 with TrialRunner.started(self._copy) as runner, progress() as show:
-                    self._test_all(diagnosis, proposals, Trials(runner, real, workspace), real, workspace, show)
+                    show("running your code on a copy, for the gradients to compare with...")
+                    trials, program = Trials(runner, real, workspace), EditedProgram(workspace)
+                    search = Search(Reference.run(trials, real, program, diagnosis.findings[0]), internal_errors)
+                    self._test_all(diagnosis, proposals, search, real, workspace, show)
         except Obstacle as obstacle:
             self._obstacle = str(obstacle)
         except OSError as error:
@@ -106,13 +111,11 @@ class Verification:
         self,
         diagnosis: Diagnosis,
         proposals: list[list[Proposal]],
-        trials: Trials,
+        search: Search,
         real: RealRun,
         workspace: Workspace,
         show: ShowProgress,
     ) -> None:
-        show("running your code on a copy, for the gradients to compare with...")
-        search = Search(Reference.run(trials, real, EditedProgram(workspace), diagnosis.findings[0]))
         total = sum(map(len, proposals))
         for finding, options in zip(diagnosis.findings, proposals, strict=True):
             for proposal in options:

@@ -1,6 +1,10 @@
-"""The first fix is the edit that a person would make, with or without `--verify`, and it holds up when run."""
+"""The first fix is the edit that a person would make, and it holds up when run."""
 
+import textwrap
+
+import cures
 import pytest
+from support import IMPORTS
 
 from inplace_magic import last_report
 
@@ -14,18 +18,15 @@ x = torch.randn(5, 2)
 
 
 @pytest.fixture
-def first_fix(findings_of):
-    """Returns the lines that it adds, and its verdict."""
+def first_fix(shell):
+    """Returns the lines that it adds, and whether the fixed code then learns what the forward pass implies."""
 
     def run(cell, setup=X):
-        guessed, fix = (findings_of(cell, setup, flags)[0]["fixes"][0] for flags in ("", "--verify"))
-        assert (guessed["gradients"], guessed["trial"]) == (None, None)
-        assert [edit["new"] for edit in guessed["edits"]] == [edit["new"] for edit in fix["edits"]]
-        assert fix["trial"], fix["unverified"]
-        assert not fix["trial"]["stopped"]
+        program = cures.Program(IMPORTS + textwrap.dedent(setup), "\n" + textwrap.dedent(cell).strip("\n"))
+        fixed, (fix, *_) = cures.cured(shell, program)
         old = [line for edit in fix["edits"] for line in edit["old"].split("\n")]
         new = [line for edit in fix["edits"] for line in edit["new"].split("\n")]
-        return [line.strip() for line in new if line not in old], fix["gradients"]
+        return [line.strip() for line in new if line not in old], cures.verdict(shell, fixed, program)
 
     return run
 
@@ -101,10 +102,9 @@ def test_a_list_that_holds_the_tensor(first_fix):
         ),
     ],
 )
-def test_inplace_true_goes_where_the_layer_is_built(first_fix, shell, setup, fixed):
+def test_inplace_true_goes_where_the_layer_is_built(first_fix, setup, fixed):
     (line,), verdict = first_fix("net(x).sum().backward()", X + setup)
     assert (line[-len(fixed) :], verdict) == (fixed, "same")
-    assert list(shell.user_ns["net"].modules())[-1].inplace
 
 
 @pytest.mark.parametrize("retain", ["retain_graph=True", ""])

@@ -69,7 +69,7 @@ def as_typed(edit: Edit, document: Document) -> Edit:
     pairs = list(zip(there, old, strict=False))
     margins = {ours.removesuffix(theirs) for ours, theirs in pairs if theirs.strip()}
     if len(there) != len(old) or len(margins) != 1 or any(ours.strip() != theirs.strip() for ours, theirs in pairs):
-        raise NoEdit
+        raise NoEdit("IPython has rewritten the lines that the edit would change")
     margin = margins.pop()
     new = [margin + line if line else line for line in edit.new.split("\n")]
     return Edit(edit.where, start + 1, "\n".join(there), "\n".join(new))

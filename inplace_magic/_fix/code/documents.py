@@ -6,7 +6,7 @@ import ast
 import functools
 import itertools
 import linecache
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,7 +17,11 @@ _SHARED_NODES = (ast.expr_context, ast.operator, ast.unaryop, ast.boolop, ast.cm
 
 
 class NoEdit(Exception):
-    """The code does not have the form that an edit needs."""
+    """A rule declines. The text is a clause that says why, which the report may show."""
+
+
+class NotApplicable(NoEdit):
+    """A rule is for another kind of mistake, so its reason would tell the user nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,7 @@ class Document:
     filename: str
     text: str  # as Python ran it
     typed: str | None = None  # a cell as the user typed it, magics and all
+    find_cells: Callable[[], Iterable[Document]] = tuple  # for a cell, all the cells, the latest first
 
     @functools.cached_property
     def lines(self) -> list[str]:
@@ -48,6 +53,15 @@ class Document:
         return tree
 
     @functools.cached_property
+    def imports(self) -> dict[str, str]:
+        """For each imported name, the dotted name of what it stands for. A cell has those of all the cells."""
+        imports: dict[str, str] = {}
+        for document in reversed([self, *self.find_cells()]):
+            for node in ast.walk(document.tree):
+                imports.update(_imported_by(node))
+        return imports
+
+    @functools.cached_property
     def _line_starts(self) -> list[int]:
         return [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]
 
@@ -62,7 +76,7 @@ class Document:
 
     def node_at(self, site: Site) -> ast.AST:
         if site.line > len(self.lines) or self.lines[site.line - 1].strip() != site.code:
-            raise NoEdit  # the file has changed since it ran
+            raise NoEdit("the file has changed since it ran")
         nodes: list[ast.AST] = [self.tree]
         for node in nodes:  # it grows as we go, outermost first
             nodes += [child for child in ast.iter_child_nodes(node) if _may_cover(child, site.line)]
@@ -74,8 +88,17 @@ class Document:
         else:
             found = [node for node in nodes if isinstance(node, ast.stmt) and not hasattr(node, "body")]
         if len(found) != 1:
-            raise NoEdit
+            raise NoEdit("it is not certain which part of the line was running")
         return found[0]
+
+
+def _imported_by(node: ast.AST) -> Iterator[tuple[str, str]]:
+    if isinstance(node, ast.ImportFrom) and not node.level:
+        yield from ((alias.asname or alias.name, f"{node.module}.{alias.name}") for alias in node.names)
+    elif isinstance(node, ast.Import):
+        for alias in node.names:
+            package = alias.name.partition(".")[0]
+            yield (alias.asname, alias.name) if alias.asname else (package, package)
 
 
 def _may_cover(node: ast.AST, line: int) -> bool:
@@ -100,15 +123,19 @@ class Workspace:
         """The document as the user has it."""
         if where not in self._loaded and (filename := self.filenames.get(where)):
             text = "".join(linecache.getlines(filename)).replace("\r\n", "\n")
-            typed = (typed_source(text) or text) if where in self.cells else None
-            if text:
-                self._loaded[where] = Document(where, filename, text, typed)
+            if text and where in self.cells:
+                self._loaded[where] = Document(where, filename, text, typed_source(text) or text, self._all_cells)
+            elif text:
+                self._loaded[where] = Document(where, filename, text)
         return self._loaded.get(where)
+
+    def _all_cells(self) -> Iterator[Document]:
+        return filter(None, map(self.load, self.cells))
 
     def __getitem__(self, where: str) -> Document:
         document = self.edited.get(where) or self.load(where)
         if document is None:
-            raise NoEdit
+            raise NoEdit(f"the source of {where} is not available")
         return document
 
     def with_documents(self, documents: list[Document]) -> Workspace:
@@ -123,7 +150,7 @@ class Workspace:
     def chain(self, site: Site | None) -> list[ast.AST]:
         """What the site and its callers were running, innermost first, as far as that is certain."""
         if site is None or site.opaque:
-            raise NoEdit
+            raise NoEdit("the line was not observed")
         nodes = [self[site.where].node_at(site)]
         for caller in site.callers:
             try:

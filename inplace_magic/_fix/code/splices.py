@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from .documents import Document, NoEdit, Workspace
 from .syntax import block_of, document_of, parent, source_of
+from .variables import reads, sets
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Constant)
 
@@ -29,7 +30,7 @@ def spliced(workspace: Workspace, splices: Iterable[Splice]) -> dict[str, str]:
     for splice in reversed(in_order):
         text = texts.get(splice.where) or workspace[splice.where].text
         if splice.end > limits.get(splice.where, splice.end):
-            raise NoEdit  # they overlap
+            raise NoEdit("two parts of the edit overlap")
         if splice.start > len(text):
             text += "\n"
         texts[splice.where] = text[: splice.start] + splice.text + text[splice.end :]
@@ -38,7 +39,7 @@ def spliced(workspace: Workspace, splices: Iterable[Splice]) -> dict[str, str]:
         for text in texts.values():
             ast.parse(text)
     except SyntaxError:
-        raise NoEdit from None
+        raise NoEdit("the edit would not be valid Python") from None
     return texts
 
 
@@ -101,12 +102,13 @@ def rename_call(call: ast.Call, name: str) -> Splice:
 def add_argument(call: ast.Call, text: str) -> Splice:
     document = document_of(call)
     end = document.span(call)[1] - 1
-    given = document.text[document.span(call.func)[1] : end]
-    if "#" in given:
-        raise NoEdit
-    end -= len(given) - len(given.rstrip())
-    separator = "" if not (call.args or call.keywords) else " " if given.rstrip().endswith(",") else ", "
-    return Splice(document.where, end, end, separator + text)
+    given = [*call.args, *call.keywords]
+    if not given:
+        return Splice(document.where, end, end, text)
+    end = max(document.span(argument)[1] for argument in given)
+    if closing := re.match(r"(\s*\))+", document.text[end : document.span(call)[1] - 1]):  # of a bracketed argument
+        end += closing.end()
+    return Splice(document.where, end, end, f", {text}")
 
 
 def drop_argument(call: ast.Call, argument: ast.AST) -> Splice:
@@ -124,7 +126,7 @@ def _own_lines(statement: ast.stmt) -> tuple[int, int, str]:
     start, end = document.span(statement)
     indent, rest = document.text[document.start_of_line(statement.lineno) : start], document.text[end:].split("\n")[0]
     if indent.strip() or rest.partition("#")[0].strip() or getattr(statement, "decorator_list", None):
-        raise NoEdit
+        raise NoEdit("the statement shares its line with another")
     return statement.lineno, statement.end_lineno or statement.lineno, indent
 
 
@@ -140,7 +142,7 @@ def lines_of(statement: ast.stmt, with_comments: bool = False) -> list[str]:
     first, last, indent = _with_comments(statement) if with_comments else _own_lines(statement)
     strings = (node for node in ast.walk(statement) if isinstance(node, (ast.Constant, ast.JoinedStr)))
     if any(node.lineno != node.end_lineno for node in strings):
-        raise NoEdit  # indenting them anew would change the string
+        raise NoEdit("moving the statement would change a string in it")
     return [line.removeprefix(indent) for line in document_of(statement).lines[first - 1 : last]]
 
 
@@ -166,6 +168,11 @@ def remove(statement: ast.stmt) -> Splice:
     return _lines(statement, first, last, ["pass"] if len(block_of(statement)) == 1 else [])
 
 
+def replace_lines(statement: ast.stmt, lines: Iterable[str]) -> Splice:
+    first, last, _ = _own_lines(statement)
+    return _lines(statement, first, last, lines)
+
+
 def move_after(statement: ast.stmt, place: ast.stmt) -> list[Splice]:
     return [remove(statement), insert_after(place, lines_of(statement, with_comments=True))]
 
@@ -176,17 +183,20 @@ def wrap(statements: list[ast.stmt], head: str) -> Splice:
     (first, _, indent), (_, last, _) = _own_lines(statements[0]), _own_lines(statements[-1])
     for statement in statements:
         lines_of(statement)
-    indents = re.findall(r":[ \t]*\n([ \t]+)\S", document.text)
-    step = min(indents, key=len, default="    ")
+    step = indentation_step(document)
     body = [step + line.removeprefix(indent) if line.strip() else "" for line in document.lines[first - 1 : last]]
     return _lines(statements[0], first, last, [head, *body])
 
 
-def torch_import(statement: ast.stmt, workspace: Workspace) -> list[Splice]:
-    """Nothing where the name `torch` is there already."""
-    for document in workspace.sharing_globals(document_of(statement)):
-        for node in ast.walk(document.tree):
-            names = node.names if isinstance(node, ast.Import) else []
-            if any((alias.asname or alias.name.split(".")[0]) == "torch" for alias in names):
-                return []
-    return [insert_before(statement, ["import torch"])]
+def indentation_step(document: Document) -> str:
+    """What the document indents a block by."""
+    indents: list[str] = re.findall(r":[ \t]*\n([ \t]+)\S", document.text)
+    return min(indents, key=len, default="    ")
+
+
+def unused_name(wanted: str, node: ast.AST) -> str:
+    tree = document_of(node).tree
+    taken = reads(tree) | sets(tree)
+    while wanted in taken:
+        wanted += "_"
+    return wanted

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .documents import Document, NoEdit
+from .documents import Document, NotApplicable
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.While)
@@ -73,16 +73,28 @@ def between(first: ast.stmt, last: ast.stmt) -> list[ast.stmt]:
     return [statement for statement in after(first) if statement in before(last)]
 
 
+def following(node: ast.AST) -> list[ast.stmt]:
+    """The statements after the node within its function, from its own block outwards."""
+    return [statement for outer in enclosing(node) for statement in after(outer)]
+
+
 def siblings(first: list[ast.AST], second: list[ast.AST]) -> tuple[ast.stmt, ast.stmt]:
     """The two statements of one block at which two call chains part."""
-    for ours, theirs in zip(reversed(first), reversed(second), strict=False):
-        if ours is not theirs:
-            for one in enclosing(ours):
-                for other in enclosing(theirs):
-                    if one is not other and block_of(one) is block_of(other):
-                        return one, other
-            break
-    raise NoEdit
+    for depth, ours in enumerate(first):
+        for other_depth, theirs in enumerate(second):
+            callers = zip(first[depth + 1 :], second[other_depth + 1 :], strict=False)
+            is_same_frame = scope_of(ours) is scope_of(theirs) and all(one is other for one, other in callers)
+            if is_same_frame and (parted := _parted(ours, theirs)):
+                return parted
+    raise NotApplicable("the write and the backward are not steps of one block")
+
+
+def _parted(first: ast.AST, second: ast.AST) -> tuple[ast.stmt, ast.stmt] | None:
+    for one in enclosing(first):
+        for other in enclosing(second):
+            if block_of(one) is block_of(other):
+                return None if one is other else (one, other)
+    return None
 
 
 def statements_in(scope: ast.AST) -> list[ast.stmt]:
@@ -110,12 +122,9 @@ def called(node: ast.AST | None) -> str:
     return function.attr if isinstance(function, ast.Attribute) else dotted(function) or ""
 
 
-def receiver(node: ast.AST | None) -> ast.expr | None:
-    """The `x` of `x.method(...)`, unless that is one of torch's or NumPy's modules."""
-    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)):
-        return None
-    is_module = (dotted(node.func.value) or "").split(".")[0] in ("torch", "th", "F", "nn", "init", "np", "autograd")
-    return None if is_module else node.func.value
+def has_call(node: ast.AST) -> bool:
+    """Then evaluating it a second time may do something else."""
+    return any(isinstance(each, ast.Call) for each in ast.walk(node))
 
 
 def calls_in(nodes: Iterable[ast.AST], *names: str) -> list[ast.Call]:

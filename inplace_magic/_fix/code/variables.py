@@ -18,7 +18,6 @@ from .syntax import (
     dotted,
     enclosing,
     parent,
-    receiver,
     scope_of,
     statements_in,
 )
@@ -39,7 +38,7 @@ def _is_read(node: ast.AST) -> bool:
 
 def sets(*nodes: ast.AST) -> set[str]:
     """The variables that the nodes assign, and the containers that they add to."""
-    found = [dotted(receiver(call)) for call in calls_in(nodes, "append", "extend")]
+    found = [dotted(getattr(call.func, "value", None)) for call in calls_in(nodes, "append", "extend")]
     for each in (each for node in nodes for each in ast.walk(node)):
         if isinstance(getattr(each, "ctx", None), ast.Store) and not _is_local_to_comprehension(each):
             found.append(dotted(each.value if isinstance(each, ast.Subscript) else each))
@@ -93,11 +92,23 @@ def parameters(scope: ast.AST) -> list[str]:
     return names[1:] if names[:1] == ["self"] else names
 
 
+def local_names(scope: ast.AST) -> set[str]:
+    """The variables that are a function's own; none for a module."""
+    if not isinstance(scope, (*FUNCTIONS, ast.Lambda)):
+        return set()
+    nodes = list(ast.walk(scope))
+    names = {node.arg for node in ast.walk(scope.args) if isinstance(node, ast.arg)}
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and not _is_local_to_comprehension(node):
+            names.add(node.id)
+    return names - {name for node in nodes if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
+
+
 def definition(name: str, used_at: ast.AST, workspace: Workspace) -> ast.Assign:
     """The one assignment that gives a variable or an attribute of `self` its value."""
     scope, owner = scope_of(used_at), class_of(used_at)
     if name.split(".")[0] in parameters(scope):
-        raise NoEdit
+        raise NoEdit(f"`{name}` comes from a caller")
     places: Iterable[Iterable[ast.AST]]
     if name.startswith("self.") and owner:
         places = [ast.walk(owner)]
@@ -110,7 +121,7 @@ def definition(name: str, used_at: ast.AST, workspace: Workspace) -> ast.Assign:
             return found[0]
         if found:
             break
-    raise NoEdit
+    raise NoEdit(f"no single line sets `{name}`")
 
 
 def _targets(statement: ast.Assign | ast.For) -> set[str]:
@@ -125,12 +136,4 @@ def value_of(name: str, assignment: ast.Assign) -> ast.expr:
     for left, right in pairs:
         if dotted(left) == name:
             return right
-    raise NoEdit
-
-
-def unused_name(wanted: str, node: ast.AST) -> str:
-    tree = document_of(node).tree
-    taken = reads(tree) | sets(tree)
-    while wanted in taken:
-        wanted += "_"
-    return wanted
+    raise NoEdit(f"the line that sets `{name}` sets other variables too")

@@ -4,131 +4,266 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import re
+from collections.abc import Iterable
 
+from ..._facts import Reference
 from ..code import splices
-from ..code.aliasing import viewed
-from ..code.documents import NoEdit
-from ..code.syntax import called, calls_in, dotted, keyword, parent, receiver, scope_of, source_of, statement_of
+from ..code.documents import NoEdit, NotApplicable
+from ..code.imports import name_of_torch, receiver
+from ..code.splices import Splice
+from ..code.syntax import called, calls_in, dotted, has_call, keyword, parent, scope_of, source_of, statement_of
 from ..code.variables import feeding
-from .candidate import Candidate, FixRequest
+from ..references import without_indices
+from ..request import FixRequest
+from ..rule import Candidate, Example, rule
+from ..write import inner_parts
 
-_KEEP_COPIES = "with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):"
+_NOT_VALUES = ("shape", "size", "dim", "ndim", "numel", "item", "device", "dtype")
 
 
-def clone_at_save(request: FixRequest) -> Candidate:
+@rule(
+    Example("y = w.exp()\nrow = y[0]\nrow += 1\ny.sum().backward()", adds="y = w.exp().clone()"),
+    Example("u, s, v = torch.linalg.svd(w)\ns += 1\ns.sum().backward()", adds="s = s.clone()"),
+    Example("t = w * 2\ny = t.sin()\nt += 1\ny.sum().backward()", declines="input"),
+)
+def clone_result(request: FixRequest) -> Candidate:
+    finding, save = request.finding, request.save_chain[0]
+    statement = statement_of(save)
+    if not _saves_own_result(request):
+        raise NotApplicable("the op saved an input, not its result")
+    if finding.mutation.route == "data":
+        raise NoEdit("the op that was done through `.data` would stay hidden from autograd")
+    if finding.mutation.site is not None and save in request.write_chain:
+        raise NoEdit("the call that saves the result also overwrites it, so a copy would come too late")
+    summary = f"Go on with a copy of the result of `{called(save) or source_of(save)}`, which keeps the original."
+    if isinstance(statement, ast.Assign) and statement.value is save and isinstance(statement.targets[0], ast.Tuple):
+        parts = [part for part in ast.walk(statement.targets[0]) if _holds_tensor(part, request)]
+        if not parts:
+            raise NoEdit("the op has several results, and it is not known which variable has this one")
+        lines = [f"{source_of(part)} = {source_of(part)}.clone()" for part in parts]
+        return Candidate(summary, [splices.insert_after(statement, lines)])
+    if not isinstance(save, (ast.Call, ast.BinOp)) or isinstance(parent(save), ast.Expr):
+        raise NoEdit("nothing takes the op's result on that line")
+    if isinstance(parent(save), ast.Subscript):  # it may pick one of several results
+        save = parent(save) or save
+    elif finding.consumer.slot not in ("result", "tensors"):
+        raise NoEdit("the op has several results")
+    return Candidate(summary, [splices.call_method(save, "clone()")])
+
+
+def _saves_own_result(request: FixRequest) -> bool:
+    slot, save = request.finding.consumer.slot or "", request.save_chain[0]
+    if slot.startswith("result"):
+        return True
+    if request.finding.kind != "activation" or _operands_holding_tensor(save, request):
+        return False
+    # A custom Function, and an op with named results, does not tell which of its saves are results.
+    statement = statement_of(save)
+    targets = statement.targets if isinstance(statement, ast.Assign) and statement.value is save else []
+    is_named_otherwise = slot in ("tensors", "output", "values", "U", "S", "Vh", "Q", "R", "L", "eigenvalues")
+    return is_named_otherwise and any(_holds_tensor(part, request) for each in targets for part in ast.walk(each))
+
+
+@rule(
+    Example("t = w * 2\ny = t.sin()\nt += 1\n(y * t).sum().backward()", adds="y = t.clone().sin()"),
+    Example(
+        """
+        def mix(rows):
+            return rows @ w
+        h = (x @ w).view(2, 2, 4)
+        for b in range(2):
+            for t in range(2):
+                h[b][t] = mix(h[b][t])
+        h.sum().backward()
+        """,
+        adds="h[b][t] = mix(h[b][t].clone())",
+    ),
+    Example("y = D(x)\nwith torch.no_grad():\n    D[2].weight += 1\ny.sum().backward()", declines="not an operand"),
+)
+def clone_operand(request: FixRequest) -> Candidate:
     finding = request.finding
-    if finding.mutation.optimizer or (finding.mutation.site is None and finding.mutation.route != "numpy"):
-        raise NoEdit
-    save = request.save[0]
+    if finding.mutation.optimizer:
+        raise NotApplicable("a copy of a weight would hide that the step came too early")
     if (finding.consumer.slot or "").startswith("result"):
-        if (
-            not isinstance(save, (ast.Call, ast.BinOp))
-            or isinstance(parent(save), ast.Expr)
-            or _also_writes(request, save)
-        ):
-            raise NoEdit
-        if finding.mutation.route == "data":
-            raise NoEdit  # the op that was done through `.data` would stay hidden from autograd
-        summary = f"Go on with a copy of the result of `{called(save) or source_of(save)}`, which keeps the original."
-        return Candidate(summary, [splices.call_method(save, "clone()")])
-    operands = saved_operands(save, request)
+        raise NotApplicable("the op saved its result, not an input")
+    operands = _saved_operands(request.save_chain, request)
     for other in finding.others:
-        if other.site and (node := request.workspace.chain(other.site)[0]) is not save:
-            operands += saved_operands(node, request, may_guess=other.node == finding.consumer.node)
+        with contextlib.suppress(NoEdit):  # that one is then the next finding
+            operands += _saved_operands(request.workspace.chain(other.site), request)
     summary = f"Give the op its own copy of `{source_of(operands[0])}` to keep."
-    return Candidate(summary, [splices.call_method(operand, "clone()") for operand in operands])
+    return Candidate(summary, [splices.call_method(operand, "clone()") for operand in dict.fromkeys(operands)])
 
 
-def _also_writes(request: FixRequest, save: ast.AST) -> bool:
-    """Then the copy would come too late."""
-    return request.finding.mutation.site is not None and save in request.write
+def _saved_operands(chain: list[ast.AST], request: FixRequest) -> list[ast.expr]:
+    """Where the tensor is handed on its way to the op: on the op's own line, or else in a call that leads there."""
+    write_chain = request.write_chain if request.finding.mutation.site else []
+    for node in chain:
+        if node is not chain[0] and node in write_chain:  # the write would get the copy too
+            break
+        if operands := _operands_holding_tensor(node, request):
+            return operands
+    return _only_operand(chain[0], request)
 
 
-def saved_operands(node: ast.AST, request: FixRequest, may_guess: bool = True) -> list[ast.expr]:
-    """The operands of an op that are the finding's tensor."""
-    variables = [(operand, name) for operand in _operands(node) if (name := viewed(operand))]
-    known = {
-        re.split(r"\.data\b|\[", path)[0]
-        for path in (*request.finding.tensor.names, request.finding.tensor.label or "")
-    }
-    with contextlib.suppress(NoEdit):  # a function's variables are gone by the time of the backward
-        write, site = request.write[0], request.finding.mutation.site
-        if site and site.in_layer and isinstance(write, ast.Call) and scope_of(write) is scope_of(node):
-            known.update(name for argument in write.args[:1] if write is not node and (name := dotted(argument)))
-    matching = [
-        operand
-        for operand, name in variables
-        if name in known or ("." in name and any(path.endswith(name[name.index(".") :]) for path in known))
-    ]
-    # A layer's weights and a helper's intermediate results are not on this line at all.
-    site = request.finding.consumer.site
-    is_plain = request.finding.kind in ("activation", "input") and not (site and (site.in_layer or site.library))
-    if not matching and len(variables) == 1 and is_plain and may_guess:
-        matching = [variables[0][0]]
-    if not matching:
-        raise NoEdit
-    return matching
+def _only_operand(node: ast.AST, request: FixRequest) -> list[ast.expr]:
+    """For an op whose frame is gone: if it has one operand that can be a tensor, that is the one."""
+    site, is_activation = request.finding.consumer.site, request.finding.kind in ("activation", "input")
+    operands = [each for each in operands_of(node) if not isinstance(each, (ast.Constant, ast.UnaryOp))]
+    is_plain = site is not None and not site.library and (not site.in_layer or request.finding.consumer.slot in _FIRST)
+    if is_activation and is_plain and len(operands) == 1 and node not in request.write_chain[:1]:
+        return operands
+    raise NotApplicable("the saved tensor is not an operand on any line of yours")
 
 
-def _operands(node: ast.AST) -> list[ast.expr]:
+_FIRST = ("self", "input", "mat1")  # the slots in which a layer keeps its own input
+
+
+def _operands_holding_tensor(node: ast.AST, request: FixRequest) -> list[ast.expr]:
+    found = []
+    for operand in operands_of(node):
+        variable = next((part for part in inner_parts(operand) if _holds_tensor(part, request)), None)
+        if variable is None or getattr(parent(variable), "attr", None) in _NOT_VALUES:
+            continue
+        while variable is not operand and isinstance(outer := parent(variable), ast.Subscript):
+            variable = outer  # a copy of the slice will do
+        found.append(variable)
+    return found
+
+
+def _holds_tensor(expression: ast.AST, request: FixRequest) -> bool:
+    if not isinstance(expression, (ast.Name, ast.Attribute, ast.Subscript)):
+        return False
+    aliases = list(_aliases(request))
+    if request.references.matching(expression, aliases):
+        return True
+    # The saving method has returned, so its `self` was not recorded. Its attributes are still there.
+    owner, dot, attributes = without_indices(ast.unparse(expression)).partition(".")
+    return owner == "self" and any(without_indices(alias.path).endswith(dot + attributes) for alias in aliases if dot)
+
+
+def _aliases(request: FixRequest) -> Iterable[Reference]:
+    with contextlib.suppress(NoEdit):
+        yield from request.write.aliases
+    site = request.finding.mutation.site
+    for save in request.context.stale_saves:
+        if site is None or site.same_line(save.written_at):
+            yield from save.aliases
+
+
+def operands_of(node: ast.AST) -> list[ast.expr]:
+    """What an op reads, without what it writes to."""
     if isinstance(node, ast.BinOp):
         return [node.left, node.right]
-    if isinstance(node, (ast.AugAssign, ast.Assign, ast.Subscript)):
-        indexed = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", node)
-        index = [indexed.slice] if isinstance(indexed, ast.Subscript) else []
-        given = [node.value, *index]
+    if isinstance(node, ast.Subscript):
+        given = [node.value, node.slice]
+    elif isinstance(node, (ast.Assign, ast.AugAssign)):
+        target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+        given = [node.value, target.slice] if isinstance(target, ast.Subscript) else [node.value]
     elif isinstance(node, ast.Call) and called(node) not in ("grad", "backward"):  # they save what the graph holds
-        own = receiver(node)
-        is_operand = own is not None and dotted(own) != "self" and called(node) != "apply"
-        given = [*([own] if own and is_operand else []), *node.args]
-        if called(node).endswith("_") or keyword(node, "inplace"):
-            given = given[1:]  # the op writes to that one
-        given += [each.value for each in node.keywords if each.arg != "out"]
+        given = _arguments_of(node)
     else:
         return []
     return [part for each in given for part in (each.elts if isinstance(each, (ast.Tuple, ast.List)) else [each])]
 
 
-def keep_copies_of_saves(request: FixRequest) -> Candidate:
-    """For weights and statistics that a layer saves by itself."""
-    mutation, site = request.finding.mutation, request.finding.consumer.site
-    if mutation.optimizer or mutation.site is None or mutation.route == "hooks" or not (site and site.in_layer):
-        raise NoEdit
-    statement = statement_of(request.save[-1 if request.finding.others else 0])
-    if hasattr(statement, "body"):
-        raise NoEdit
-    changes = [*splices.torch_import(statement, request.workspace), splices.wrap([statement], _KEEP_COPIES)]
+def _arguments_of(call: ast.Call) -> list[ast.expr]:
+    own = receiver(call)
+    is_operand = own is not None and dotted(own) != "self" and called(call) != "apply"
+    given = [own, *call.args] if own and is_operand else list(call.args)
+    if called(call).endswith("_") or keyword(call, "inplace"):
+        given = given[1:]
+    given += [each.value for each in call.keywords if each.arg not in ("out", "inplace")]
+    return [each for each in given if not isinstance(each, ast.Starred)]
+
+
+@rule(
+    Example(
+        """
+        start, total = {name: p.clone() for name, p in D.state_dict().items()}, 0
+        for scale in (1, 2):
+            total = total + D(x * scale).sum()
+            D.load_state_dict(start)
+        total.backward()
+        """,
+        adds="copies = {name: tensor.clone() for name, tensor in D.named_parameters()}",
+    ),
+    Example("y = x @ w @ w\nwith torch.no_grad():\n    w += 1\ny.sum().backward()", declines="layer"),
+)
+def run_on_copies(request: FixRequest) -> Candidate:
+    """For the weights and statistics that a layer saves by itself."""
+    finding, old = request.finding, request.old_graph
+    if finding.mutation.route == "hooks" or finding.mutation.site is None or old.previous_pass:
+        raise NotApplicable("copies of the weights would hide that each pass goes back through an old one")
+    sites = [old.graph.sites[site] for number in old.spoiled if (site := old.nodes[number].site) is not None]
+    if not sites or not all(site.in_layer and not site.library for site in sites):
+        raise NotApplicable("it is not a layer that saves the tensor")
+    calls = dict.fromkeys(request.workspace.chain(site)[0] for site in sites)
+    members = "named_buffers" if finding.kind == "buffer" else "named_parameters"
+    changes = [change for call in calls for change in _on_copies(call, members, request)]
+    if len({statement_of(call) for call in calls}) < len(calls):
+        raise NoEdit("one statement calls several layers")
     effect = "The gradients belong to the values that this forward saw. The copies cost memory until backward."
-    return Candidate("Let this forward keep copies of what it saves.", changes, effect, last_resort=True)
+    return Candidate("Run this forward on copies of its layers' tensors.", changes, effect, last_resort=True)
 
 
+def _on_copies(call: ast.AST, members: str, request: FixRequest) -> list[Splice]:
+    module = name_of_torch(call)
+    statement = statement_of(call)
+    is_plain = isinstance(call, ast.Call) and not call.keywords and not has_call(call.func)
+    if not (isinstance(call, ast.Call) and is_plain and module) or hasattr(statement, "body"):
+        raise NoEdit("the layer is not called in a plain way")
+    if call in request.write_chain or any(isinstance(each, ast.comprehension) for each in ast.walk(statement)):
+        raise NoEdit("the copies could not be made just before the layer's call")
+    layer, name = source_of(call.func), splices.unused_name("copies", call)
+    arguments = ", ".join(map(source_of, call.args)) + "," * (len(call.args) == 1)
+    return [
+        splices.insert_before(
+            statement, [f"{name} = {{name: tensor.clone() for name, tensor in {layer}.{members}()}}"]
+        ),
+        splices.replace(call, f"{module}.func.functional_call({layer}, {name}, ({arguments}))"),
+    ]
+
+
+@rule(
+    Example(
+        "a = np.ones(4, 'float32')\nt = torch.from_numpy(a)\ny = w * t\na += 1\ny.sum().backward()",
+        adds="t = torch.tensor(a)",
+    )
+)
 def copy_from_numpy(request: FixRequest) -> Candidate:
-    calls = calls_in([each for node in request.save for each in feeding(statement_of(node))], "from_numpy", "as_tensor")
-    if request.finding.mutation.route != "numpy" or not calls:
-        raise NoEdit
-    changes = [splices.rename_call(call, "tensor") for call in calls if isinstance(call.func, ast.Attribute)]
+    statements = [each for node in request.save_chain for each in feeding(statement_of(node))]
+    calls = [call for call in calls_in(statements, "from_numpy", "as_tensor") if isinstance(call.func, ast.Attribute)]
+    if not calls:
+        raise NoEdit("the line that made a tensor of the array was not found")
+    changes = [splices.rename_call(call, "tensor") for call in calls]
     return Candidate("Copy the array, so that the tensor no longer shares its memory.", changes)
 
 
+@rule(
+    Example("y = w.exp()\na = y.detach().numpy()\na[0] = 0\ny.sum().backward()", adds="a = y.detach().numpy().copy()")
+)
 def copy_to_numpy(request: FixRequest) -> Candidate:
     ends = [site for site in request.finding.mutation.between or () if site]
-    scopes = dict.fromkeys(scope_of(node) for site in ends for node in request.workspace.chain(site)[:1])
+    scopes = dict.fromkeys(scope_of(request.workspace.chain(site)[0]) for site in ends)
     calls = [call for call in calls_in(scopes, "numpy") if scope_of(call) in scopes and _is_written_later(call)]
     if not calls:
-        raise NoEdit
+        raise NoEdit("the line that made an array of the tensor was not found")
     changes = [splices.call_method(call, "copy()") for call in calls]
     return Candidate("Copy the array, so that writing to it leaves the tensor alone.", changes)
 
 
 def _is_written_later(export: ast.Call) -> bool:
+    """NumPy's writes cannot be observed, so here the text is all that there is to go by."""
     assignment = statement_of(export)
-    name = dotted(assignment.targets[0]) if isinstance(assignment, ast.Assign) and viewed(assignment.value) else None
-    written = [
-        node.target if isinstance(node, ast.AugAssign) else node.value if isinstance(node, ast.keyword) else node
-        for node in ast.walk(scope_of(export))
-        if isinstance(node, ast.AugAssign)
-        or (isinstance(node, ast.keyword) and node.arg == "out")
-        or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
-    ]
-    return name is not None and any(viewed(target) == name for target in written)
+    if not isinstance(assignment, ast.Assign) or export not in inner_parts(assignment.value):
+        return False
+    written: list[ast.expr] = []
+    for node in ast.walk(scope_of(export)):
+        if isinstance(node, ast.AugAssign):
+            written.append(node.target)
+        elif isinstance(node, ast.keyword) and node.arg == "out":
+            written.append(node.value)
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            written.append(node)
+    name = dotted(assignment.targets[0])
+    return name is not None and any(dotted(part) == name for target in written for part in inner_parts(target))

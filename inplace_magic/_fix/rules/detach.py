@@ -1,203 +1,344 @@
-"""Cuts the old graph off at the variable that carries it into the new loss."""
+"""Cuts the old graph off where the failing loss takes a value from it."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Collection
 
 from ..code import splices
-from ..code.documents import NoEdit
+from ..code.documents import NoEdit, NotApplicable
 from ..code.splices import Splice
-from ..code.syntax import (
-    after,
-    calls_in,
-    contains,
-    dotted,
-    enclosing,
-    loops_around,
-    parent,
-    receiver,
-    scope_of,
-    siblings,
-    source_of,
-    statement_of,
-    statements_in,
+from ..code.syntax import contains, dotted, parent, scope_of, source_of, statement_of, statements_in
+from ..code.variables import feeding, sets, uses
+from ..old_graph import Edge
+from ..request import FixRequest
+from ..retain_graph import needless_retain_graph
+from ..rule import Candidate, Example, listed, rule
+from .carried_state import detached
+
+_NOT_VALUES = ("detach", "shape", "size", "dim", "item", "device", "dtype")
+
+
+@rule(
+    Example(
+        """
+        data = nn.Linear(4, 4)(x)
+        for i in range(2):
+            net(data[i]).sum().backward()
+            opt.step()
+        """,
+        adds="data = nn.Linear(4, 4)(x).detach()",
+    ),
+    Example("z = G(x)\nfor _ in range(2):\n    D(z).sum().backward()\n    opt_d.step()", declines="trains"),
 )
-from ..code.variables import feeding, reads, sets, uses
-from .candidate import Candidate, FixRequest
-from .old_graph import OldGraph, old_graph, steps_after
+def detach_data(request: FixRequest) -> Candidate:
+    """For data that came out of preprocessing with a graph."""
+    old, optimizers = request.old_graph, request.context.optimizers
+    trained = {leaf for optimizer in optimizers for leaf in optimizer.leaves}
+    if request.finding.kind != "freed_graph" or not old.previous_pass or old.carried:
+        raise NotApplicable("the old graph was not built once, before a loop")
+    if not trained or trained & old.behind(old.tainted):
+        raise NotApplicable("an optimizer trains what computed the old value")
+    # The loop may have cut the data into batches first, so go back to what was made before it.
+    makers = {made: _outermost_making(made, request) for _, made in old.handovers}
+    expressions = list(dict.fromkeys(makers.values()))
+    changes = [splices.call_method(expression, "detach()") for expression in expressions]
+    names = [name for each in expressions for name in sorted(sets(statement_of(each)))]
+    summary = f"Detach {listed(names) if names else 'the data'} once, where it is made."
+    effect = "It is data: no optimizer holds the tensors that its graph leads to."
+    return Candidate(
+        summary, changes, effect, tidying=needless_retain_graph(request, old.behind(old.graph.roots, old.handovers))
+    )
 
 
-def detach_carrier(request: FixRequest) -> Candidate:
-    old = old_graph(request)
-    carriers = _carriers(old)
-    names = list(dict.fromkeys(name for name, _ in carriers))
-    listed = " and ".join(f"`{name}`" for name in names)
+def _outermost_making(number: int, request: FixRequest) -> ast.expr:
+    """The expression before the loop whose value is this node's one result."""
+    old = request.old_graph
+    while old.chain(number) and old.loop and any(contains(old.loop, node) for node in old.chain(number)):
+        sources = [each for each in old.nodes[number].inputs if each not in old.leaves]
+        if len(sources) != 1:
+            raise NoEdit("the data comes from several places")
+        number = sources[0]
+    expression = next(iter(old.chain(number)), None)
+    holders = [holder for holder in request.context.holders if number in holder.nodes]
+    if (
+        not isinstance(expression, ast.expr)
+        or not _is_one_tensor(expression)
+        or any(each.nesting for each in holders if each.reference.path in sets(statement_of(expression)))
+    ):
+        raise NoEdit("the line that made the data was not observed, or makes several tensors")
+    return expression
+
+
+def _is_one_tensor(expression: ast.expr) -> bool:
+    """False where the code unpacks or indexes it, as it would several results."""
+    outer = parent(expression)
+    if isinstance(outer, ast.Assign):
+        return not isinstance(outer.targets[0], (ast.Tuple, ast.List))
+    return not isinstance(outer, (ast.Subscript, ast.Starred, ast.For, ast.Expr, ast.comprehension))
+
+
+@rule(
+    Example(
+        """
+        fake = G(x)
+        D(fake).mean().backward(retain_graph=True)
+        opt_g.step()
+        loss = D(fake).mean() - D(x).mean()
+        loss.backward()
+        opt_d.step()
+        """,
+        adds="loss = D(fake.detach()).mean() - D(x).mean()",
+    ),
+    Example(
+        """
+        advantage = 1 - D(x)
+        critic_loss, actor_loss = advantage.square().mean(), (G(x) * advantage).mean()
+        critic_loss.backward(retain_graph=True)
+        opt_d.step()
+        actor_loss.backward()
+        opt_g.step()
+        """,
+        adds="critic_loss, actor_loss = advantage.square().mean(), (G(x) * advantage.detach()).mean()",
+    ),
+    Example(
+        "score = D(G(x)).mean()\nscore.backward(retain_graph=True)\nopt_d.step()\n(1 - score).backward()\nopt_g.step()",
+        declines="learn",
+    ),
+)
+def detach_constant(request: FixRequest) -> Candidate:
+    """For a value behind which there is nothing that this loss trains."""
+    old = request.old_graph
+    cut = _edges_to_constants(request)
+    if not old.previous_pass and any(old.was_in_earlier_backward(user) for user, _ in cut):
+        raise NoEdit("the earlier loss goes through the same line, and needs its gradient")
+    if _previous_pass_learns_behind(cut, request):
+        raise NoEdit("another pass of the loop learns through the same line")
+    changes, names = _detach_edges(cut, request)
+    effect = f"This loss takes {listed(names)} as a constant. It trains nothing behind that, so it learns the same."
+    tidying = needless_retain_graph(request, old.behind(old.graph.roots, cut))
+    return Candidate(f"Detach {listed(names)} where the later loss uses it.", changes, effect, tidying=tidying)
+
+
+def _edges_to_constants(request: FixRequest) -> list[Edge]:
+    """Where a value that leads to a spoiled node, and to no learner, meets one that learns."""
+    old, learning = request.old_graph, request.training.learning
+    blocked = old.computed_from(old.spoiled) - learning
+    cut = [(user, source) for source in sorted(blocked) for user in old.users[source] if user in learning]
+    if old.earlier_backward is None or old.spoiled & learning or not cut:
+        raise NotApplicable("this loss must learn through the old value")
+    return cut
+
+
+def _previous_pass_learns_behind(cut: Collection[Edge], request: FixRequest) -> bool:
+    """Whether it stepped another optimizer than this pass will, as a loop over agents does."""
+    old, optimizers = request.old_graph, request.context.optimizers
+    if old.previous_pass is None:
+        return False
+    ends = [call.tick for call in request.context.backwards if call.tick > old.previous_pass.tick]
+    steps = [step for step in old.steps if old.previous_pass.tick < step.tick < ends[0]]
+    behind = old.behind(source for _, source in cut)
+    return any(step.optimizer is not None and optimizers[step.optimizer].leaves & behind for step in steps)
+
+
+@rule(
+    Example(
+        """
+        moves, optimizers = [G(x), net(x)], [opt_g, opt]
+        for i in range(2):
+            D(torch.cat(moves)).sum().backward(retain_graph=True)
+            optimizers[i].step()
+        """,
+        adds="D(torch.cat([t if n == i else t.detach() for n, t in enumerate(moves)])).sum().backward(retain_graph=True)",
+    )
+)
+def detach_others(request: FixRequest) -> Candidate:
+    """For a list with one result for each agent, in a loop that trains one agent in each pass."""
+    old, training = request.old_graph, request.training
+    cut = _edges_to_constants(request)
+    user, source = cut[0]
+    lists = _operands_from(source, user, request)
+    holder = next((each for each in request.context.holders if each.reference.path == source_of(lists[0])), None)
+    if holder is None or holder.nesting != ("list",) or {made for _, made in cut} - holder.nodes:
+        raise NotApplicable("the old values are not the entries of one list")
+    own = [
+        str(position)
+        for position, number in enumerate(sorted(holder.nodes, key=old.tick))
+        if number in training.learning
+    ]
+    loop_variables = sets(old.loop.target) if isinstance(old.loop, ast.For) else set()
+    indices = [name for _, name, value in request.context.indices if name in loop_variables and [value] == own]
+    if len(indices) != 1 or indices[0] in ("n", "t"):
+        raise NotApplicable("no loop variable picks the entry that this pass trains")
+    others = f"[t if n == {indices[0]} else t.detach() for n, t in enumerate({holder.reference.path})]"
+    effect = "Each loss then trains only its own model, and takes the results of the others as given."
+    summary = f"Detach all of `{holder.reference.path}` but the one that this pass trains."
+    return Candidate(summary, [splices.replace(use, others) for use in lists], effect)
+
+
+@rule(
+    Example(
+        "target = net(-x)\nfor _ in range(2):\n    F.mse_loss(net(x), target).backward()\n    opt.step()",
+        adds="F.mse_loss(net(x), target.detach()).backward()",
+    ),
+    Example(
+        "u = net(-x)\nfor _ in range(2):\n    (net(x).sum() + (u - 1).square().sum()).backward()\n    opt.step()",
+        declines="term of the loss",
+    ),
+)
+def detach_target(request: FixRequest) -> Candidate:
+    """For an old result that the loss only measures new ones against."""
+    old, training = request.old_graph, request.training
     cut = old.handovers
-    if any(map(request.fix_context.container, names)):  # the edit detaches all that it holds
-        cut = [(new, made) for new, _ in cut for made in old.graph.nodes[new].inputs if old.is_old(made)]
-    still_used = old.reached(old.graph.roots, cut)
-    tidying = old.needless_retain_graph(still_used)
-    if old.loop and old.loop in old.statements(made for _, made in old.handovers):
-        change = _detach_at_end_of_pass(names, old.loop, request)
-        effect = "The value is carried over, but gradients no longer flow back into earlier passes."
-        return Candidate(f"Detach {listed} at the end of each pass.", [change], effect, True, tidying)
-    if index := _own_index(old, names, request):
-        others = f"[part if n == {index} else part.detach() for n, part in enumerate({names[0]})]"
-        changes = [splices.replace(use, others) for name, statement in carriers for use in _plain_uses(name, statement)]
-        effect = "Each loss then trains only its own model, and takes the results of the others as given."
-        return Candidate(f"Detach all of {listed} but the one that this pass trains.", changes, effect, differs=True)
-    if old.learners - still_used:
-        raise NoEdit  # something would stop learning
-    changes = [_detached(use, name, request) for name, statement in carriers for use in _plain_uses(name, statement)]
-    effect = f"This loss treats {listed} as a constant, and no longer trains what computed it."
-    return Candidate(f"Detach {listed} where the later loss uses it.", changes, effect, True, tidying)
+    has_update = old.steps or request.finding.kind == "stale_parameter" or request.finding.stepped_between
+    if not (cut and has_update and old.earlier_backward) or old.carried:
+        raise NotApplicable("the loss itself is from before the update")
+    if harm := training.harm_of_cutting(cut):
+        raise NoEdit(f"with a `.detach()`, {harm}")
+    changes, names = _detach_edges(cut, request)
+    return Candidate(
+        f"Detach {listed(names)} where the later loss uses it.",
+        changes,
+        f"This loss treats {listed(names)} as a constant, and no longer trains what computed it.",
+        changes_training=True,
+        tidying=needless_retain_graph(request, old.behind(old.graph.roots, cut)),
+        last_resort=not training.is_only_a_target(cut),
+    )
 
 
-def empty_lists(request: FixRequest) -> Candidate:
-    """An inner loop fills lists that nothing empties, as with the log-probabilities of an episode."""
-    old = old_graph(request)
-    names, loop = {name for name, _ in _carriers(old)}, old.loop
-    if loop is None:
-        raise NoEdit
-    appends = {call: name for call in calls_in([loop], "append") if (name := dotted(receiver(call)))}
-    inner = {loops_around(call)[0] for call, name in appends.items() if name in names} - {loop}
-    needed = reads(*feeding(statement_of(next(node for node in request.backward if contains(loop, node)))))
-    stored = {dotted(node) for node in ast.walk(loop) if isinstance(getattr(node, "ctx", None), ast.Store)}
-    indexed = {dotted(node.value) for node in ast.walk(loop) if isinstance(node, ast.Subscript)}
-    cleared = {dotted(receiver(call)) for call in calls_in([loop], "clear")}
-    filled = {name for call, name in appends.items() if loops_around(call)[0] in inner} - stored - cleared
-    if not names <= filled or names & indexed:
-        raise NoEdit
-    lists = sorted(names | filled & needed)
-    change = splices.insert_after(_end_of_pass(lists, loop, request), [f"{name}.clear()" for name in lists])
-    summary = f"Empty {' and '.join(f'`{name}`' for name in lists)} at the end of each pass."
-    tidying = old.needless_retain_graph(old.reached(old.graph.roots, old.handovers))
-    return Candidate(summary, [change], "Each loss then holds only the results of its own pass.", True, tidying)
-
-
+@rule(
+    Example(
+        """
+        fake = G(x)
+        d_loss = D(fake).mean() - D(x).mean()
+        d_loss.backward()
+        opt_d.step()
+        opt_g.zero_grad()
+        (-D(fake).mean()).backward()
+        opt_g.step()
+        """,
+        adds="d_loss = D(fake.detach()).mean() - D(x).mean()",
+    ),
+    Example("z = G(x)\nz.sum().backward()\nopt_g.step()\nD(z).sum().backward()\nopt_g.step()", declines="trains"),
+)
 def detach_for_earlier_loss(request: FixRequest) -> Candidate:
     """The earlier loss went through a graph that it does not train, as a discriminator's does without `.detach()`."""
-    old, carrier, earlier = old_graph(request), request.finding.carrier, request.write
-    optimizers = [
-        request.fix_context.optimizer_info(source_of(receiver(step) or step)) for step in steps_after(earlier, request)
+    old, optimizers = request.old_graph, request.context.optimizers
+    stepped = [optimizers[step.optimizer] for step in old.steps if step.optimizer is not None]
+    if old.previous_pass or not stepped or not old.handovers:
+        raise NotApplicable("no step shows what the earlier loss was for")
+    if any(optimizer.leaves & old.behind(old.spoiled) for optimizer in stepped):
+        raise NotApplicable("the earlier loss trains what computed the shared value")
+    shared = _last_shared(request)
+    changes, names = [], []
+    for made in shared:
+        for name, use in _uses_by_earlier_loss(made, request):
+            changes.append(splices.call_method(use, "detach()"))
+            names.append(name)
+    if not changes:
+        raise NoEdit("the place where the earlier loss takes the shared value was not found")
+    effect = f"The first loss then stops at {listed(names)}; the step after it never used those gradients."
+    return Candidate(f"Detach {listed(names)} where the first loss uses it.", changes, effect)
+
+
+def _last_shared(request: FixRequest) -> list[int]:
+    """The results that both losses take."""
+    old = request.old_graph
+    return [made for made in sorted(old.spoiled) if any(user not in old.spoiled for user in old.users[made])]
+
+
+def _uses_by_earlier_loss(made: int, request: FixRequest) -> list[tuple[str, ast.expr]]:
+    old = request.old_graph
+    later = old.statements(number for number in old.ops if number not in old.spoiled)
+    for node in request.write_chain:
+        statements = [
+            each for each in feeding(statement_of(node)) if each not in later and each not in old.statements([made])
+        ]
+        found = [
+            (dotted(use) or "", use)
+            for statement in statements
+            for name in _variables_holding(made, statement, request)
+            for use in _reads_of_value(name, statement)
+        ]
+        if found:
+            return found
+    return []
+
+
+def _detach_edges(cut: Collection[Edge], request: FixRequest) -> tuple[list[Splice], list[str]]:
+    """The splices, and the names of what they detach."""
+    old = request.old_graph
+    one_for_each_place = {
+        (old.place(user), old.place(source), old.nodes[source].label): (user, source) for user, source in cut
+    }
+    # An edit holds for every time that its line runs, as for each model of a comprehension.
+    lines = {
+        (old.nodes[user].site, old.nodes[source].site) for user, source in cut if old.nodes[source].site is not None
+    }
+    twins = [
+        (user, source)
+        for user in old.ops
+        for source in old.nodes[user].inputs
+        if (old.nodes[user].site, old.nodes[source].site) in lines
     ]
-    if carrier is None or carrier.name is None or carrier.node is None or not (optimizers and all(optimizers)):
-        raise NoEdit
-    behind = old.reached([carrier.node])
-    if any(optimizer_info.leaves & behind for optimizer_info in optimizers if optimizer_info):
-        raise NoEdit
-    used_later = feeding(statement_of(request.backward[0]))
-    users = [each for each in feeding(statement_of(earlier[0])) if uses(carrier.name, each)]
-    users = [each for each in users if carrier.name not in sets(each) and each not in used_later]
-    changes = [_detached(use, carrier.name, request) for each in users for use in _plain_uses(carrier.name, each)]
-    effect = f"The first loss then stops at `{carrier.name}`; the step after it never used those gradients."
-    return Candidate(f"Detach `{carrier.name}` where the first loss uses it.", changes, effect, differs=True)
+    if any(source in request.training.learning and user not in old.tainted for user, source in set(twins) - set(cut)):
+        raise NoEdit("the same line also hands on values that must keep their graph")
+    changes: dict[ast.AST, Splice] = {}
+    for user, source in one_for_each_place.values():
+        for expression in _operands_from(source, user, request):
+            holders = [each for each in request.context.holders if each.reference.path == source_of(expression)]
+            nesting = holders[0].nesting if holders else ()
+            if nesting and any(each not in old.behind(made for _, made in cut) for each in holders[0].nodes):
+                raise NoEdit(f"`{source_of(expression)}` also holds results that must keep their graph")
+            replacement = splices.replace(expression, detached(source_of(expression), nesting))
+            changes[expression] = replacement if nesting else splices.call_method(expression, "detach()")
+    return list(changes.values()), [source_of(expression) for expression in changes]
 
 
-def is_constant_to_loss(request: FixRequest) -> bool:
-    """Whether the loss trains nothing behind the old value, or only compares with it, as with a target."""
-    try:
-        old = old_graph(request)
-        return old.is_only_compared or not old.learners & old.reached(made for _, made in old.handovers)
-    except NoEdit:
-        return False
+def _operands_from(source: int, user: int, request: FixRequest) -> list[ast.expr]:
+    """The expressions through which one node's result gets to another, as far out as they can be found."""
+    old = request.old_graph
+    makers = old.chain(source)
+    for node in reversed(old.chain(user)):
+        statement = statement_of(node)
+        inline = [each for each in makers if each is not node and contains(node, each) and isinstance(each, ast.expr)]
+        if inline and _is_one_tensor(inline[0]):
+            return inline[:1]
+        if node in makers:  # both come from within this call
+            continue
+        for within in (node, statement):
+            names = _variables_holding(source, statement, request)
+            if found := [use for name in sorted(names) for use in _reads_of_value(name, within)]:
+                return found
+    raise NoEdit("no variable hands the old value to the loss")
 
 
-def _own_index(old: OldGraph, names: list[str], request: FixRequest) -> str | None:
-    """The `i` of `optimizers[i].step()`, where a list carries one result for each of them."""
-    optimizers = [receiver(step) for step in old.next_steps]
-    if len(names) != 1 or len(optimizers) != 1 or not request.fix_context.container(names[0]):
-        return None
-    index = dotted(optimizers[0].slice) if isinstance(optimizers[0], ast.Subscript) else None
-    return index if index not in ("n", "part") else None
+def _variables_holding(number: int, reader: ast.stmt, request: FixRequest) -> set[str]:
+    """The variables that have the node's result when the statement runs."""
+    holders = [holder for holder in request.context.holders if number in holder.nodes]
+    visible = request.references.visible([holder.reference for holder in holders], reader)
+    if names := {each.path for each in visible if uses(each.path, reader)}:
+        return names
+    # The statement's frame is gone, or the variable has been given another value since.
+    for maker in request.old_graph.chain(number):
+        writer = statement_of(maker)
+        if isinstance(writer, (ast.Assign, ast.AugAssign)) and len(sets(writer)) == 1:
+            is_same_scope = scope_of(writer) is scope_of(reader)
+            names |= {name for name in _with_copies(writer) if is_same_scope or "." in name}
+    return names
 
 
-def _carriers(old: OldGraph) -> list[tuple[str, ast.stmt]]:
-    """Each variable that holds an old result, with the statement that reads it."""
-    if any(root in old.tainted for root in old.graph.roots) or old.earlier_backward is None:
-        raise NoEdit  # the loss is itself that old, or has not had its gradients yet
-    nodes = old.graph.nodes
-    distinct = {(nodes[new].site, nodes[made].site, nodes[made].label): (new, made) for new, made in old.handovers}
-    found = []
-    for new, made in distinct.values():
-        label = (nodes[made].label or "").partition("[")[0]
-        for reader in map(statement_of, reversed(old.chain(new))):
-            writers = [statement_of(node) for node in old.chain(made)]
-            held = {name for writer in writers for name in _handed_on(writer, reader)} or {label}
-            if names := sorted(held & reads(*_evaluated(reader))):
-                found += [(name, reader) for name in names]
-                break
-        else:
-            raise NoEdit
-    if not found:
-        raise NoEdit
-    return found
-
-
-def _evaluated(statement: ast.stmt) -> list[ast.AST]:
-    return [child for child in ast.iter_child_nodes(statement) if not isinstance(child, ast.stmt)]
-
-
-def _handed_on(writer: ast.stmt, reader: ast.stmt) -> set[str]:
-    """What the writer sets, and the variables that are then simply given the same value."""
-    names, scope = sets(*_evaluated(writer)), scope_of(writer)
-    for later in statements_in(scope):
+def _with_copies(writer: ast.stmt) -> set[str]:
+    """What the statement sets, and the variables that are then simply given the same value."""
+    names = sets(writer)
+    for later in statements_in(scope_of(writer)):
         if isinstance(later, ast.Assign) and dotted(later.value) in names:
             names |= sets(later)
-    both_global = isinstance(scope, ast.Module) and isinstance(scope_of(reader), ast.Module)
-    return names if both_global or scope is scope_of(reader) else {name for name in names if "." in name}
+    return names
 
 
-def _detach_at_end_of_pass(names: list[str], loop: ast.stmt, request: FixRequest) -> Splice:
-    variables = [_as_seen_from(loop, name, request) for name in names]
-    lines = [f"{variable} = {_detaching(variable, request)}" for variable in variables]
-    return splices.insert_after(_end_of_pass(names, loop, request), lines)
-
-
-def _end_of_pass(names: list[str], loop: ast.stmt, request: FixRequest) -> ast.stmt:
-    backward = next(node for node in request.backward if contains(loop, node))
-    place = next(each for each in enclosing(backward) if parent(each) is loop)
-    try:
-        update = siblings(request.write, request.backward)[0]
-    except NoEdit:
-        update = place
-    if parent(update) is not loop or update is place:
-        place = statement_of(backward)  # it may run only in some passes
-    later = [
-        each for each in after(place) if calls_in([each], "step") or contains(each, update) or sets(each) & {*names}
-    ]
-    return [place, *later][-1]
-
-
-def _as_seen_from(loop: ast.stmt, name: str, request: FixRequest) -> str:
-    """A module's `self.state` is `model.state` to the loop that calls it."""
-    if name in sets(loop):
-        return name
-    visible = reads(loop)
-    paths = [path for path in request.fix_context.variables if "." in name and path.endswith(name[name.index(".") :])]
-    suffixes = [path.split(".", start)[-1] for path in paths for start in range(path.count("."))]
-    spellings = [spelling for suffix in suffixes for spelling in (suffix, f"self.{suffix}")]
-    usable = {each for each in spellings if any(each.startswith(f"{holder}.") for holder in visible - {"self"})}
-    usable = {each for each in usable if all(part.isidentifier() for part in each.split("."))}
-    usable = usable or ({name} if "self" in visible and paths else set())
-    if len(usable) != 1:
-        raise NoEdit
-    return usable.pop()
-
-
-def _detaching(variable: str, request: FixRequest) -> str:
-    return {
-        "tuple": f"tuple(part.detach() for part in {variable})",
-        "list": f"[part.detach() for part in {variable}]",
-    }.get(request.fix_context.container(variable) or "", f"{variable}.detach()")
-
-
-def _plain_uses(name: str, statement: ast.stmt) -> list[ast.expr]:
-    found = [use for part in _evaluated(statement) for use in uses(name, part)]
-    return [use for use in found if getattr(parent(use), "attr", None) not in ("detach", "shape", "size", "item")]
-
-
-def _detached(use: ast.expr, name: str, request: FixRequest) -> Splice:
-    if not isinstance(getattr(use, "ctx", None), ast.Load):
-        raise NoEdit
-    return splices.replace(use, _detaching(name, request))
+def _reads_of_value(name: str, node: ast.AST) -> list[ast.expr]:
+    """Within a compound statement, only its head counts."""
+    parts = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt)]
+    found = [use for part in parts for use in uses(name, part) if isinstance(getattr(use, "ctx", None), ast.Load)]
+    return [use for use in found if getattr(parent(use), "attr", None) not in _NOT_VALUES]

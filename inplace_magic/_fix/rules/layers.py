@@ -1,128 +1,123 @@
-"""Removes `inplace=True` where the writing layer is built, which is found by following its path through the source."""
+"""Fixes for a layer with `inplace=True`."""
 
 from __future__ import annotations
 
 import ast
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from ..code import splices
-from ..code.aliasing import is_seen_elsewhere, viewed
-from ..code.documents import NoEdit, Workspace
-from ..code.syntax import (
-    FUNCTIONS,
-    called,
-    class_of,
-    document_of,
-    dotted,
-    is_true,
-    keyword,
-    parent,
-    scope_of,
-    statements_in,
-)
+from ..code.documents import NoEdit, NotApplicable
+from ..code.layer_builders import Flags, inplace_flags, variable_holding
+from ..code.syntax import class_of, loops_around, parent, statement_of
 from ..code.variables import definition, sets, value_of
-from .candidate import Candidate, FixRequest, Switch
+from ..references import root_name
+from ..request import FixRequest
+from ..rule import Candidate, Example, Switch, listed, rule
 
-_DEEPEST = 4  # helper functions and lists that a layer may come through
+_TWO_LAYERS = """
+        model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True), nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True))
+"""
 
 
+@rule(
+    Example(
+        _TWO_LAYERS + "        model(x).sum().backward()",
+        adds="model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(), nn.Linear(4, 4), nn.Tanh(), nn.ReLU())",
+    ),
+    Example("act = nn.ReLU(inplace=True)\ny = w.tanh()\nact(y)\ny.sum().backward()", declines="result"),
+)
 def remove_inplace_flag(request: FixRequest) -> Candidate:
-    mutation = request.finding.mutation
-    if not (mutation.site and mutation.site.in_layer and mutation.module_type) or mutation.site.library:
-        raise NoEdit
-    chain, path = request.write, (mutation.module or "").split(".")
-    call = chain[0]
-    if not isinstance(call, ast.Call) or isinstance(parent(call), ast.Expr):
-        raise NoEdit
-    variable, start = _holder(call, path, request.workspace)
-    holder, layer_type = value_of(variable, definition(variable, call, request.workspace)), mutation.module_type
+    call, layer_type, workspace = _layer_call(request), request.finding.mutation.module_type or "", request.workspace
+    paths = [layer.split(".") for layer in _writing_layers(request)]
+    variable, start = variable_holding(call, paths[0], workspace)
+    holder = value_of(variable, definition(variable, call, workspace))
+    flags: Flags = {}
+    for path in paths:
+        flags |= inplace_flags(holder, path[start:], layer_type, workspace)
+    if not flags:
+        raise NoEdit("the line that builds the layer was not found")
 
-    def flags_at(members: list[str]) -> dict[ast.Call, ast.AST]:
-        return dict(
-            _inplace_flags(_descend(holder, members, request.workspace), layer_type, request.workspace, _DEEPEST)
-        )
-
-    flags = flags_at(path[start:])
-    changes = [splices.drop_argument(builder, flag) for builder, flag in flags.items()]
-    summary = f"Remove `inplace=True` from the {layer_type}."
-    owner = class_of(call) if variable.startswith("self.") else None
     members = tuple(variable.removeprefix("self.").split("."))
-    inner_paths = _paths_within(members, request.fix_context.in_place_layers)
-    covered = tuple((*members, *inner) for inner in inner_paths if flags_at(list(inner)) == flags)
-    switch = Switch(owner.name if owner else None, layer_type, covered)
-    name = viewed(call.args[0]) if call.args else None
-    is_first_layer = set(path[start:]) <= {"0"}
-    if name and is_first_layer and is_seen_elsewhere(name, chain, is_rebound=False):
-        effect = f"Later code reads `{name}`, and will then see it without the {mutation.module_type} applied."
-        return Candidate(summary, changes, effect, differs=True, switch=switch)
-    return Candidate(summary, changes, switch=switch)
+    covered = []
+    for inner in _paths_within(members, request):
+        own_flags = inplace_flags(holder, inner, layer_type, workspace)
+        if own_flags and own_flags.keys() <= flags.keys():
+            covered.append((*members, *inner))
+    owner = class_of(call) if variable.startswith("self.") else None
+    changes = [splices.drop_argument(builder, flag) for builder, flag in flags.items()]
+    summary = f"Remove `inplace=True` from the {layer_type}{' layers' if len(flags) > 1 else ''}."
+    return _graded(summary, changes, request, Switch(owner.name if owner else None, layer_type, tuple(covered)))
 
 
-def _paths_within(holder: tuple[str, ...], layers: tuple[str, ...]) -> set[tuple[str, ...]]:
-    """For each layer whose path leads through the holder, the rest of that path."""
-    paths = [tuple(layer.split(".")) for layer in layers]
+@rule(
+    Example(
+        """
+        model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(**{"inplace": True}))
+        for _ in range(2):
+            model(x).sum().backward()
+        """,
+        adds="model[2].inplace = False",
+    ),
+    Example(_TWO_LAYERS + "        model(x).sum().backward()", declines="removed"),
+)
+def switch_inplace_off(request: FixRequest) -> Candidate:
+    """For a layer that a library has built, or code that cannot be followed."""
+    _layer_call(request)
+    try:
+        remove_inplace_flag.propose(request)
+    except NoEdit:
+        pass
+    else:
+        raise NotApplicable("the flag can be removed where the layer is built")
+    writing = set(_writing_layers(request))
+    layers = [layer for layer in request.context.layers if writing & set(layer.paths)]
+    for node in reversed(request.write_chain):
+        paths = [path for layer in layers if (path := request.references.spelling(layer.references, node))]
+        if layers and len(paths) == len(layers):
+            roots = set(map(root_name, paths))
+            loops = [loop for loop in loops_around(node) if not sets(loop) & roots]
+            place = loops[-1] if loops else statement_of(node)
+            change = splices.insert_before(place, [f"{path}.inplace = False" for path in paths])
+            return _graded(f"Switch `inplace` off in {listed(paths)}.", [change], request, None)
+    raise NoEdit("no variable leads to the layer")
+
+
+def _layer_call(request: FixRequest) -> ast.Call:
+    site = request.finding.mutation.site
+    if not (site and site.in_layer and request.finding.mutation.module_type):
+        raise NotApplicable("it is not a layer that writes")
+    call = request.write_chain[0]
+    if not isinstance(call, ast.Call) or isinstance(parent(call), ast.Expr):
+        raise NoEdit("nothing takes the layer's result, so the code relies on its write")
+    return call
+
+
+def _writing_layers(request: FixRequest) -> list[str]:
+    """The paths of all the layers that this line calls and that have spoiled a save."""
+    mutation, in_place = request.finding.mutation, request.context.layers
+    others = [
+        save.layer
+        for save in request.context.stale_saves
+        if save.written_at and save.written_at.same_line(mutation.site)
+    ]
+    known = [layer for layer in others if layer and any(layer in each.paths for each in in_place)]
+    root = (mutation.module or "").partition(".")[0]
+    return list(dict.fromkeys([mutation.module or "", *(each for each in known if each.partition(".")[0] == root)]))
+
+
+def _paths_within(holder: tuple[str, ...], request: FixRequest) -> set[tuple[str, ...]]:
+    """For each in-place layer whose path leads through the holder, the rest of that path."""
+    paths = [tuple(path.split(".")) for layer in request.context.layers for path in layer.paths]
     return {path[end:] for path in paths for end in range(len(path) + 1) if path[:end][-len(holder) :] == holder}
 
 
-def _holder(call: ast.Call, path: list[str], workspace: Workspace) -> tuple[str, int]:
-    """The variable through which the line reaches the layer, and where in the path its members begin."""
-    own = dotted(call.func) or ""
-    attributes = [(f"self.{part}", position + 1) for position, part in enumerate(path) if position]
-    named = [(variable, start) for variable, start in attributes if variable == own]
-    guesses = named[::-1] or [*attributes[::-1], (path[0], 1)]
-    if own and not named and (own.startswith("self.") or own == path[0]):
-        guesses.insert(0, (own, 1 if own == path[0] else len(path)))
-    for variable, start in guesses:
-        with contextlib.suppress(NoEdit):
-            definition(variable, call, workspace)
-            return variable, start
-    raise NoEdit
-
-
-def _descend(node: ast.AST, members: list[str], workspace: Workspace) -> ast.AST:
-    """The expression that builds as much of the path as can be followed."""
-    for member in members:
-        returns = [each.value for each in ast.walk(_helper(node, workspace) or node) if isinstance(each, ast.Return)]
-        container = returns[0] if len(returns) == 1 and returns[0] else node
-        items = container.args if isinstance(container, ast.Call) and called(container) == "Sequential" else []
-        if not member.isdigit() or int(member) >= len(items) or any(isinstance(each, ast.Starred) for each in items):
-            break
-        node = items[int(member)]
-    return node
-
-
-def _helper(node: ast.AST, workspace: Workspace) -> ast.AST | None:
-    """The user's function that a call calls."""
-    name, owner = dotted(node.func) if isinstance(node, ast.Call) else None, class_of(node)
-    if name is None:
-        return None
-    blocks = [document.tree.body for document in workspace.sharing_globals(document_of(node))]
-    if name.startswith("self.") and owner:
-        blocks = [owner.body]
-    nested = getattr(scope_of(node), "body", [])
-    functions = (each for block in (nested, *blocks) for each in reversed(block) if isinstance(each, FUNCTIONS))
-    return next((function for function in functions if function.name == name.removeprefix("self.")), None)
-
-
-def _inplace_flags(
-    node: ast.AST, layer_type: str, workspace: Workspace, depth: int
-) -> Iterator[tuple[ast.Call, ast.AST]]:
-    for each in ast.walk(node):
-        if isinstance(each, ast.Call) and called(each) == layer_type:
-            flag = keyword(each, "inplace") or (each.args[-1] if each.args else None)
-            yield from [(each, flag)] if flag and is_true(flag) else []
-        elif depth and (source := _helper(each, workspace) or _list_builder(each)):
-            yield from _inplace_flags(source, layer_type, workspace, depth - 1)
-
-
-def _list_builder(node: ast.AST) -> ast.AST | None:
-    """For the `layers` of `Sequential(*layers)` or `ModuleList(layers)`, the values that fill it."""
-    is_member = isinstance(parent(node), ast.Starred) or called(parent(node)) in ("Sequential", "ModuleList")
-    if not (isinstance(node, ast.Name) and is_member):
-        return None
-    values = []
-    for each in statements_in(scope_of(node)):
-        if isinstance(each, (ast.Assign, ast.AugAssign, ast.Expr)) and node.id in sets(each):
-            values.append(value_of(node.id, each) if isinstance(each, ast.Assign) else each.value)
-    return ast.Tuple(values, ast.Load())
+def _graded(summary: str, changes: Sequence[splices.Splice], request: FixRequest, switch: Switch | None) -> Candidate:
+    """A layer that overwrites its caller's variable changes what later code reads, though seldom on purpose."""
+    is_leaf = request.finding.kind == "leaf_inplace"
+    reader = None if is_leaf else request.write.later_reader(None)
+    if reader is None:
+        return Candidate(summary, changes, switch=switch)
+    effect = (
+        f"Later code reads `{reader}`, and will then see it without the {request.finding.mutation.module_type} applied."
+    )
+    return Candidate(summary, changes, effect, changes_training=True, switch=switch)

@@ -3,176 +3,229 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import dataclass
 
 import torch
 
 from ..code import splices
-from ..code.aliasing import is_seen_elsewhere, viewed
-from ..code.documents import NoEdit
+from ..code.documents import NoEdit, NotApplicable
+from ..code.imports import imported_object, name_of_torch, receiver
 from ..code.splices import Splice
 from ..code.syntax import (
-    ancestors,
+    FUNCTIONS,
     called,
+    calls_in,
     document_of,
     dotted,
+    has_call,
     is_true,
     keyword,
     loops_around,
     parent,
-    receiver,
     scope_of,
     source_of,
     statement_of,
 )
-from ..code.variables import is_read_after, parameters
-from .candidate import Candidate, FixRequest
+from ..code.variables import is_read_after, local_names
+from ..request import FixRequest
+from ..rule import Candidate, Example, rule
+from ..write import Write
+from .leaves import is_step_of_forward
 
-_NOT_THE_SAME_OP = ("bernoulli", "resize", "resize_as", "detach", "apply", "map")
+_NOT_THE_SAME_OP = ("bernoulli", "normal", "resize", "resize_as", "detach", "apply", "map")
 _FILLS = {"zero_": "zeros_like", "fill_": "full_like"}
 _LOOSER_THAN_ARITHMETIC = (ast.BinOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Lambda, ast.Tuple)
 _PRODUCTS = (ast.Mult, ast.Div, ast.MatMult, ast.Pow, ast.FloorDiv, ast.Mod)
 
 
+@dataclass(frozen=True)
+class _Rewrite:
+    splices: list[Splice]
+    changed: ast.expr  # what is no longer written to
+    is_rebound: bool  # the result is assigned to that
+
+
+@rule(
+    Example("y = w.exp()\ny += 1\ny.sum().backward()", adds="y = y + 1"),
+    Example("y = w.exp()\ny *= \\\n    x + 1\ny.sum().backward()", adds="y = y * (x + 1)"),
+    Example("import torch as T\ny = w.exp()\nT.relu_(y)\ny.sum().backward()", adds="y = T.relu(y)"),
+    Example("y = w.half().exp()\ny += x\ny.sum().backward()", adds="y = (y + x).to(y.dtype)"),
+    Example("ys = [w.exp()]\nys[0] += 1\nys[0].sum().backward()", adds="ys[0] = ys[0] + 1"),
+    Example("t = x + 1\ny = w * t\ntorch.exp(x, out=t)\n(y * t).sum().backward()", adds="t = torch.exp(x)"),
+    Example("a, b = w.exp().chunk(2)\na.relu_()\n(a * b).sum().backward()", adds="a = a.relu()"),
+    Example(
+        """
+        def hook(layer, inputs, output):
+            output += 1
+        D[1].register_forward_hook(hook)
+        D(x).sum().backward()
+        """,
+        adds="return output",
+    ),
+    Example(
+        """
+        class Double(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, t):
+                t.mul_(2)
+                ctx.mark_dirty(t)
+                return t
+            @staticmethod
+            def backward(ctx, gradient):
+                return 2 * gradient
+        Double.apply(w.exp()).sum().backward()
+        """,
+        adds="t = t.mul(2)",
+    ),
+    Example("y = w.exp()\nbox = dict(y=y)\ny += 1\n(y * box['y']).sum().backward()", declines="`box['y']`"),
+    Example("y = w.exp()\nwith torch.set_grad_enabled(False):\n    y += 1\ny.sum().backward()", declines="grad mode"),
+)
 def make_new_tensor(request: FixRequest) -> Candidate:
-    chain = request.own_write
-    write, is_untracked = chain[0], request.finding.mutation.route == "data"
-    if any(map(is_without_gradients, chain)) or (is_untracked and request.finding.kind != "activation"):
-        raise NoEdit  # the new tensor would drop out of the graph
-    target, changes, is_rebound = (
-        _augmented(write, request) if isinstance(write, ast.AugAssign) else _call(write, request)
-    )
-    name = viewed(target)
-    if name and _relies_on_write(name, request, is_rebound):
-        raise NoEdit
-    summary = f"Make a new tensor instead of changing `{_without_data(target)}`."
+    write, is_untracked = request.own_write, request.finding.mutation.route == "data"
+    if is_untracked and request.finding.kind != "activation":
+        raise NoEdit("the write is meant to stay out of the graph")
+    rewrite = _augmented(write, write.node) if isinstance(write.node, ast.AugAssign) else _call(write)
+    rebound = rewrite.changed if rewrite.is_rebound else None
+    if rebound is not None and not is_untracked and not write.is_whole_tensor(rebound):
+        raise NotApplicable("a write to part of a tensor has no out-of-place form")
+    changes = [*rewrite.splices, *_handing_on(request, write, rebound)]
+    summary = f"Make a new tensor instead of changing `{source_of(rewrite.changed)}`."
     if is_untracked:
         effect = "Autograd then sees this op too, so the gradients are those of what the code really computes."
-        return Candidate(summary, changes, effect, differs=True)
+        return Candidate(summary, changes, effect, changes_training=True)
     return Candidate(summary, changes)
 
 
+@rule(
+    Example("y = w.exp()\ny[0] = 1\ny.sum().backward()", adds="y = y.clone()"),
+    Example("ys = {'a': w.exp()}\nys['a'][0] = 1\nys['a'].sum().backward()", adds="ys['a'] = ys['a'].clone()"),
+    Example("y = w.exp()\nrow = y[0]\nrow[0] = 1\ny.sum().backward()", declines="`y`"),
+    Example("y = w * 1\ny[0] = y[0] * w[0]\ny.sum().backward()", declines="same statement"),
+)
 def write_to_copy(request: FixRequest) -> Candidate:
-    chain = request.own_write
-    write, statement = chain[0], statement_of(chain[0])
-    name = viewed(target := _target(write))
-    is_through_view = target is not None and any(called(part) == "detach" for part in ast.walk(target))
-    if name is None or is_through_view or any(map(is_without_gradients, chain)):
-        raise NoEdit
-    saved_by_statement = request.finding.consumer.site and statement_of(request.save[0]) is statement
-    if saved_by_statement or _may_be_in_list(write, request) or _relies_on_write(name, request, is_rebound=True):
-        raise NoEdit
-    summary, change = f"Write to a copy of `{name}`.", splices.insert_before(statement, [f"{name} = {name}.clone()"])
-    if request.finding.mutation.route == "data" and request.finding.kind == "activation":
+    write, finding = request.own_write, request.finding
+    variable = write.variable_in(write.target)
+    if variable is None or has_call(variable):
+        raise NoEdit("no variable holds the tensor on that line")
+    if finding.consumer.site and finding.kind != "view_inplace" and _is_saved_by(write.statement, request):
+        raise NoEdit("the same statement saves the tensor, so it would save the copy")
+    name = source_of(variable)
+    changes = [splices.insert_before(write.statement, [f"{name} = {name}.clone()"])]
+    changes += _handing_on(request, write, variable)
+    summary = f"Write to a copy of `{name}`."
+    if finding.mutation.route == "data" and finding.kind == "activation":
         effect = (
-            "The write stays hidden from autograd, which is right only if you mean that, as in a straight-through op."
+            "The write stays hidden from autograd, which is right only if you mean that, as for a straight-through op."
         )
-        return Candidate(summary, [change], effect)
-    return Candidate(summary, [change], last_resort=is_repeated_partial_write(request) or _has_new_tensor_form(request))
+        return Candidate(summary, changes, effect)
+    # In a loop it would copy the whole tensor for each part.
+    is_wasteful = finding.mutation.op == "__setitem__" and bool(loops_around(write.node))
+    return Candidate(summary, changes, last_resort=is_wasteful or _has_out_of_place_form(request))
 
 
-def _has_new_tensor_form(request: FixRequest) -> bool:
+def _is_saved_by(statement: ast.stmt, request: FixRequest) -> bool:
+    return any(statement_of(node) is statement for node in request.save_chain)
+
+
+def _has_out_of_place_form(request: FixRequest) -> bool:
     try:
-        return bool(make_new_tensor(request))
+        return bool(make_new_tensor.propose(request))
     except NoEdit:
         return False
 
 
-def is_repeated_partial_write(request: FixRequest) -> bool:
-    """Then a copy before each write would copy the whole tensor each time."""
-    try:
-        return request.finding.mutation.op == "__setitem__" and bool(loops_around(request.own_write[0]))
-    except NoEdit:
-        return False
+def _handing_on(request: FixRequest, write: Write, rebound: ast.expr | None) -> list[Splice]:
+    """What else it takes for the new tensor to get wherever the written one got. Declines where nothing would."""
+    scope = scope_of(write.node)
+    if write.leaves_graph:
+        raise NoEdit("grad mode is off there, so a new tensor would drop out of the graph")
+    if request.finding.kind == "leaf_inplace":
+        if not is_step_of_forward(request) or (rebound is not None and not isinstance(rebound, ast.Name)):
+            raise NoEdit("the write is meant to change the tensor itself")
+    elif reader := write.later_reader(rebound):
+        raise NoEdit(f"later code reads the written values through `{reader}`")
+    if isinstance(rebound, ast.Name) and isinstance(scope, FUNCTIONS):
+        if rebound.id not in local_names(scope):
+            raise NoEdit(f"`{rebound.id}` is not this function's own variable")
+        returns = [node for node in ast.walk(scope) if isinstance(node, ast.Return)]
+        if write.within == "hook" and not returns and rebound.id == scope.args.args[-1].arg:
+            return [splices.insert_after(scope.body[-1], [f"return {rebound.id}"])]
+        if not is_read_after(rebound.id, write.statement):
+            raise NoEdit("the function's caller relies on the write")
+    if write.within == "function forward":  # torch refuses that mark on a tensor that is not an input
+        marks = calls_in([scope], "mark_dirty")
+        if any(len(mark.args) > 1 for mark in marks):
+            raise NoEdit("the Function marks several tensors as changed")
+        return [splices.remove(statement_of(mark)) for mark in marks]
+    return []
 
 
-def is_without_gradients(node: ast.AST) -> bool:
-    contexts = [item.context_expr for outer in ancestors(node) for item in getattr(outer, "items", ())]
-    contexts += [decorator for outer in ancestors(node) for decorator in getattr(outer, "decorator_list", ())]
-    return any("no_grad" in source_of(context) or "inference_mode" in source_of(context) for context in contexts)
+def _without_data(target: ast.expr) -> ast.expr:
+    return target.value if isinstance(target, ast.Attribute) and target.attr == "data" else target
 
 
-def _relies_on_write(name: str, request: FixRequest, is_rebound: bool) -> bool:
-    # A write whose own variable is never read again can only be meant for some other name.
-    statement = statement_of(request.write[0])
-    is_pointless = is_rebound and "." not in name and not is_read_after(name, statement)
-    if is_pointless and not isinstance(statement, ast.Return):
-        return True
-    # A step of the forward pass is not meant to change the leaf that its caller trains.
-    scope = scope_of(statement)
-    is_forward = name in parameters(scope) or ("." not in name and getattr(scope, "name", None) == "forward")
-    spares_leaf = request.finding.kind == "leaf_inplace" and is_forward
-    return not spares_leaf and is_seen_elsewhere(name, request.write, is_rebound)
+def _augmented(write: Write, node: ast.AugAssign) -> _Rewrite:
+    target, document = _without_data(node.target), document_of(node)
+    if has_call(target):
+        raise NoEdit("its target would be computed twice")
+    operator, _, value = document.text[document.span(node.target)[1] : document.span(node)[1]].partition("=")
+    operator, value = operator.strip(" \t\\\n"), value.strip(" \t\\\n")
+    right = node.value
+    binds_tighter = isinstance(right, ast.BinOp) and isinstance(right.op, _PRODUCTS) and operator in "+-"
+    if isinstance(right, _LOOSER_THAN_ARITHMETIC) and not binds_tighter and value == source_of(right):
+        value = f"({value})"
+    name = source_of(target)
+    result = f"{name} {operator} {value}"
+    if write.changes_dtype:
+        result = f"({result}).to({name}.dtype)"
+    return _Rewrite([splices.replace(node, f"{name} = {result}")], target, is_rebound=True)
 
 
-def _may_be_in_list(write: ast.AST, request: FixRequest) -> bool:
-    """`x[0]` is a slice of a tensor where it is assigned to, or where the write is known to have hit a part."""
-    target, mutation = _target(write), request.finding.mutation
-    if isinstance(target, ast.Subscript) and (mutation.op == "__setitem__" or mutation.region):
-        target = target.value
-    return target is None or any(isinstance(part, ast.Subscript) for part in ast.walk(target))
-
-
-def _target(write: ast.AST) -> ast.expr | None:
-    if isinstance(write, ast.Assign):
-        return write.targets[0] if isinstance(write.targets[0], ast.Subscript) else None
-    if isinstance(write, ast.AugAssign):
-        return write.target
-    if isinstance(write, ast.Call) and (out := keyword(write, "out")):
-        return out.value
-    return receiver(write) or next(iter(write.args), None) if isinstance(write, ast.Call) else None
-
-
-def _without_data(target: ast.expr) -> str:
-    return source_of(target).removesuffix(".data")
-
-
-def _augmented(write: ast.AugAssign, request: FixRequest) -> tuple[ast.expr, list[Splice], bool]:
-    target, mutation = write.target, request.finding.mutation
-    if isinstance(target, ast.Subscript):
-        # An element of a list is written whole; a slice of a tensor has no out-of-place form.
-        is_slice = mutation.region or mutation.op == "__setitem__" or isinstance(target.slice, (ast.Slice, ast.Tuple))
-        if is_slice or any(isinstance(part, ast.Call) for part in ast.walk(target)):
-            raise NoEdit
-    document, name = document_of(write), _without_data(target)
-    operator, _, value = document.text[document.span(target)[1] : document.span(write)[1]].partition("=")
-    right = write.value
-    binds_tighter = isinstance(right, ast.BinOp) and isinstance(right.op, _PRODUCTS) and operator.strip() in "+-"
-    if isinstance(right, _LOOSER_THAN_ARITHMETIC) and not binds_tighter and value.strip() == source_of(right):
-        value = f"({value.strip()})"
-    return target, [splices.replace(write, f"{name} = {name} {operator.strip()} {value.strip()}")], True
-
-
-def _call(write: ast.AST, request: FixRequest) -> tuple[ast.expr, list[Splice], bool]:
-    target = _target(write)
-    if not isinstance(write, ast.Call) or target is None:
-        raise NoEdit
-    statement, outermost, out = statement_of(write), write, keyword(write, "out")
-    if called(write) in _FILLS and receiver(write) and parent(write) is statement and isinstance(statement, ast.Expr):
-        arguments = ", ".join(map(source_of, [target, *write.args]))
-        changes = splices.torch_import(statement, request.workspace)
-        changes.append(splices.replace(write, f"torch.{_FILLS[called(write)]}({arguments})"))
-    elif flag := out or (is_true(keyword(write, "inplace")) and keyword(write, "inplace")):
-        changes = [splices.drop_argument(write, flag)]
+def _call(write: Write) -> _Rewrite:
+    call, target, statement = write.node, write.target, write.statement
+    if not isinstance(call, ast.Call) or target is None:
+        raise NotApplicable("a write to part of a tensor has no out-of-place form")
+    if write.changes_dtype:
+        raise NoEdit("the out-of-place form would give another dtype")
+    outermost = call
+    flag = keyword(call, "out") or keyword(call, "inplace")
+    if called(call) in _FILLS and receiver(call) and parent(call) is statement and (module := name_of_torch(call)):
+        arguments = ", ".join(map(source_of, [target, *call.args]))
+        changes = [splices.replace(call, f"{module}.{_FILLS[called(call)]}({arguments})")]
+    elif flag and (flag.arg == "out" or is_true(flag)):
+        changes = [splices.drop_argument(call, flag)]
     else:
-        changes = [_out_of_place_name(write)]
-        while receiver(outer := parent(parent(outermost) or write)) is outermost and called(outer).endswith("_"):
-            assert isinstance(outer, ast.Call)
-            changes.append(_out_of_place_name(outermost := outer))
-        while isinstance(target, ast.Call) and called(target).endswith("_") and (inner := receiver(target)):
-            changes.append(_out_of_place_name(target))
-            target = inner
-    if isinstance(target, ast.Attribute) and target.attr == "data":
-        changes.append(splices.replace(target, _without_data(target)))
+        # In `y.add_(1).clamp_(0)`, every link of the chain writes to `y`.
+        while (outer := _method_called_on(outermost)) and called(outer).endswith("_"):
+            outermost = outer
+        changes, link = [], outermost
+        while True:
+            changes.append(_out_of_place_name(link))
+            target = receiver(link) or link.args[0]
+            if not (isinstance(target, ast.Call) and called(target).endswith("_")):
+                break
+            link = target
+    if _without_data(target) is not target:
+        changes.append(splices.replace(target, source_of(_without_data(target))))
+    target = _without_data(target)
     if not (isinstance(statement, ast.Expr) and statement.value is outermost):
-        return target, changes, False
-    if dotted(target) is None:
-        raise NoEdit
-    return target, [*changes, splices.prefix(statement, f"{_without_data(target)} = ")], True
+        return _Rewrite(changes, target, is_rebound=False)
+    if has_call(target) or not (dotted(target) or isinstance(target, ast.Subscript)):
+        raise NoEdit("no variable could take the new tensor")
+    return _Rewrite([splices.prefix(statement, f"{source_of(target)} = "), *changes], target, is_rebound=True)
+
+
+def _method_called_on(node: ast.AST) -> ast.Call | None:
+    attribute = parent(node)
+    call = parent(attribute) if isinstance(attribute, ast.Attribute) else None
+    return call if isinstance(call, ast.Call) and call.func is attribute else None
 
 
 def _out_of_place_name(call: ast.Call) -> Splice:
     name = called(call).removesuffix("_")
-    owner = torch.Tensor if receiver(call) else torch.nn.functional if source_of(call).startswith("F.") else torch
-    if name == called(call) or name in _NOT_THE_SAME_OP or not hasattr(owner, name) or "init." in source_of(call.func):
-        raise NoEdit
+    module = imported_object(call.func.value) if isinstance(call.func, ast.Attribute) else None
+    owner = torch.Tensor if receiver(call) else module
+    is_ops = owner in (torch.Tensor, torch, torch.nn.functional)
+    if name == called(call) or name in _NOT_THE_SAME_OP or not (is_ops and hasattr(owner, name)):
+        raise NoEdit(f"`{called(call)}` has no out-of-place form")
     return splices.rename_call(call, name)

@@ -5,101 +5,224 @@ from __future__ import annotations
 import ast
 
 from ..code import splices
-from ..code.documents import NoEdit
+from ..code.documents import NoEdit, NotApplicable
 from ..code.splices import Splice
-from ..code.syntax import before, between, calls_in, contains, enclosing, parent, siblings
+from ..code.syntax import (
+    before,
+    between,
+    called,
+    calls_in,
+    class_of,
+    contains,
+    dotted,
+    enclosing,
+    parent,
+    scope_of,
+    siblings,
+    source_of,
+    statement_of,
+)
 from ..code.variables import definition, reads, sets
-from .candidate import Candidate, FixRequest
-from .old_graph import OldGraph, old_graph
+from ..request import FixRequest
+from ..retain_graph import needless_retain_graph
+from ..rule import Candidate, Example, listed, rule
+
+_TAKES_TURNS = "This loss then sees the updated weights: the two updates take turns."
 
 
-def recompute(request: FixRequest) -> Candidate:
-    old = old_graph(request)
-    if old.earlier_backward is None:
-        raise NoEdit  # the write is no update, and may itself be part of the forward pass
-    if old.loop and old.loop not in old.statements(old.tainted):
-        return _in_each_pass(old, old.loop, request)
-    return _after_the_update(old, request)
-
-
-def _in_each_pass(old: OldGraph, loop: ast.For | ast.While, request: FixRequest) -> Candidate:
-    tainted = old.statements(old.tainted)
+@rule(
+    Example(
+        "u = net(-x)\nfor _ in range(2):\n    (net(x).sum() + u.square().sum()).backward()\n    opt.step()",
+        adds="u = net(-x)",
+    ),
+    Example("h = x\nfor _ in range(2):\n    h = net(h)\n    h.sum().backward()\n    opt.step()", declines="once"),
+)
+def recompute_in_each_pass(request: FixRequest) -> Candidate:
+    old = request.old_graph
+    loop = old.loop
+    if loop is None or loop in old.statements(old.tainted):
+        raise NotApplicable("the old value is not computed once, before a loop")
     earlier = [each for outer in reversed(enclosing(loop)) for each in before(outer)]
-    statements = _repeatable([each for each in earlier if each in tainted], earlier)
+    statements = _repeatable(earlier, request)
     if not statements:  # they ran before the check began
-        labels = dict.fromkeys(old.graph.nodes[made].label for _, made in old.handovers)
+        labels = dict.fromkeys(old.nodes[made].label for _, made in old.handovers)
         statements = [definition(label or "", loop, request.workspace) for label in labels]
-        if any(contains(loop, each) or sets(each) & reads(each) for each in statements):
-            raise NoEdit
+        if any(contains(loop, each) or sets(each) & reads(each) or not _is_in_reach(each, loop) for each in statements):
+            raise NoEdit("the line that computed the old value cannot run inside the loop")
     head = loop.iter if isinstance(loop, ast.For) else loop.test
     if sets(*statements) & (sets(loop) | reads(head)) or reads(*statements) & sets(loop):
-        raise NoEdit
+        raise NoEdit("the loop goes over the old value, or changes what it is computed from")
     first_use = next((each for each in loop.body if reads(each) & sets(*statements)), loop.body[0])
-    change = splices.insert_before(first_use, [line for each in statements for line in splices.lines_of(each)])
+    lines = [line for each in statements for line in splices.lines_of(each)]
     return Candidate(
         f"Compute {_results(statements, [loop])} again in each pass.",
-        [change],
+        [splices.insert_before(first_use, lines)],
         "Each pass then learns through a fresh graph, at the price of one more forward.",
-        differs=True,
-        last_resort=old.is_only_compared,  # a target that is computed afresh is no target
-        tidying=old.needless_retain_graph(_still_used(old, statements)),
+        changes_training=True,
+        # A target that is computed afresh is no target.
+        last_resort=request.training.is_only_a_target(old.handovers)
+        and not request.training.harm_of_cutting(old.handovers),
+        tidying=needless_retain_graph(request, _still_used(statements, request)),
     )
 
 
-def _after_the_update(old: OldGraph, request: FixRequest) -> Candidate:
-    update, backward = siblings(request.write, request.backward)
-    earlier, tainted = before(update), old.statements(old.tainted)
-    statements = _repeatable([each for each in earlier if each in tainted], earlier)
-    if update.lineno > backward.lineno or not statements or update in tainted:
-        raise NoEdit
-    if any(each in tainted and parent(each) is parent(update) for each in between(update, backward)):
-        raise NoEdit
-    moved = _with_dependents(statements, update) if _runs_own_backward(update, old, request) else None
-    changes: list[Splice] = []
-    lines: list[str] = []
-    for statement in moved or statements:
-        rest = [each for each in (*between(statement, update), update) if each not in (moved or statements)]
-        is_moved = bool(moved) or not _is_needed(statement, rest, statements)
-        changes += [splices.remove(statement)] if is_moved else []
-        lines += splices.lines_of(statement, with_comments=is_moved)
+def _is_in_reach(statement: ast.stmt, loop: ast.stmt) -> bool:
+    """Whether the variables that it reads mean the same in the loop."""
+    return isinstance(scope_of(statement), ast.Module) or all(name.startswith("self") for name in reads(statement))
+
+
+@rule(
+    Example(
+        """
+        y = net(x)
+        y.sum().backward(retain_graph=True)
+        opt.step()
+        y.mean().backward()
+        """,
+        adds="y = net(x)",
+    ),
+    Example(
+        """
+        class Phases:
+            def run(self):
+                self.y = net(x)
+            def improve(self):
+                self.y.sum().backward(retain_graph=True)
+                opt.step()
+                self.y.mean().backward()
+        phases = Phases()
+        phases.run()
+        phases.improve()
+        """,
+        adds="self.run()",
+    ),
+    Example("x = net(x)\nx.sum().backward(retain_graph=True)\nopt.step()\nx.mean().backward()", declines="gone"),
+)
+def recompute_after_update(request: FixRequest) -> Candidate:
+    old = request.old_graph
+    if old.earlier_backward is None or old.previous_pass:
+        raise NotApplicable("the write is not an update between two losses")
+    if request.finding.kind == "freed_graph" and not (old.steps or request.finding.stepped_between):
+        raise NotApplicable("no update comes between the two backward calls")
+    update, backward = _last_update(request)
+    tainted = old.statements(old.tainted)
+    earlier = [each for outer in reversed(enclosing(update)) for each in before(outer)]
+    if not any(each in tainted for each in earlier):
+        return _call_again(update, request)
+    # What the loop around the update carries over would be missing.
+    block = before(update) if any(each in tainted for each in before(update)) else earlier
+    statements = _repeatable(block, request)
+    is_elsewhere = any(each in tainted and each not in block and not contains(each, update) for each in earlier)
+    if update in tainted or is_elsewhere or any(each in tainted for each in between(update, backward)):
+        raise NoEdit("part of the old forward cannot be run again after the update")
+    changes, lines = _moved_or_copied(statements, update, request)
     return Candidate(
         f"Compute {_results(statements, [*between(update, backward), backward])} after the update.",
-        [*changes, splices.insert_after(update, lines)],
-        "This loss then sees the updated weights: the two updates take turns.",
-        differs=True,
-        tidying=old.needless_retain_graph(_still_used(old, statements)),
+        [*changes, _insert_for_later_loss(lines, sets(*statements), update, backward)],
+        _TAKES_TURNS,
+        changes_training=True,
+        tidying=needless_retain_graph(request, _still_used(statements, request)),
     )
+
+
+def _last_update(request: FixRequest) -> tuple[ast.stmt, ast.stmt]:
+    """The last statement that writes or steps before the failing backward, and the backward's own in that block."""
+    old, optimizers = request.old_graph, request.context.optimizers
+    steps = [step for step in old.steps if step.optimizer is None or optimizers[step.optimizer].leaves]
+    chain = request.workspace.chain(steps[-1].site) if steps else request.write_chain
+    update, backward = siblings(chain, request.backward_chain)
+    if update.lineno > backward.lineno:
+        raise NoEdit("the update belongs to an earlier pass")
+    # What follows the step and still changes the weights, such as clipping them, comes first too.
+    stepped = [optimizers[step.optimizer] for step in steps if step.optimizer is not None]
+    own = [reference for each in stepped for reference in (*each.references, *each.companions)]
+    for statement in between(update, backward):
+        if statement in old.statements(old.ops):
+            break
+        is_loop = isinstance(statement, (ast.For, ast.With))
+        if is_loop and any(request.references.denotes(node, own) for node in ast.walk(statement) if dotted(node)):
+            update = statement
+    return update, backward
+
+
+def _insert_for_later_loss(lines: list[str], names: set[str], update: ast.stmt, backward: ast.stmt) -> Splice:
+    """Inside the later loss's `if`, where only that needs the values."""
+    is_needed_before = reads(*between(update, backward)) & names
+    if isinstance(backward, ast.If) and not (is_needed_before or reads(backward.test, *backward.orelse) & names):
+        return splices.insert_before(backward.body[0], lines)
+    return splices.insert_after(update, lines)
+
+
+def _moved_or_copied(
+    statements: list[ast.stmt], update: ast.stmt, request: FixRequest
+) -> tuple[list[Splice], list[str]]:
+    """A statement moves if nothing before the update needs its result, and is repeated if something does."""
+    if any(parent(statement) is not parent(update) for statement in statements):
+        return [], [line for statement in statements for line in splices.lines_of(statement)]
+    moved = _with_dependents(statements, update) if _runs_own_backward(update, request) else None
+    changes, lines = [], []
+    for statement in moved or statements:
+        staying = [each for each in (*between(statement, update), update) if each not in (moved or statements)]
+        is_moved = bool(moved) or not _is_needed(statement, staying, statements)
+        if is_moved and not _is_used_by_earlier_loss(statement, request):
+            changes.append(splices.remove(statement))
+        lines += splices.lines_of(statement, with_comments=is_moved)
+    return changes, lines
+
+
+def _is_used_by_earlier_loss(statement: ast.stmt, request: FixRequest) -> bool:
+    """Its result may get there through an attribute, which the text does not show."""
+    old = request.old_graph
+    shared = old.statements(number for number in old.ops if old.was_in_earlier_backward(number))
+    return statement in shared
 
 
 def _is_needed(statement: ast.stmt, staying: list[ast.stmt], repeated: list[ast.stmt]) -> bool:
     """Whether a statement that stays before the update reads its result, if only through another repeated one."""
-    if sets(statement) & reads(*staying):
+    if not sets(statement) or sets(statement) & reads(*staying):
         return True
     users = [each for each in repeated if each.lineno > statement.lineno and sets(statement) & reads(each)]
     return any(_is_needed(user, [each for each in staying if each.lineno > user.lineno], repeated) for user in users)
 
 
-def _repeatable(statements: list[ast.stmt], block: list[ast.stmt]) -> list[ast.stmt]:
-    """With the earlier statements that they need in order to give the same kind of result a second time."""
-    chosen = set(statements)
+def _repeatable(block: list[ast.stmt], request: FixRequest) -> list[ast.stmt]:
+    """The statements that made the tainted nodes, with those that they need in order to run a second time."""
+    old = request.old_graph
+    chosen = old.statements(old.tainted) & set(block)
+    sites = [step.site for step in request.context.steps] + [call.site for call in request.context.backwards]
+    chains = [request.workspace.chain(site) for site in dict.fromkeys(sites) if site]
+    updating = [node for chain in chains if called(chain[0]) != "grad" for node in chain]  # `grad` changes nothing
     for position in reversed(range(len(block))):
         statement = block[position]
         if statement not in chosen:
             continue
-        if calls_in([statement], "backward", "step") or not sets(statement):
-            raise NoEdit
-        own = sets(statement) if isinstance(statement, ast.For) else set()
-        for name in reads(statement) & sets(*block[position:]):
+        if any(contains(statement, node) for node in updating) or calls_in([statement], "step"):
+            raise NoEdit(f"line {statement.lineno} does more than compute the old value")
+        for name in _read_before_set(statement) & sets(*block[position:]):
             source = next((each for each in reversed(block[:position]) if name in sets(each)), None)
-            if source is None and name not in own:
-                raise NoEdit  # its first value is gone
-            chosen.update([source] if source else [])
+            if source is None:
+                raise NoEdit(f"the value that `{name}` had at first is gone by then")
+            chosen.add(source)
     return [statement for statement in block if statement in chosen]
 
 
-def _runs_own_backward(update: ast.stmt, old: OldGraph, request: FixRequest) -> bool:
+def _read_before_set(statement: ast.stmt) -> set[str]:
+    """The variables that it takes from outside itself."""
+    if isinstance(statement, (ast.For, ast.With)):
+        head = [statement.iter] if isinstance(statement, ast.For) else [item.context_expr for item in statement.items]
+        found = reads(*head)
+        assigned = sets(statement.target) if isinstance(statement, ast.For) else set()
+        for inner in statement.body:
+            found |= _read_before_set(inner) - assigned
+            assigned |= sets(inner) - reads(inner) if isinstance(inner, ast.Assign) else set()
+        return found
+    return reads(statement)
+
+
+def _runs_own_backward(update: ast.stmt, request: FixRequest) -> bool:
     """Then it depends on nothing but the variables that it names."""
-    return any(contains(update, node) for node in request.workspace.chain(old.earlier_backward))
+    earlier = request.old_graph.earlier_backward
+    return earlier is not None and any(contains(update, node) for node in request.workspace.chain(earlier.site))
 
 
 def _with_dependents(statements: list[ast.stmt], update: ast.stmt) -> list[ast.stmt] | None:
@@ -110,13 +233,42 @@ def _with_dependents(statements: list[ast.stmt], update: ast.stmt) -> list[ast.s
     return None if reads(update) & sets(*moved) else moved
 
 
-def _still_used(old: OldGraph, repeated: list[ast.stmt]) -> list[int]:
-    nodes = old.graph.nodes
-    one_for_each_site = {nodes[number].site: number for number in range(len(nodes)) if old.is_old(number)}
-    observed = [number for site, number in one_for_each_site.items() if site is not None]
-    return [number for number in observed if not old.statements([number]) & set(repeated)]
+def _call_again(update: ast.stmt, request: FixRequest) -> Candidate:
+    """For a forward that another method keeps on `self`."""
+    old = request.old_graph
+    scopes = [[scope_of(node) for node in old.chain(number)] for number in sorted(old.tainted)]
+    shared = [scope for scope in scopes[0] if all(scope in others for others in scopes)]
+    method = shared[0] if shared else None
+    if not isinstance(method, ast.FunctionDef) or class_of(method) is None or class_of(method) is not class_of(update):
+        raise NoEdit("the old forward is computed in another function")
+    kept = {name for name in sets(method) if name.startswith("self.")}
+    if len(method.args.args) > 1 or not kept or _reads_own_state(method, kept):
+        raise NoEdit(f"`{method.name}` cannot simply be called again")
+    call = f"self.{method.name}()"
+    return Candidate(
+        f"Run `{call}` again after the update.",
+        [splices.insert_after(update, [call])],
+        _TAKES_TURNS,
+        changes_training=True,
+    )
+
+
+def _reads_own_state(method: ast.FunctionDef, kept: set[str]) -> bool:
+    """Whether a second call would build on what the first one left."""
+    assigned: set[str] = set()
+    for statement in method.body:
+        if (_read_before_set(statement) - assigned) & kept:
+            return True
+        assigned |= sets(statement)
+    return False
+
+
+def _still_used(repeated: list[ast.stmt], request: FixRequest) -> list[int]:
+    old = request.old_graph
+    one_for_each_place = {old.place(number): number for number in old.old if old.place(number)}
+    return [number for number in one_for_each_place.values() if not old.statements([number]) & set(repeated)]
 
 
 def _results(statements: list[ast.stmt], users: list[ast.stmt]) -> str:
     names = sorted(sets(*statements) & reads(*users)) or sorted(sets(statements[-1]))
-    return " and ".join(f"`{name}`" for name in names)
+    return listed(names or [source_of(statement_of(statements[-1]))])

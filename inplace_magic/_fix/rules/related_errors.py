@@ -3,28 +3,17 @@
 from __future__ import annotations
 
 import ast
-import itertools
 
 from ..code import splices
-from ..code.documents import NoEdit
-from ..code.syntax import (
-    after,
-    before,
-    between,
-    called,
-    dotted,
-    enclosing,
-    is_true,
-    keyword,
-    receiver,
-    scope_of,
-    siblings,
-    source_of,
-    statement_of,
-)
-from ..code.variables import definition, feeding, is_read_after, parameters, reads, value_of
-from .candidate import Candidate, FixRequest
-from .copies import saved_operands
+from ..code.documents import NoEdit, NotApplicable
+from ..code.imports import receiver
+from ..code.splices import Splice
+from ..code.syntax import between, called, dotted, keyword, source_of, statement_of
+from ..code.variables import feeding
+from ..request import FixRequest
+from ..rule import Candidate, Example, rule
+from .copies import operands_of
+from .order import in_order
 
 # What keeps the derivative of each op finite.
 _SAFE_RANGES = {
@@ -33,71 +22,40 @@ _SAFE_RANGES = {
 }
 
 
-def update_without_gradients(request: FixRequest) -> Candidate:
-    statement = statement_of(request.own_write[0])
-    if not isinstance(statement, (ast.AugAssign, ast.Expr, ast.Assign)):
-        raise NoEdit
-
-    def is_another_update(other: ast.stmt) -> bool:
-        return isinstance(other, ast.AugAssign) and ".grad" in source_of(other.value)
-
-    block = splices.wrap(
-        [statement, *itertools.takewhile(is_another_update, after(statement))], "with torch.no_grad():"
-    )
-    changes = [*splices.torch_import(statement, request.workspace), block]
-    effect = "The tensor itself changes, for good, and no gradient flows through the write."
-    return Candidate("Make the update under `torch.no_grad()`.", changes, effect)
-
-
-def is_update(request: FixRequest) -> bool:
-    """As opposed to a step of the forward pass, which writes to an argument and goes on with it."""
-    site = request.finding.mutation.site
-    if site is None or "grad" in site.code:
-        return True
-    try:
-        statement = statement_of(request.write[0])
-    except NoEdit:
-        return False
-    arguments = reads(statement) & {*parameters(scope_of(statement))}
-    is_used_on = isinstance(statement, ast.Return) or any(is_read_after(name, statement) for name in arguments)
-    return not (site.in_layer or site.function in ("forward", "__call__") or (arguments and is_used_on))
-
-
-def drop_requires_grad(request: FixRequest) -> Candidate:
-    name, statement = request.finding.tensor.label or "", statement_of(request.own_write[0])
-    earlier = (each for outer in enclosing(statement) for each in reversed(before(outer)))
-    making = next((each for each in earlier if isinstance(each, ast.Assign) and dotted(each.targets[0]) == name), None)
-    made = value_of(name, making or definition(name, statement, request.workspace))
-    flag = keyword(made, "requires_grad")
-    if not (isinstance(made, ast.Call) and flag and is_true(flag)):
-        raise NoEdit
-    effect = "Gradients still reach whatever is written into it."
-    return Candidate(f"Make `{name}` without `requires_grad=True`.", [splices.drop_argument(made, flag)], effect)
-
-
+@rule(Example("y = w * 1\ny[1:] = y[:-1]\ny.sum().backward()", adds="y[1:] = y[:-1].clone()"))
 def clone_source(request: FixRequest) -> Candidate:
-    write = request.own_write[0]
+    write = request.own_write.node
     sources = write.args if isinstance(write, ast.Call) else [getattr(write, "value", None)]
-    if request.finding.detail != "partial" or len(sources) != 1 or sources[0] is None:
-        raise NoEdit
+    if len(sources) != 1 or sources[0] is None:
+        raise NoEdit("the write has several sources")
     return Candidate("Read from a copy.", [splices.call_method(sources[0], "clone()")])
 
 
+@rule(
+    Example(
+        "with torch.inference_mode():\n    t = x + 1\n(w * t).sum().backward()", adds="(w * t.clone()).sum().backward()"
+    )
+)
 def clone_inference_tensor(request: FixRequest) -> Candidate:
-    if request.finding.detail != "saved":
-        raise NoEdit
-    operands = saved_operands(request.write[0], request)
+    names = request.finding.tensor.names
+    operands = [each for each in operands_of(request.write_chain[0]) if dotted(each) in names]
+    if not operands:
+        raise NoEdit("the inference tensor is not a variable on that line")
     changes = [splices.call_method(operand, "clone()") for operand in operands]
     return Candidate(f"Use a copy of `{source_of(operands[0])}`, which is an ordinary tensor.", changes)
 
 
+@rule(
+    Example("y = w.exp()\ny.sum().backward()\ny.mean().backward()", adds="(y.sum() + y.mean()).backward()"),
+    Example("y = w.exp()\ny.sum().backward()\nw.grad = None\ny.mean().backward()", declines="straight"),
+)
 def add_losses(request: FixRequest) -> Candidate:
-    first, second = siblings(request.write, request.backward)
-    calls = [request.write[0], request.backward[0]]
+    first, second = in_order(request.write_chain, request.backward_chain)
+    calls = [request.write_chain[0], request.backward_chain[0]]
     losses = [receiver(call) for call in calls if isinstance(call, ast.Call) and not (call.args or call.keywords)]
     is_plain = len(losses) == 2 and [statement_of(call) for call in calls] == [first, second]
-    if not (is_plain and losses[0] and losses[1]) or first.lineno > second.lineno or between(first, second):
-        raise NoEdit
+    if not (is_plain and losses[0] and losses[1]) or between(first, second):
+        raise NotApplicable("the two backward calls do not come straight after each other")
     total = f"({splices.bracketed(losses[0])} + {splices.bracketed(losses[1])})"
     changes = [splices.remove(first), splices.replace(calls[1], f"{total}.backward()")]
     return Candidate("Add the losses up, and run one backward.", changes)
@@ -105,45 +63,70 @@ def add_losses(request: FixRequest) -> Candidate:
 
 def _is_gradient_in_loss(request: FixRequest) -> bool:
     """Whether the earlier call was an `autograd.grad` whose result the failing loss is computed from."""
-    sources = {each for node in request.backward for each in feeding(statement_of(node))[1:]}
-    return called(request.write[0]) == "grad" and any(statement_of(node) in sources for node in request.write)
+    sources = {each for node in request.backward_chain for each in feeding(statement_of(node))[1:]}
+    chain = request.write_chain
+    return called(chain[0]) == "grad" and any(statement_of(node) in sources for node in chain)
 
 
+def _switch_on(call: ast.AST, name: str) -> Splice:
+    if not isinstance(call, ast.Call) or not called(call).endswith(("backward", "grad")):
+        raise NoEdit("the earlier backward is not called on a line of yours")
+    flag = keyword(call, name)
+    return splices.replace(flag.value, "True") if flag else splices.add_argument(call, f"{name}=True")
+
+
+@rule(
+    Example(
+        "u = w.tanh()\ndu = torch.autograd.grad(u.sum(), w)[0]\n(du - u).sum().backward()",
+        adds="du = torch.autograd.grad(u.sum(), w, create_graph=True)[0]",
+    )
+)
 def create_graph(request: FixRequest) -> Candidate:
-    call = request.own_write[0]
-    if not (isinstance(call, ast.Call) and _is_gradient_in_loss(request)) or keyword(call, "retain_graph"):
-        raise NoEdit
-    flag = keyword(call, "create_graph")
-    change = splices.replace(flag.value, "True") if flag else splices.add_argument(call, "create_graph=True")
+    call = request.write_chain[0]
+    if not _is_gradient_in_loss(request) or request.old_graph.steps:
+        raise NotApplicable("the loss is not computed from the earlier gradient")
+    changes = [_switch_on(call, "create_graph")]
+    if keyword(call, "retain_graph"):
+        changes.append(_switch_on(call, "retain_graph"))
     effect = "The loss can then train the model through that gradient, as a penalty or a PDE term must."
-    return Candidate("Give the gradient a graph of its own.", [change], effect, differs=True)
+    return Candidate("Give the gradient a graph of its own.", changes, effect, changes_training=True)
 
 
+@rule(
+    Example("y = w.exp()\ny.sum().backward()\nx += 1\ny.mean().backward()", adds="y.sum().backward(retain_graph=True)"),
+    Example("y = net(x)\ny.sum().backward()\nopt.step()\ny.mean().backward()", declines="in-place error"),
+)
 def retain_graph(request: FixRequest) -> Candidate:
-    call = request.own_write[0]
-    if request.finding.stepped_between or not isinstance(call, ast.Call) or called(call) not in ("backward", "grad"):
-        raise NoEdit
-    flag = keyword(call, "retain_graph")
-    change = splices.replace(flag.value, "True") if flag else splices.add_argument(call, "retain_graph=True")
+    if writer := request.finding.stepped_between:
+        raise NoEdit(f"after `{writer}`, keeping the graph would only bring on the in-place error")
+    old = request.old_graph
     effect = "No weight that the graph needs changes between the two calls, and both add to the gradients."
     if _is_gradient_in_loss(request):
         effect = "The loss then takes that gradient as a constant, and trains nothing through it."
-    return Candidate("Keep the graph for the later backward.", [change], effect)
+    changes = [_switch_on(request.write_chain[0], "retain_graph")]
+    # In a loop it would only cover up that something is computed too early, or kept too long.
+    return Candidate("Keep the graph for the later backward.", changes, effect, last_resort=bool(old.previous_pass))
 
 
+@rule(
+    Example("y = (w * 0).sqrt()\n(y * 0).sum().backward()", adds="y = (w * 0).clamp(min=1e-12).sqrt()", flags="--nan")
+)
 def clamp_input(request: FixRequest) -> Candidate:
-    infinite = request.finding.infinite_at
-    op = (request.workspace.chain(infinite) if infinite and not infinite.in_layer else request.own_write)[0]
+    finding = request.finding
+    site = finding.infinite_at if finding.infinite_at and not finding.infinite_at.in_layer else finding.mutation.site
+    if site is None or site.in_layer or site.library:
+        raise NoEdit("the op is not on a line of yours")
+    op = request.workspace.chain(site)[0]
+    exponent: ast.expr | None
     if isinstance(op, ast.BinOp) and isinstance(op.op, ast.Pow):
-        name, operand = "pow", op.left
+        name, operand, exponent = "pow", op.left, op.right
     elif isinstance(op, ast.Call) and (given := receiver(op) or next(iter(op.args), None)):
-        name, operand = called(op), given
+        name, operand, exponent = called(op), given, op.args[-1] if op.args else None
     else:
-        raise NoEdit
-    exponent = op.right if isinstance(op, ast.BinOp) else op.args[-1] if op.args else None
+        raise NoEdit("no range is known in which this op's derivative is finite")
     is_root = isinstance(exponent, ast.Constant) and isinstance(exponent.value, float) and 0 < exponent.value < 1
     if name not in _SAFE_RANGES or (name == "pow" and not is_root):
-        raise NoEdit
+        raise NoEdit("no range is known in which this op's derivative is finite")
     change = splices.call_method(operand, f"clamp({_SAFE_RANGES[name]})")
-    effect = "Values at the limit get a gradient of zero."
-    return Candidate(f"Keep the input of `{name}` where its derivative is finite.", [change], effect, differs=True)
+    summary = f"Keep the input of `{name}` where its derivative is finite."
+    return Candidate(summary, [change], "Values at the limit get a gradient of zero.", changes_training=True)

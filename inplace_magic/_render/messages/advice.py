@@ -31,7 +31,7 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
     mutation, tensor = finding.mutation, named(finding.tensor.label, "the tensor")
     if mutation.site and mutation.site.library:
         yield f"The write is inside a library, so no edit to it is offered. Hand the library a `.clone()` of {tensor}."
-    elif mutation.op == "_broadcast_coalesced":
+    elif mutation.is_buffer_broadcast:
         yield (
             "DistributedDataParallel overwrites its buffers at the start of each forward. Run one forward for each "
             "backward (`torch.cat` the inputs), or build it with `broadcast_buffers=False`."

@@ -167,6 +167,9 @@ def _write_notes(finding: Finding) -> Iterator[str]:
     if mutation.disjoint:
         yield "the saved part keeps its values, but all parts of a tensor share one version, so torch cannot tell"
     yield from _other_saves(finding)
+    if mutation.further_steps:
+        steps = [f"`{site.expression}` on {near(site, mutation.site)}" for site in mutation.further_steps]
+        yield f"so did {listing(steps, most=3)}, which the same fix cures"
     if mutation.shared_with:
         optimizers = [f"`{name}`" for name in mutation.shared_with]
         yield f"the parameter also belongs to {listing(optimizers, most=4)}"

@@ -27,6 +27,8 @@ def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
         message = overwrites.message_for(finding, remedies, diagnosis.in_notebook)
     else:
         message = related_errors.message_for(finding, remedies)
+    if finding.declined and not remedies:
+        message = replace(message, advice=(*message.advice, f"No edit is offered, since {finding.declined}."))
     if finding.uncovered:
         return replace(message, notes=(_UNCOVERED, *message.notes))
     return message
@@ -103,7 +105,7 @@ def _kept_going(diagnosis: Diagnosis) -> str:
 
 
 def _remedy(fix: Fix) -> Remedy:
-    if fix.gradients == "different":
+    if fix.gradients == "different" or (fix.gradients is None and fix.grade == "changes"):
         return Remedy(f"This changes the training. {fix.summary}", _verdict(fix), "changes", fix.edits, fix.effect)
     standing: Standing = "verified" if fix.gradients == "same" else "unverified"
     return Remedy(fix.summary, _verdict(fix), standing, fix.edits, fix.effect)
@@ -113,7 +115,10 @@ def _verdict(fix: Fix) -> str:
     """Only a fix with the same gradients is called verified."""
     trial = fix.trial
     if trial is None:
-        return f"unverified: {fix.unverified}" if fix.unverified else "not measured; `--verify` tries it on your data"
+        if fix.unverified:
+            return f"unverified: {fix.unverified}"
+        grade = "keeps the training as written, but " if fix.grade == "keeps" else ""
+        return f"{grade}not measured; `--verify` tries it on your data"
     runs = "runs clean"
     if trial.backwards:
         runs += " for the first " + count(trial.backwards, "backward pass", "backward passes").removeprefix("1 ")

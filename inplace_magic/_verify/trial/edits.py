@@ -16,7 +16,7 @@ from typing import Any
 
 from torch.nn import Module
 
-from ..._fix.rules.candidate import Switch
+from ..._fix.rule import Switch
 from ..protocol import Source
 
 

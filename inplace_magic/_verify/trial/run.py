@@ -20,6 +20,7 @@ import psutil
 
 from ..._compat.torch_private import RUN_BACKWARD
 from ..._diagnose.sites import where_is
+from ..._facts import FixContext
 from ..._options import Options
 from ..._recording import Recording
 from ..._util.ownership import is_users
@@ -182,8 +183,10 @@ class _Trial:
         diagnosis = recording.diagnose(error)
         if recording.internal_errors.first:
             return Obstacle(f"inplace_magic failed in a trial ({recording.internal_errors.first})")
-        graph = diagnosis.findings[0].graph if diagnosis.findings else None
-        fix_context = recording.fix_context(None if graph is None else diagnosis.graphs[graph])
+        fix_context = FixContext()
+        for finding in diagnosis.findings[:1]:
+            graph = None if finding.graph is None else diagnosis.graphs[finding.graph]
+            fix_context = recording.fix_context(finding, graph)
         return TrialResult(ending, diagnosis, fix_context, gradients, recording.sources.filenames)
 
     def _located(self, ending: Ending, frames: Iterable[tuple[FrameType, int]]) -> Ending:

@@ -1,0 +1,71 @@
+"""What a rule works from: a finding, what the run knew, and the source."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from dataclasses import dataclass
+
+from .._facts import Finding, FixContext, Graph, Site
+from .code.documents import NoEdit, NotApplicable, Workspace
+from .old_graph import OldGraph
+from .references import References
+from .training import Training
+from .write import Write
+
+
+@dataclass(frozen=True, eq=False)
+class FixRequest:
+    """Its properties raise `NoEdit` where the run did not observe what they stand for."""
+
+    finding: Finding
+    graph: Graph | None
+    context: FixContext
+    workspace: Workspace
+
+    @property
+    def write_chain(self) -> list[ast.AST]:
+        """What was running at the write, innermost first. For a freed graph, that is the earlier backward."""
+        return self.workspace.chain(self.finding.mutation.site)
+
+    @property
+    def save_chain(self) -> list[ast.AST]:
+        return self.workspace.chain(self.finding.consumer.site)
+
+    @property
+    def backward_chain(self) -> list[ast.AST]:
+        return self.workspace.chain(self.finding.backward.site)
+
+    @functools.cached_property
+    def references(self) -> References:
+        return References(self.workspace, self.context.indices)
+
+    @functools.cached_property
+    def write(self) -> Write:
+        visits = [facts for facts in self.context.writes if _is_same_call(facts.site, self.finding.mutation.site)]
+        if not visits:
+            raise NoEdit("the check did not see what else holds this tensor")
+        return Write(self.write_chain, visits, self.references)
+
+    @property
+    def own_write(self) -> Write:
+        """The write, where the user's line makes it by itself."""
+        site = self.finding.mutation.site
+        if site is None or site.in_layer or site.library or self.finding.mutation.optimizer:
+            raise NotApplicable("the write is not on a line of yours")
+        return self.write
+
+    @functools.cached_property
+    def old_graph(self) -> OldGraph:
+        if self.graph is None:
+            raise NoEdit("no backward ran")
+        return OldGraph(self.finding, self.graph, self.context, self.workspace)
+
+    @functools.cached_property
+    def training(self) -> Training:
+        return Training(self.old_graph, self.backward_chain, self.context, self.references)
+
+
+def _is_same_call(first: Site, second: Site | None) -> bool:
+    """Any caller will do, since an edit to the line holds for them all."""
+    return first.same_line(second) and second is not None and first.extent == second.extent

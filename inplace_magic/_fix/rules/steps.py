@@ -1,0 +1,256 @@
+"""Fixes for an optimizer that steps between a forward and its backward."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from ..._facts import OptimizerInfo
+from ..code import splices
+from ..code.documents import NoEdit, NotApplicable
+from ..code.extraction import Extraction, extract, statements_naming
+from ..code.imports import receiver
+from ..code.splices import Splice
+from ..code.syntax import (
+    FUNCTIONS,
+    after,
+    between,
+    called,
+    calls_in,
+    contains,
+    following,
+    keyword,
+    scope_of,
+    source_of,
+    statement_of,
+)
+from ..code.variables import sets
+from ..request import FixRequest
+from ..rule import Candidate, Example, listed, rule
+from .order import in_order
+
+_GAN = """
+        score = D(G(x)).mean()
+        d_loss, g_loss = score - D(x).mean(), 1 - score
+"""
+
+
+@rule(
+    Example(
+        """
+        moves = [G(x), net(x)]
+        optimizers = [opt_g, opt]
+        for i in range(2):
+            D(sum(moves)).sum().backward(retain_graph=True)
+            optimizers[i].step()
+        """,
+        adds='D(sum(moves)).sum().backward(retain_graph=True, inputs=[p for group in optimizers[i].param_groups for p in group["params"]])',
+    ),
+    Example(
+        _GAN + "        d_loss.backward(retain_graph=True)\n        opt_d.step()\n        g_loss.backward()",
+        declines="through",
+    ),
+)
+def limit_backward(request: FixRequest) -> Candidate:
+    if request.finding.kind == "freed_graph" or request.old_graph.spoiled & request.training.learning:
+        raise NotApplicable("this loss trains its parameters through the old graph")
+    effect = "Backward then skips the updated layers, which this loss was not meant to train."
+    return Candidate("Limit this backward to the parameters that it trains.", [_with_inputs(request)], effect)
+
+
+def _call_for_this_loss(request: FixRequest) -> ast.Call:
+    """The call at which `inputs=` reaches this backward, and limits no other loss to the wrong parameters."""
+    call, *callers = request.backward_chain
+    if not isinstance(call, ast.Call) or not called(call).endswith("backward") or keyword(call, "inputs"):
+        raise NoEdit("the backward takes no `inputs=` on a line of yours")
+    helper = scope_of(call)
+    if not isinstance(helper, FUNCTIONS) or len(statements_naming(helper, request.workspace)) <= 1:
+        return call
+    optimizers = [step.expression for step in request.training.next_steps]
+    if all(each is not None and scope_of(each) is helper for each in optimizers):  # it steps what it has trained
+        return call
+    passes_options_on = helper.args.kwarg is not None and any(each.arg is None for each in call.keywords)
+    if passes_options_on and callers and isinstance(callers[0], ast.Call):
+        return callers[0]
+    raise NoEdit(f"`{helper.name}` runs the backward of other losses too")
+
+
+def _with_inputs(request: FixRequest) -> Splice:
+    call, training = _call_for_this_loss(request), request.training
+    lists = [training.parameters_text(step, call) for step in training.next_steps]
+    if not lists or None in lists:
+        raise NoEdit("it is not known which optimizer this loss is for")
+    return splices.add_argument(call, f"inputs={' + '.join(dict.fromkeys(filter(None, lists)))}")
+
+
+@rule(
+    Example(
+        _GAN
+        + """
+        if d_loss is not None:
+            d_loss.backward(retain_graph=True)
+            opt_d.step()
+        opt_g.zero_grad()
+        g_loss.backward()
+        opt_g.step()
+        """,
+        adds="g_loss.backward(inputs=list(G.parameters()))",
+    ),
+    Example(
+        _GAN
+        + """
+        def update(optimizer, loss):
+            optimizer.zero_grad()
+            loss.backward(retain_graph=True)
+            optimizer.step()
+        update(opt_d, d_loss)
+        update(opt_g, g_loss)
+        """,
+        adds="opt_d.step()",
+    ),
+    Example(
+        "a, b = net(x).sum(), net(-x).sum()\na.backward()\nopt.step()\nb.backward()\nopt.step()",
+        declines="both losses",
+    ),
+)
+def delay_step(request: FixRequest) -> Candidate:
+    old, training = request.old_graph, request.training
+    stepped = _stepped(request)
+    if any(optimizer.leaves & training.learners for optimizer in stepped) or request.finding.mutation.shared_with:
+        raise NoEdit("both losses train the parameters that the step changed")
+    updated = {leaf for optimizer in stepped for leaf in optimizer.leaves}
+    if any(user not in old.old for leaf in updated for user in old.users[leaf]):
+        raise NoEdit("this loss also uses the updated weights")
+    if not old.spoiled & training.learning:
+        raise NotApplicable("this loss has no need of the old graph")
+    moves = _moves(request, stepped)
+    lines = [line for move in moves.extractions for line in move.lines]
+    changes = [change for move in moves.extractions for change in move.splices]
+    changes.append(splices.insert_after(moves.backward, lines))
+    if not keyword(request.backward_chain[0], "inputs"):
+        changes.append(_with_inputs(request))
+    names = listed(
+        [request.references.spelling(each.references, moves.backward) or "the optimizer" for each in stepped]
+    )
+    effect = f"Both losses see the weights from before the update, and `inputs=` keeps this loss out of {names}."
+    return Candidate(f"Step {names} after the second backward.", changes, effect, changes_training=moves.ends_a_leak)
+
+
+def _stepped(request: FixRequest) -> list[OptimizerInfo]:
+    """The optimizers whose steps have spoiled the graph."""
+    old, optimizers = request.old_graph, request.context.optimizers
+    if not old.spoiling_steps or old.previous_pass:
+        raise NotApplicable("the step does not come between two losses of one pass")
+    numbers = [step.optimizer for step in old.spoiling_steps if step.optimizer is not None]
+    repeats = [step for step in old.steps if step.optimizer in numbers]
+    if not numbers or len(repeats) > len(set(numbers)):
+        raise NoEdit("an optimizer steps twice before this backward")
+    return [optimizers[number] for number in numbers]
+
+
+class _Moves:
+    """The statements to take out from before the backward."""
+
+    def __init__(self, backward: ast.stmt) -> None:
+        self.backward = backward
+        self.extractions: list[Extraction] = []
+        # Gradients that are cleared only after the step would have kept what the second loss leaked into them.
+        self.ends_a_leak = False
+
+
+def _moves(request: FixRequest, stepped: Sequence[OptimizerInfo]) -> _Moves:
+    chains = [request.workspace.chain(step.site) for step in request.old_graph.spoiling_steps]
+    parts = [in_order(chain, request.backward_chain) for chain in chains]
+    backward = parts[0][1]
+    if any(later is not backward for _, later in parts):
+        raise NoEdit("the steps are in different blocks")
+    backwards = [
+        node for call in request.context.backwards[:-1] if call.site for node in request.workspace.chain(call.site)
+    ]
+    moves, taken = _Moves(backward), set[ast.stmt]()
+
+    def is_companion(statement: ast.stmt, step: ast.stmt) -> bool:
+        return _goes_with_step(statement, step, stepped, request) and not any(contains(statement, n) for n in backwards)
+
+    for chain, (top, _) in zip(chains, parts, strict=True):
+        if top in taken:
+            continue
+        extraction = extract(chain, top, backwards, is_companion, backward, request.workspace)
+        moves.extractions.append(extraction)
+        taken |= {top, *extraction.statements}
+        moves.ends_a_leak |= bool(calls_in(extraction.statements, "zero_grad"))
+    for statement in between(parts[0][0], backward):
+        if statement not in taken and _disturbs(statement, stepped, request):
+            raise NoEdit(f"line {statement.lineno} relies on the step, or clears its gradients")
+    # A scaler is updated once for all the steps before it.
+    repeated = {source_of(statement) for statement in following(backward)}
+    for extraction in moves.extractions:
+        extraction.lines[:] = [
+            line for line in extraction.lines if not (line.endswith(".update()") and line in repeated)
+        ]
+    return moves
+
+
+def _expressions(statement: ast.stmt) -> list[ast.AST]:
+    return [node for node in ast.walk(statement) if isinstance(node, (ast.Name, ast.Attribute, ast.Subscript))]
+
+
+def _mentions(statement: ast.stmt, optimizer: OptimizerInfo, request: FixRequest) -> bool:
+    own = (*optimizer.references, *optimizer.companions)
+    return any(request.references.denotes(node, own) for node in _expressions(statement))
+
+
+def _goes_with_step(statement: ast.stmt, step: ast.stmt, stepped: Sequence[OptimizerInfo], request: FixRequest) -> bool:
+    """Whether it only finishes the update: clearing the gradients, a scheduler's step, clipping the weights."""
+    old = request.old_graph
+    others = [optimizer for optimizer in request.context.optimizers if optimizer not in stepped]
+    if statement in old.statements(old.ops) or any(_mentions(statement, other, request) for other in others):
+        return False
+    if isinstance(statement, (ast.Assign, ast.AugAssign, ast.Return)):
+        return False
+    helpers = {source_of(each) for call in calls_in([step], "step") if (each := receiver(call))}  # such as a scaler
+    is_helpers = any(
+        source_of(receiver(call) or call) in helpers for call in calls_in([statement], "update", "zero_grad")
+    )
+    return is_helpers or any(_mentions(statement, optimizer, request) for optimizer in stepped)
+
+
+def _disturbs(statement: ast.stmt, stepped: Sequence[OptimizerInfo], request: FixRequest) -> bool:
+    for call in calls_in([statement], "zero_grad", "step", "load_state_dict"):
+        owner = receiver(call)
+        for optimizer in stepped:
+            holders = (*optimizer.references, *optimizer.companions, *optimizer.containers)
+            if owner is not None and request.references.denotes(owner, holders):
+                return True
+    return False
+
+
+@rule(
+    Example(
+        "a, b = net(x).sum(), net(-x).sum()\na.backward()\nopt.step()\nb.backward()\nopt.step()", adds="b.backward()"
+    ),
+    Example(
+        _GAN
+        + "        d_loss.backward(retain_graph=True)\n        opt_d.step()\n        g_loss.backward()\n        opt_g.step()",
+        declines="different",
+    ),
+)
+def step_once(request: FixRequest) -> Candidate:
+    """For two losses that train the same optimizer."""
+    stepped = _stepped(request)
+    if stepped != [step.optimizer for step in request.training.next_steps]:
+        raise NotApplicable("the two losses are for different optimizers")
+    step, backward = in_order(request.write_chain, request.backward_chain)
+    if statement_of(request.write_chain[0]) is not step or len(stepped) > 1 or sets(step):
+        raise NoEdit("the step is not a statement of its own beside the backward")
+    passed = [each for each in after(step) if each in between(step, backward)]
+    clearing = [each for each in passed if isinstance(each, ast.Expr) and called(each.value) == "zero_grad"]
+    if (
+        calls_in([each for each in passed if each not in clearing], "zero_grad", "update")
+        or calls_in([backward], "zero_grad")
+        or statement_of(request.backward_chain[0]) is not backward
+    ):
+        raise NoEdit("something between the two losses clears the gradients")
+    effect = "The gradients of the two losses add up, and there is one update where there were two."
+    changes = [splices.remove(statement) for statement in (step, *clearing)]
+    return Candidate("Take one step for both losses.", changes, effect, changes_training=True)

@@ -1,0 +1,153 @@
+"""Which parameters the failing loss trains, and what cutting its graph would cost them."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from .._facts import FixContext, OptimizerInfo
+from .code.syntax import called, calls_in, enclosing, following, scope_of, source_of
+from .code.variables import local_names, reads, sets
+from .old_graph import Edge, OldGraph
+from .references import References, root_name
+
+# Nodes by the start of their names. The first kind only adds terms up; the second weighs or compares two values.
+_SUMS = ("Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Stack", "Cat", "ToCopy", "Clone", "View", "Squeeze", "Unsqueeze")
+_SCALINGS = ("Mul", "Div")
+_COMPARISONS = ("Sub", "Mul", "Div", "MseLoss", "L1Loss", "SmoothL1Loss", "HuberLoss", "KlDiv", "BinaryCrossEntropy")
+
+
+class NextStep(NamedTuple):
+    """An optimizer that would have used the failing backward's gradients."""
+
+    optimizer: OptimizerInfo
+    expression: ast.expr | None  # how the code after the backward names it
+
+
+class Training:
+    def __init__(self, old: OldGraph, backward: list[ast.AST], context: FixContext, references: References) -> None:
+        self._old, self._backward, self._context, self._references = old, backward, context, references
+
+    @functools.cached_property
+    def next_steps(self) -> list[NextStep]:
+        """The failure kept them from running, so they are read off the code, with its variables as they were."""
+        for node in self._backward:
+            if steps := list(self._steps_after(node)):
+                return steps
+        optimizers = self._context.optimizers
+        in_graph = [number for number, optimizer in enumerate(optimizers) if optimizer.leaves]
+        have_stepped = {step.optimizer for step in self._old.steps}
+        waiting = [number for number in in_graph if number not in have_stepped]
+        chosen = in_graph if self._old.previous_pass or not waiting else waiting
+        return [NextStep(optimizers[number], None) for number in chosen]
+
+    @functools.cached_property
+    def learners(self) -> set[int]:
+        """The leaves that the failing backward is meant to train. With no optimizer in sight, all of them."""
+        return {leaf for step in self.next_steps for leaf in step.optimizer.leaves} or self._old.leaves
+
+    @functools.cached_property
+    def learning(self) -> set[int]:
+        """The nodes through which a gradient reaches a learner."""
+        return self._old.computed_from(self.learners)
+
+    def _steps_after(self, node: ast.AST) -> Iterator[NextStep]:
+        has_found = False
+        for statement in following(node):
+            if has_found and calls_in([statement], "backward"):
+                return
+            for step in self._steps_in(statement):
+                has_found = True
+                yield step
+
+    def _steps_in(self, statement: ast.stmt) -> Iterator[NextStep]:
+        """An optimizer counts where it is stepped, or handed to a call, as to a scaler or a helper."""
+        for call in (node for node in ast.walk(statement) if isinstance(node, ast.Call)):
+            operands = [*call.args, *(each.value for each in call.keywords)]
+            if isinstance(call.func, ast.Attribute) and called(call) == "step":
+                operands.append(call.func.value)
+            for operand in operands:
+                for optimizer in self._optimizers_named(operand):
+                    yield NextStep(optimizer, operand if self.optimizer_at(operand) is optimizer else None)
+
+    def _optimizers_named(self, expression: ast.expr) -> list[OptimizerInfo]:
+        """The variable of a later `for optimizer in optimizers` stands for them all."""
+        for loop in enclosing(expression):
+            is_later = isinstance(loop, ast.For) and not any(loop in enclosing(node) for node in self._backward)
+            if is_later and isinstance(loop, ast.For) and source_of(expression) in sets(loop.target):
+                return self._optimizers_within(loop.iter)
+        optimizer = self.optimizer_at(expression)
+        return [optimizer] if optimizer else []
+
+    def _optimizers_within(self, expression: ast.expr) -> list[OptimizerInfo]:
+        names, found = reads(expression), []
+        for optimizer in self._context.optimizers:
+            paths = [each.path for each in self._references.visible(optimizer.references, expression)]
+            if any(path.partition("[")[0] in names for path in paths):
+                found.append(optimizer)
+        return found
+
+    def optimizer_at(self, expression: ast.AST) -> OptimizerInfo | None:
+        optimizers = self._context.optimizers
+        return next((each for each in optimizers if self._references.denotes(expression, each.references)), None)
+
+    def parameters_text(self, step: NextStep, node: ast.AST) -> str | None:
+        """An expression for the optimizer's parameters at this node, through its model where that is sure to hold."""
+        optimizer = step.optimizer
+        if step.expression is not None and scope_of(step.expression) is scope_of(node):
+            name: str | None = source_of(step.expression)
+        else:
+            name = self._references.spelling(optimizer.references, node)
+        if name is None:
+            return None
+        owners = [each.path for each in self._references.visible(optimizer.owner, node)]
+        # In a loop over agents, or in a helper, the same words mean another optimizer each time.
+        if self._varies(name, node):
+            owners = [path for path in owners if root_name(path) == root_name(name) and "[" not in name + path]
+        owners = [path for path in owners if root_name(path) == root_name(name) or not self._varies(path, node)]
+        if owners and not optimizer.has_frozen:
+            return f"list({min(owners, key=lambda path: (len(path), path))}.parameters())"
+        condition = " if p.requires_grad" if optimizer.has_frozen else ""
+        return f'[p for group in {name}.param_groups for p in group["params"]{condition}]'
+
+    def _varies(self, path: str, node: ast.AST) -> bool:
+        loops = [each for call in self._backward for each in enclosing(call) if isinstance(each, (ast.For, ast.While))]
+        changing = sets(*loops) | (local_names(scope_of(node)) - {"self"})
+        return bool(reads(ast.parse(path, mode="eval")) & changing)
+
+    def harm_of_cutting(self, cut: Collection[Edge]) -> str | None:
+        """Why detaching at these edges would lose something that the loss is meant to teach, if it would."""
+        old = self._old
+        if (self.learners & old.behind(old.graph.roots)) - old.behind(old.graph.roots, cut):
+            return "some parameters would stop learning"
+        if any(self._is_sum_of_terms(node, cut) for node in self._meeting_points(cut)):
+            return "a term of the loss would no longer train anything"
+        return None
+
+    def is_only_a_target(self, cut: Collection[Edge]) -> bool:
+        """Whether the cut values only weigh new results or are compared with them, as targets and advantages are."""
+        nodes = [self._old.nodes[number] for number in self._meeting_points(cut)]
+        return bool(nodes) and all(node.name.startswith(_COMPARISONS) for node in nodes)
+
+    def _meeting_points(self, cut: Collection[Edge]) -> set[int]:
+        """The nodes at which a value that the cut makes constant meets one that still trains something."""
+        old, cut = self._old, set(cut)
+        still_learning = old.computed_from(self.learners, cut)
+        points = set()
+        for number in still_learning & old.behind(old.graph.roots, cut):
+            for source in old.nodes[number].inputs:
+                if source in self.learning and ((number, source) in cut or source not in still_learning):
+                    points.add(number)
+        return points
+
+    def _is_sum_of_terms(self, number: int, cut: Collection[Edge]) -> bool:
+        """Whether the loss depends on the node's inputs only by adding them up."""
+        nodes = self._old.nodes
+        for each in self._old.computed_from([number], cut):
+            name = nodes[each].name
+            is_scaled = name.startswith(_SCALINGS) and len(nodes[each].inputs) == 1
+            if not (is_scaled or (name.startswith(_SUMS) and not name.startswith(("Addmm", "Addc", "Addb")))):
+                return False
+        return True
