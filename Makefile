@@ -7,6 +7,8 @@ PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist loadfile
 
 BIN = .venv/bin
 COLAB_NOTEBOOK = ipython==7.34.0 ipywidgets==7.7.1 ipykernel==6.17.1
+QUICK_TESTS = tests/test_architecture.py tests/test_cases.py tests/test_docs.py tests/test_magic.py tests/render \
+	tests/diagnosis/test_names.py tests/diagnosis/test_silent.py tests/fix/test_rules.py
 DEMO = build/demo.html
 
 # $(call environment,FOLDER,PYTHON,PINS,EXTRAS). Torch goes first, so that the project's open range settles for it.
@@ -23,11 +25,14 @@ define test_on
 	rm -rf $(1)
 endef
 
-.PHONY: test lint demo bench screenshot test-ipython7 matrix matrix-oldest matrix-colab matrix-newest
+.PHONY: test test-quick lint demo bench screenshot test-ipython7 matrix matrix-oldest matrix-colab matrix-newest
 .NOTPARALLEL:
 
 test: .venv/ready
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+test-quick: .venv/ready
+	$(BIN)/pytest $(PYTEST_FLAGS) $(QUICK_TESTS)
 
 lint: .venv/ready
 	$(BIN)/ruff check
@@ -50,7 +55,7 @@ screenshot: .venv/ready
 
 # The tests of the diagnosis use no IPython, and few of those for fixes depend on its release.
 test-ipython7:
-	$(call test_on,.venv-ipython7,$(PYTHON),$(TORCH) $(COLAB_NOTEBOOK),--ignore tests/diagnosis --ignore tests/fix/test_fixed_cases.py)
+	$(call test_on,.venv-ipython7,$(PYTHON),$(TORCH) $(COLAB_NOTEBOOK),--ignore tests/diagnosis --ignore tests/fix/test_fixed_cases.py --ignore tests/fix/test_respelled.py)
 
 matrix: matrix-oldest matrix-colab matrix-newest
 

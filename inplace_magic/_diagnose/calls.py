@@ -57,12 +57,25 @@ def syntax_at(call: Call) -> ast.AST | None:
     frame: Any = SimpleNamespace(f_code=call.code, f_lasti=call.instruction, f_lineno=call.line, f_globals={})
     node: ast.AST | None = executing.Source.executing(frame).node
     if node is None:
-        return _augmented_assignment(call)
+        node = _at_position(call) or _augmented_assignment(call)
     if isinstance(node, (ast.Subscript, ast.Attribute)) and isinstance(node.ctx, ast.Store):
         parent = getattr(node, "parent", None)
         if isinstance(parent, (ast.Assign, ast.AugAssign)):  # the write is all of `y[0] = x`
             return parent
     return node
+
+
+def _at_position(call: Call) -> ast.AST | None:
+    """The node with exactly the instruction's span. `executing` gives up on a cell's line of several statements."""
+    if not hasattr(call.code, "co_positions"):  # Python 3.10
+        return None
+    span = next(itertools.islice(call.code.co_positions(), call.instruction // 2, None))
+    statements = executing.Source.for_filename(call.code.co_filename).statements_at_line(call.line)
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        is_op = isinstance(node, (ast.Call, ast.BinOp, ast.AugAssign, ast.Subscript))
+        if is_op and (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset) == span:  # type: ignore[attr-defined]
+            return node
+    return None
 
 
 def statement_at(call: Call) -> ast.stmt | None:

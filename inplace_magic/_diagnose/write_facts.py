@@ -38,7 +38,7 @@ class WriteNotes:
         return len(self._notes.get(stack, ())) < _LOOKS_AT_EACH_PLACE and self._objects_seen < _MOST_OBJECTS
 
     def take(self, stack: CallStack, op: str, tensor: Tensor, operands: Sequence[object]) -> None:
-        """Call it just before the op writes to the tensor."""
+        """Call it while the op that writes to the tensor is running."""
         frames = frames_of(stack)
         variables = Variables(frames, GLANCE)
         self._objects_seen += len(variables.names) + len(frames)

@@ -104,6 +104,7 @@ _FOR_AN_OLD_FORWARD = (
     detach.detach_data,
     detach.detach_constant,
     detach.detach_others,
+    steps.step_after_backward,
     steps.delay_step,
     steps.limit_backward,
     detach.detach_target,

@@ -6,7 +6,7 @@ import ast
 import functools
 from dataclasses import dataclass
 
-from .._facts import Finding, FixContext, Graph, Site
+from .._facts import Finding, FixContext, Graph, Reference, Site
 from .code.documents import NoEdit, NotApplicable, Workspace
 from .old_graph import OldGraph
 from .references import References
@@ -44,8 +44,16 @@ class FixRequest:
     def write(self) -> Write:
         visits = [facts for facts in self.context.writes if _is_same_call(facts.site, self.finding.mutation.site)]
         if not visits:
-            raise NoEdit("the check did not see what else holds this tensor")
+            raise NotApplicable("the check did not see what else holds this tensor")
         return Write(self.write_chain, visits, self.references)
+
+    @functools.cached_property
+    def aliases(self) -> list[Reference]:
+        """What held the tensor at the write, and at the backward."""
+        site = self.finding.mutation.site
+        saves = [save for save in self.context.stale_saves if site is None or site.same_line(save.written_at)]
+        at_write = [alias for facts in self.context.writes for alias in facts.aliases]
+        return list(dict.fromkeys([*at_write, *(alias for save in saves for alias in save.aliases)]))
 
     @property
     def own_write(self) -> Write:

@@ -217,7 +217,7 @@ class RecordingMode(TorchFunctionMode):
         try:
             with without_torch_function():
                 if pending:
-                    self._log_writes(op_kind, func, pending, state)
+                    self._log_writes(op_kind, func, args, pending, state)
                 if op_kind is not _READ and op_kind is not _WRITE and op_kind is not _COMPARE:
                     self._after_rare(op_kind, args, result, state)
                 moment = state.moment
@@ -226,7 +226,7 @@ class RecordingMode(TorchFunctionMode):
         except Exception as error:
             self._internal_errors.note(error)
 
-    def _log_writes(self, op_kind: OpKind, func: Any, pending: _Pending, state: ThreadState) -> None:
+    def _log_writes(self, op_kind: OpKind, func: Any, args: Any, pending: _Pending, state: ThreadState) -> None:
         for tensor, earlier in pending:
             if not isinstance(earlier, int):
                 history, write = earlier
@@ -239,6 +239,7 @@ class RecordingMode(TorchFunctionMode):
             elif version_or_none(tensor) != earlier:
                 op = "TorchScript" if op_kind is _SCRIPT else name_of(func)
                 self._writes.observed(tensor, op, state.op_tick, self.op_moment(state), earlier)
+                self._on_write(self.op_moment(state), op, tensor, args)
 
     def _after_rare(self, op_kind: OpKind, args: Any, result: Any, state: ThreadState) -> None:
         writes = self._writes

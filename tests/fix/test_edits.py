@@ -46,6 +46,7 @@ def first_fix(shell):
         ("y[x > 0] = 0", "y = y.clone()"),
         ("y[:, 0] += 1", "y = y.clone()"),
         ("y.fill_diagonal_(0)", "y = y.clone()"),
+        ("z = 1; y += z", "z = 1; y = y + z"),
         ("if True: y += 1", "if True: y = y + 1"),
     ],
 )
@@ -68,7 +69,7 @@ def test_a_write_that_other_names_rely_on_stays_in_place(first_fix, write):
 
 
 def test_a_view_that_the_write_has_made_unusable_is_no_obstacle(first_fix):
-    assert first_fix("y = w.sigmoid()\nfor row in y: pass\ny.t().mul_(2)\n(y * y).sum().backward()")[1] == "same"
+    assert first_fix("y = w.sigmoid()\nrows = list(y)\ny.t().mul_(2)\n(y * y).sum().backward()")[1] == "same"
 
 
 def test_a_list_that_holds_the_tensor(first_fix):
@@ -111,7 +112,7 @@ def test_inplace_true_goes_where_the_layer_is_built(first_fix, setup, fixed):
 @pytest.mark.parametrize(
     ("layer", "start", "forward", "fixed"),
     [
-        ("LSTM", "state = None", "out, state = rnn(x, state)", ["state = tuple(part.detach() for part in state)"]),
+        ("LSTM", "state = None", "out, state = rnn(x, state)", ["state = tuple(t.detach() for t in state)"]),
         ("LSTMCell", "h = c = x", "h, c = rnn(x, (h, c))\n    out = h", ["c = c.detach()", "h = h.detach()"]),
         ("GRUCell", "h = x", "out = rnn(x, h)\n    h = out", ["h = h.detach()"]),
     ],
@@ -186,10 +187,11 @@ def test_batch_norm_statistics(first_fix):
     assert first_fix(cell, X + "norm = nn.BatchNorm1d(3)") == ([], "same")
 
 
-def test_a_write_within_a_checkpoint(first_fix):
+def test_a_write_within_a_checkpoint(findings_of):
     setup = X + "def block(t):\n    y = t.sigmoid()\n    y *= 2\n    return y * t"
     cell = "torch.utils.checkpoint.checkpoint(block, w, use_reentrant=False).sum().backward()"
-    assert first_fix(cell, setup + "\nimport torch.utils.checkpoint") == (["y = y * 2"], "same")
+    fix = findings_of(cell, setup + "\nimport torch.utils.checkpoint")[0]["fixes"][0]
+    assert (fix["edits"][0]["new"].strip(), fix["gradients"]) == ("y = y * 2", "same")
 
 
 @pytest.mark.parametrize(
@@ -243,17 +245,42 @@ def test_lists_that_an_episode_fills_are_emptied(first_fix):
     assert first_fix(cell, GAN + "scores, rewards, log = [], [], []")[0] == ["rewards.clear()", "scores.clear()"]
 
 
-@pytest.mark.parametrize(
-    "cell",
-    [
-        "losses = [D(x).sum(), D(x).mean()]\nfor loss in losses:\n    loss.backward()\n    opt_d.step()",
-        "def hook(layer, inputs, out):\n    out[0] = 0\nD[1].register_forward_hook(hook)\nD(x).sum().backward()",
-    ],
-)
-def test_an_edit_that_would_not_reach_the_bug_is_not_offered(findings_of, cell):
-    (finding,) = findings_of(cell, GAN, "")
-    assert finding["fixes"] == []
-    assert "help:" in str(last_report())
+def test_a_hook_that_writes_to_a_copy_returns_it(first_fix):
+    cell = "def hook(layer, inputs, out):\n    out[0] = 0\nD[1].register_forward_hook(hook)\nD(x).sum().backward()"
+    assert first_fix(cell, GAN) == (["out = out.clone()", "return out"], "same")
+
+
+def test_consecutive_steps_are_one_problem(findings_of):
+    cell = """
+        score = D(G(x)).sum()
+        score.backward(retain_graph=True)
+        opt_g.step()
+        opt_d.step()
+        score.square().backward()
+    """
+    (finding,) = findings_of(cell, GAN, flags="")
+    assert [site["code"] for site in finding["mutation"]["further_steps"]] == ["opt_g.step()"]
+    assert finding["fixes"][0]["edits"][0]["new"].endswith("opt_d.step()\nscore = D(G(x)).sum()")
+
+
+def test_state_on_a_lightning_module_is_detached_in_its_step(first_fix, tmp_path, monkeypatch):
+    pytest.importorskip("lightning")
+    monkeypatch.chdir(tmp_path)
+    setup = """
+        import lightning
+        class Task(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.rnn, self.state = nn.GRU(2, 2), None
+            def training_step(self, batch):
+                outputs, self.state = self.rnn(batch, self.state)
+                return outputs.sum()
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), lr=0.1)
+        task = Task()
+    """
+    cell = "lightning.Trainer(max_epochs=1, barebones=True).fit(task, torch.utils.data.DataLoader(torch.ones(3, 2)))"
+    assert first_fix(cell, setup)[0] == ["self.state = self.state.detach()"]
 
 
 def test_a_saved_result_is_the_one_cloned_under_keep_going(findings_of):

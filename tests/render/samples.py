@@ -46,7 +46,7 @@ def with_two_fixes(diagnosis):
 
 def made_hostile(diagnosis):
     """As if loaded from a file in which every name and every line of source had been tampered with."""
-    fixed_words = ("outcome", "kind", "status", "role", "route", "saved_view", "gradients")
+    fixed_words = ("outcome", "kind", "status", "role", "route", "saved_view", "gradients", "grade")
 
     def tampered(value):
         if isinstance(value, dict):

@@ -150,7 +150,7 @@ class Workspace:
     def chain(self, site: Site | None) -> list[ast.AST]:
         """What the site and its callers were running, innermost first, as far as that is certain."""
         if site is None or site.opaque:
-            raise NoEdit("the line was not observed")
+            raise NotApplicable("the line was not observed")
         nodes = [self[site.where].node_at(site)]
         for caller in site.callers:
             try:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .documents import Document, NoEdit, Workspace
-from .syntax import block_of, document_of, parent, source_of
+from .syntax import after, before, block_of, document_of, parent, source_of
 from .variables import reads, sets
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Constant)
@@ -147,19 +147,32 @@ def lines_of(statement: ast.stmt, with_comments: bool = False) -> list[str]:
 
 
 def _lines(statement: ast.stmt, first: int, last: int, lines: Iterable[str]) -> Splice:
-    document, (_, _, indent) = document_of(statement), _own_lines(statement)
+    """Replaces whole lines with others, indented as the statement's block is."""
+    document = document_of(statement)
+    opening = block_of(statement)[0]
+    indent = document.text[document.start_of_line(opening.lineno) : document.span(opening)[0]]
+    if indent.strip():
+        raise NoEdit("the block stands on the line of its `if` or its loop")
     text = "".join(f"{indent}{line}\n" if line else "\n" for line in lines)
     return Splice(document.where, document.start_of_line(first), document.start_of_line(last + 1), text)
 
 
 def insert_before(statement: ast.stmt, lines: Iterable[str]) -> Splice:
-    first, _, _ = _with_comments(statement)
+    if any(other.end_lineno == statement.lineno for other in before(statement)):
+        raise NoEdit("the statement shares its line with another")
+    first = _with_comments(statement)[0] if not _is_followed_on_line(statement) else statement.lineno
     return _lines(statement, first, first - 1, lines)
 
 
 def insert_after(statement: ast.stmt, lines: Iterable[str]) -> Splice:
-    _, last, _ = _own_lines(statement)
+    if _is_followed_on_line(statement):
+        raise NoEdit("the statement shares its line with another")
+    last = statement.end_lineno or statement.lineno
     return _lines(statement, last + 1, last, lines)
+
+
+def _is_followed_on_line(statement: ast.stmt) -> bool:
+    return any(other.lineno == statement.end_lineno for other in after(statement))
 
 
 def remove(statement: ast.stmt) -> Splice:

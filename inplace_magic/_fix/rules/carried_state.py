@@ -24,7 +24,7 @@ from ..code.syntax import (
     source_of,
     statement_of,
 )
-from ..code.variables import feeding, is_read_after, reads, sets
+from ..code.variables import feeding, is_read_after, local_names, reads, sets
 from ..references import root_name
 from ..request import FixRequest
 from ..retain_graph import needless_retain_graph
@@ -60,6 +60,7 @@ def _example(setup: str, *body: str, adds: str | None = None, declines: str | No
 )
 def detach_state(request: FixRequest) -> Candidate:
     holders = _holders(request)
+    _require_learning_from_own_pass(request)
     changes: list[Splice] | None = None
     for node in _frames_from_loop(request):
         place = _end_of_pass(node, holders, request)
@@ -81,6 +82,12 @@ def _holders(request: FixRequest) -> list[Holder]:
         raise NotApplicable("the old graph is not one that an earlier pass handed on")
     places = {old.place(made) for _, made in old.carried}
     return [holder for holder in request.context.holders if holder.places & places]
+
+
+def _require_learning_from_own_pass(request: FixRequest) -> None:
+    old = request.old_graph
+    if not request.training.learners & old.behind(old.graph.roots, old.carried):
+        raise NoEdit("the loss reads only results of earlier passes, so with a `.detach()` nothing would learn")
 
 
 def _tidying(request: FixRequest) -> list[Splice]:
@@ -135,7 +142,8 @@ def _carrying_at(place: ast.stmt, holders: Sequence[Holder], request: FixRequest
         if not (holder.is_assignable and request.references.visible([reference], place)):
             continue
         is_plain_variable = reference.path.isidentifier()
-        if is_plain_variable and reference.frame.line is None and isinstance(scope_of(place), FUNCTIONS):
+        is_global = reference.frame.line is None and isinstance(scope_of(place), FUNCTIONS)
+        if is_plain_variable and is_global and reference.path not in _declared_global(scope_of(place)):
             continue  # assigning it would make it a local
         is_a_log = holder.nesting and not _feeds_the_loss(holder, request)
         if "." in reference.path or (_is_live(root_name(reference.path), place) and not is_a_log):
@@ -149,8 +157,13 @@ def _loop_variables(scope: ast.AST) -> set[str]:
 
 def _is_live(name: str, place: ast.stmt) -> bool:
     """A function that the loop calls may read it as a global."""
-    functions = [node for node in ast.walk(scope_of(place)) if isinstance(node, ast.Global)]
-    return is_read_after(name, place) or any(name in node.names for node in functions)
+    return is_read_after(name, place) or name in _declared_global(scope_of(place), is_inner=True)
+
+
+def _declared_global(scope: ast.AST, is_inner: bool = False) -> set[str]:
+    """In the scope itself, or with `is_inner` in the functions within it."""
+    statements = [node for node in ast.walk(scope) if isinstance(node, ast.Global)]
+    return {name for node in statements if (scope_of(node) is not scope) == is_inner for name in node.names}
 
 
 def _feeds_the_loss(holder: Holder, request: FixRequest) -> bool:
@@ -253,27 +266,51 @@ def _appends(request: FixRequest) -> dict[ast.Call, str]:
 )
 def empty_lists(request: FixRequest) -> Candidate:
     """An inner loop fills lists that nothing empties, as with the log-probabilities of an episode."""
-    loop, appends = request.old_graph.loop, _appends(request)
-    inner_loops = {loops_around(call)[0] for call in appends if loops_around(call)}
-    if loop is None or not inner_loops or not all(each is not loop and contains(loop, each) for each in inner_loops):
+    old, appends = request.old_graph, _appends(request)
+    loop = old.loop
+    making = {node for _, made in old.carried for node in old.chain(made)}
+    inner_loops = {each for node in making for each in loops_around(node) if loop and contains(loop, each)}
+    inner_loops -= {loop}
+    if loop is None or not inner_loops:
         raise NotApplicable("no inner loop fills the list")
-    filled = {dotted(receiver(call)) or "" for call in calls_in(inner_loops, *_APPENDS)}
-    reassigned = {dotted(node) for node in ast.walk(loop) if isinstance(getattr(node, "ctx", None), ast.Store)}
-    cleared = {dotted(receiver(call)) for call in calls_in([loop], "clear", "pop", "popleft")}
-    indexed = {dotted(node.value) for node in ast.walk(loop) if isinstance(node, ast.Subscript)}
-    names = set(appends.values())
-    if names & (reassigned | cleared | indexed) or _is_bounded(request):
-        raise NoEdit("the list is meant to keep results from earlier passes")
     backward = _frames_from_loop(request)[0]
+    helpers = {scope_of(node) for node in (*_frames_from_loop(request)[1:], *appends)} - {scope_of(loop)}
+    code = [node for block in (loop, *helpers) for node in ast.walk(block)]
+    reassigned = {_last_part(node) for node in code if isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del))}
+    indexed = {_last_part(node.value) for node in code if isinstance(node, ast.Subscript)}
+    cleared = {_last_part(receiver(call)) for call in calls_in([loop, *helpers], "clear", "pop", "popleft")}
+    own = {_last_part(receiver(call)) for call in appends}
+    if own & (reassigned | cleared | indexed) or _is_bounded(request):
+        raise NoEdit("the list is meant to keep results from earlier passes")
     # The lists that go with it, such as the rewards, must keep the same length.
-    helpers = [scope_of(node) for node in _frames_from_loop(request)[1:]]
-    needed = reads(*feeding(statement_of(backward)), *helpers)
-    lists = sorted(names | ((filled - reassigned - cleared) & needed))
+    readers = [*feeding(statement_of(backward)), *map(scope_of, _frames_from_loop(request)[1:])]
+    needed = {name.rpartition(".")[2] for name in reads(*readers)} - reassigned - cleared
+    fillers = calls_in([*inner_loops, *(scope_of(call) for call in appends if scope_of(call) in helpers)], *_APPENDS)
+    chosen = [call for call in (*appends, *fillers) if _last_part(receiver(call)) in own | needed]
+    lists = sorted({_as_seen_from(backward, call, request) for call in chosen})
     place = _end_of_pass(backward, [], request)
     change = splices.insert_after(place, [f"{name}.clear()" for name in lists])
     effect = "Each loss then holds only the results of its own pass."
     summary = f"Empty {listed(lists)} at the end of each pass."
     return Candidate(summary, [change], effect, changes_training=True, tidying=_tidying(request))
+
+
+def _last_part(variable: ast.AST | None) -> str:
+    """ "rewards" for both `self.rewards` and `agent.rewards`."""
+    return (dotted(variable) or "").rpartition(".")[2]
+
+
+def _as_seen_from(node: ast.AST, append: ast.Call, request: FixRequest) -> str:
+    """The list that a call appends to, as the node's function must write it."""
+    path = dotted(receiver(append)) or ""
+    owner, _, attribute = path.rpartition(".")
+    if scope_of(append) is scope_of(node) or root_name(path) not in local_names(scope_of(append)):
+        return path
+    holders = [holder for holder in _holders(request) if "." in holder.reference.path]
+    spelled = request.references.spelling([holder.reference for holder in holders], node)
+    if not owner or spelled is None:
+        raise NoEdit(f"the loop has no name for `{path}`")
+    return f"{spelled.partition('[')[0].rpartition('.')[0]}.{attribute}"
 
 
 def _is_bounded(request: FixRequest) -> bool:
@@ -293,6 +330,7 @@ def _is_bounded(request: FixRequest) -> bool:
 def detach_when_stored(request: FixRequest) -> Candidate:
     """For a memory bank or a replay buffer."""
     old, appends = request.old_graph, _appends(request)
+    _require_learning_from_own_pass(request)
     makers = {node for _, made in old.carried for node in old.chain(made)}
     names = sets(*(statement for node in makers if not hasattr(statement := statement_of(node), "body")))
     stored: list[ast.AST] = []

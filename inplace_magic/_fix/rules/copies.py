@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Iterable
 
-from ..._facts import Reference
 from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
 from ..code.imports import name_of_torch, receiver
@@ -133,21 +131,12 @@ def _operands_holding_tensor(node: ast.AST, request: FixRequest) -> list[ast.exp
 def _holds_tensor(expression: ast.AST, request: FixRequest) -> bool:
     if not isinstance(expression, (ast.Name, ast.Attribute, ast.Subscript)):
         return False
-    aliases = list(_aliases(request))
+    aliases = request.aliases
     if request.references.matching(expression, aliases):
         return True
     # The saving method has returned, so its `self` was not recorded. Its attributes are still there.
     owner, dot, attributes = without_indices(ast.unparse(expression)).partition(".")
     return owner == "self" and any(without_indices(alias.path).endswith(dot + attributes) for alias in aliases if dot)
-
-
-def _aliases(request: FixRequest) -> Iterable[Reference]:
-    with contextlib.suppress(NoEdit):
-        yield from request.write.aliases
-    site = request.finding.mutation.site
-    for save in request.context.stale_saves:
-        if site is None or site.same_line(save.written_at):
-            yield from save.aliases
 
 
 def operands_of(node: ast.AST) -> list[ast.expr]:

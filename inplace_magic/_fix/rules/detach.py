@@ -60,6 +60,9 @@ def _outermost_making(number: int, request: FixRequest) -> ast.expr:
             raise NoEdit("the data comes from several places")
         number = sources[0]
     expression = next(iter(old.chain(number)), None)
+    newer = {old.nodes[each].site: each for each in old.ops if each not in old.old}
+    if any(expression in old.chain(each) for each in newer.values()):
+        raise NotApplicable("the loop runs the same line, and needs its graph")
     holders = [holder for holder in request.context.holders if number in holder.nodes]
     if (
         not isinstance(expression, ast.expr)
@@ -146,10 +149,11 @@ def _previous_pass_learns_behind(cut: Collection[Edge], request: FixRequest) -> 
         """
         moves, optimizers = [G(x), net(x)], [opt_g, opt]
         for i in range(2):
-            D(torch.cat(moves)).sum().backward(retain_graph=True)
+            joint = torch.cat(moves)
+            D(joint).sum().backward(retain_graph=True)
             optimizers[i].step()
         """,
-        adds="D(torch.cat([t if n == i else t.detach() for n, t in enumerate(moves)])).sum().backward(retain_graph=True)",
+        adds="joint = torch.cat([t if n == i else t.detach() for n, t in enumerate(moves)])",
     )
 )
 def detach_others(request: FixRequest) -> Candidate:

@@ -33,7 +33,7 @@ def write_after_backward(request: FixRequest) -> Candidate:
     has_backward = calls_in([write], "backward", "grad") or old.was_in_earlier_backward(request.finding.path[-1])
     if write in old.statements(old.ops) or has_backward:
         raise NotApplicable("the write is part of the forward pass, or of an update")
-    aliases = request.references.visible(request.write.aliases, write)
+    aliases = request.references.visible(request.aliases, write)
     touched = sets(write) | {root_name(alias.path) for alias in aliases if "." not in alias.path}
     is_in_model = request.finding.kind in ("buffer", "stale_parameter") or any("." in each.path for each in aliases)
     runs_more_forward = any(

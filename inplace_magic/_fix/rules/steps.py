@@ -33,21 +33,30 @@ _GAN = """
         score = D(G(x)).mean()
         d_loss, g_loss = score - D(x).mean(), 1 - score
 """
+_IN_TURN = (
+    _GAN
+    + """
+        d_loss.backward(retain_graph=True)
+        opt_d.step()
+        g_loss.backward()
+        opt_g.step()
+"""
+)
 
 
 @rule(
     Example(
         """
-        moves = [G(x), net(x)]
-        optimizers = [opt_g, opt]
-        for i in range(2):
-            D(sum(moves)).sum().backward(retain_graph=True)
-            optimizers[i].step()
+        loss = (G(x) * D(x)).sum()
+        loss.backward(retain_graph=True)
+        opt_d.step()
+        loss.backward()
+        opt_g.step()
         """,
-        adds='D(sum(moves)).sum().backward(retain_graph=True, inputs=[p for group in optimizers[i].param_groups for p in group["params"]])',
+        adds="loss.backward(inputs=list(G.parameters()))",
     ),
     Example(
-        _GAN + "        d_loss.backward(retain_graph=True)\n        opt_d.step()\n        g_loss.backward()",
+        _IN_TURN,
         declines="through",
     ),
 )
@@ -58,10 +67,14 @@ def limit_backward(request: FixRequest) -> Candidate:
     return Candidate("Limit this backward to the parameters that it trains.", [_with_inputs(request)], effect)
 
 
+def _has_inputs(request: FixRequest) -> bool:
+    return any(keyword(call, "inputs") for call in request.backward_chain[:2])
+
+
 def _call_for_this_loss(request: FixRequest) -> ast.Call:
     """The call at which `inputs=` reaches this backward, and limits no other loss to the wrong parameters."""
     call, *callers = request.backward_chain
-    if not isinstance(call, ast.Call) or not called(call).endswith("backward") or keyword(call, "inputs"):
+    if not isinstance(call, ast.Call) or not called(call).endswith("backward") or _has_inputs(request):
         raise NoEdit("the backward takes no `inputs=` on a line of yours")
     helper = scope_of(call)
     if not isinstance(helper, FUNCTIONS) or len(statements_naming(helper, request.workspace)) <= 1:
@@ -127,7 +140,7 @@ def delay_step(request: FixRequest) -> Candidate:
     lines = [line for move in moves.extractions for line in move.lines]
     changes = [change for move in moves.extractions for change in move.splices]
     changes.append(splices.insert_after(moves.backward, lines))
-    if not keyword(request.backward_chain[0], "inputs"):
+    if not _has_inputs(request):
         changes.append(_with_inputs(request))
     names = listed(
         [request.references.spelling(each.references, moves.backward) or "the optimizer" for each in stepped]
@@ -230,15 +243,14 @@ def _disturbs(statement: ast.stmt, stepped: Sequence[OptimizerInfo], request: Fi
         "a, b = net(x).sum(), net(-x).sum()\na.backward()\nopt.step()\nb.backward()\nopt.step()", adds="b.backward()"
     ),
     Example(
-        _GAN
-        + "        d_loss.backward(retain_graph=True)\n        opt_d.step()\n        g_loss.backward()\n        opt_g.step()",
+        _IN_TURN,
         declines="different",
     ),
 )
 def step_once(request: FixRequest) -> Candidate:
     """For two losses that train the same optimizer."""
     stepped = _stepped(request)
-    if stepped != [step.optimizer for step in request.training.next_steps]:
+    if stepped != [step.optimizer for step in request.training.next_steps if step.expression]:
         raise NotApplicable("the two losses are for different optimizers")
     step, backward = in_order(request.write_chain, request.backward_chain)
     if statement_of(request.write_chain[0]) is not step or len(stepped) > 1 or sets(step):
@@ -254,3 +266,26 @@ def step_once(request: FixRequest) -> Candidate:
     effect = "The gradients of the two losses add up, and there is one update where there were two."
     changes = [splices.remove(statement) for statement in (step, *clearing)]
     return Candidate("Take one step for both losses.", changes, effect, changes_training=True)
+
+
+@rule(
+    Example(
+        "for _ in range(2):\n    loss = net(x).sum()\n    opt.step()\n    opt.zero_grad()\n    loss.backward()",
+        adds="opt.step()",
+    ),
+    Example(_IN_TURN, declines="own backward"),
+)
+def step_after_backward(request: FixRequest) -> Candidate:
+    """For a step that stands before the backward whose gradients it is meant to use."""
+    old, stepped = request.old_graph, _stepped(request)
+    has_later_step = any(step.expression and step.optimizer in stepped for step in request.training.next_steps)
+    if old.backwards_since(old.tick(request.finding.path[-1])) or has_later_step or len(stepped) > 1:
+        raise NotApplicable("the step has had its own backward")
+    if not stepped[0].leaves <= request.training.learners:
+        raise NotApplicable("this loss is for another optimizer")
+    chain = request.workspace.chain(old.spoiling_steps[0].site)
+    step, backward = in_order(chain, request.backward_chain)
+    extraction = extract(chain, step, [], lambda *_: False, backward, request.workspace)
+    changes = [*extraction.splices, splices.insert_after(backward, extraction.lines)]
+    effect = "The step then uses the gradients of this pass, and not those that the one before it left."
+    return Candidate("Step after the backward.", changes, effect, changes_training=True)

@@ -47,6 +47,8 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
         yield f"If {layer} was built with `inplace=True`, remove that. Otherwise give it a `.clone()` of its input."
     elif finding.kind in ("buffer", "stale_parameter"):
         yield f"Update {tensor} after `backward()`, or give the op that saves it a `.clone()`."
+    elif finding.declined:
+        yield f"Give the op that saves {tensor} a `.clone()` to keep, or go on with a `.clone()` of what it returns."
     elif mutation.op == "__setitem__":
         yield f"Assign into a copy of {tensor} (`x = x.clone()` first), or collect the parts and `torch.stack` them."
     else:
