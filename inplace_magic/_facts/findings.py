@@ -163,6 +163,17 @@ class Fix:
     trial: Trial | None = None  # set once it has run clean
     unverified: str | None = None  # why `--verify` could not measure it
     grade: Grade | None = None  # as its rule has it; None in a report that was saved without grades
+    # Where it edits an earlier cell: the cells to run again, in order, the edited ones and the checked one included.
+    run_again: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outdated:
+    """An object that still runs the code of a class which the user has since defined again."""
+
+    variable: str | None  # "model"
+    class_name: str
+    run_again: tuple[str, ...] = ()  # the cells that build it anew, in order, then the checked one
 
 
 @dataclass(frozen=True)
@@ -187,6 +198,7 @@ class Finding:
     fixes: tuple[Fix, ...] = ()
     uncovered: bool = False  # `--verify` met it in a trial run, once an earlier finding was fixed
     declined: str | None = None  # why no edit is offered, where the likeliest one would not be safe
+    outdated: Outdated | None = None  # then it has no fix for the old class
 
     @property
     def cause(self) -> tuple[Kind, str | None, int | None]:
@@ -230,3 +242,5 @@ class Diagnosis:
     incomplete: bool = False  # a fault of ours cut the recording short
     in_notebook: bool = False
     label: str | None = None  # "rank 1"
+    all_fixes: Fix | None = None  # for several findings: their first fixes as one, as they were verified together
+    patch: str | None = None  # the first fixes' edits to files, as a diff that `git apply` takes
