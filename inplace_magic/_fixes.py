@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ._facts import Cell, Diagnosis, Finding
+from ._facts import Cell, Diagnosis, Finding, Fix
+from ._fix.cells import cells_to_run_again, outdated
 from ._fix.code.documents import Workspace
-from ._fix.proposals import Proposals, propose, shortlist
+from ._fix.patch import patch_of
+from ._fix.proposals import Proposals, combined, propose, shortlist
 from ._fix.request import FixRequest
 from ._recording import Recording
 from ._util.collector import collector_paused
@@ -18,18 +20,19 @@ def with_fixes(diagnosis: Diagnosis, recording: Recording, verification: Verific
     findings, offered = [], []
     with collector_paused():
         for finding in diagnosis.findings:
+            finding = replace(finding, outdated=outdated(finding, workspace))
             graph = None if finding.graph is None else diagnosis.graphs[finding.graph]
-            context = recording.fix_context(finding, graph)
-            proposals = propose(FixRequest(finding, graph, context, workspace), recording.internal_errors)
+            request = FixRequest(finding, graph, recording.fix_context(finding, graph), workspace)
+            proposals = Proposals() if finding.outdated else propose(request, recording.internal_errors)
             findings.append(_with_proposals(finding, proposals, workspace))
             offered.append(proposals.offered)
-    diagnosis = replace(diagnosis, findings=tuple(findings))
+    diagnosis = replace(diagnosis, findings=tuple(findings), all_fixes=combined(offered, workspace))
     if verification and any(offered):
         calls = recording.failing_calls
         diagnosis = verification.apply(
             diagnosis, offered, workspace, tuple(calls), max(calls.values()), recording.internal_errors
         )
-    return replace(diagnosis, cells=_edited_cells(diagnosis, workspace))
+    return _ready_to_apply(diagnosis, workspace)
 
 
 def _with_proposals(finding: Finding, proposals: Proposals, workspace: Workspace) -> Finding:
@@ -38,7 +41,23 @@ def _with_proposals(finding: Finding, proposals: Proposals, workspace: Workspace
     return replace(finding, fixes=tuple(each.as_fix(workspace) for each in shortlist(proposals.offered)))
 
 
+def _ready_to_apply(diagnosis: Diagnosis, workspace: Workspace) -> Diagnosis:
+    """With the cells that the fixes edit, those to run again, and a patch for files."""
+
+    def with_cells(fix: Fix) -> Fix:
+        return replace(fix, run_again=cells_to_run_again({edit.where for edit in fix.edits}, workspace))
+
+    findings = [replace(finding, fixes=tuple(map(with_cells, finding.fixes))) for finding in diagnosis.findings]
+    all_fixes = diagnosis.all_fixes and with_cells(diagnosis.all_fixes)
+    best = all_fixes or next((finding.fixes[0] for finding in findings if finding.fixes), None)
+    diagnosis = replace(diagnosis, findings=tuple(findings), all_fixes=all_fixes)
+    return replace(
+        diagnosis, cells=_edited_cells(diagnosis, workspace), patch=patch_of(best.edits if best else (), workspace)
+    )
+
+
 def _edited_cells(diagnosis: Diagnosis, workspace: Workspace) -> tuple[Cell, ...]:
     fixes = [fix for finding in diagnosis.findings for fix in finding.fixes]
+    fixes += [diagnosis.all_fixes] if diagnosis.all_fixes else []
     edited = dict.fromkeys(edit.where for fix in fixes for edit in fix.edits)
     return tuple(Cell(where, typed) for where in edited if (typed := workspace[where].typed))

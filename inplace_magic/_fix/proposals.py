@@ -80,6 +80,28 @@ def apply(rule: Rule, request: FixRequest) -> Proposal:
         return untidied
 
 
+def combined(offered: list[list[Proposal]], workspace: Workspace) -> Fix | None:
+    """The first proposal for each of several findings, as one fix; None if one has none, or two overlap."""
+    if len(offered) < 2 or not all(proposals and proposals[0].splices for proposals in offered):
+        return None
+    firsts = [proposals[0] for proposals in offered]
+    try:
+        return fix_for_all(firsts, spliced(workspace, [each for first in firsts for each in first.splices]), workspace)
+    except NoEdit:
+        return None
+
+
+def fix_for_all(proposals: Sequence[Proposal], texts: dict[str, str], workspace: Workspace) -> Fix:
+    """`texts` are the documents with all these proposals applied."""
+    changing = [each.candidate for each in proposals if each.candidate.changes_training]
+    return Fix(
+        " ".join(dict.fromkeys(each.candidate.summary for each in proposals)),
+        edits=_typed_edits(workspace, texts),
+        effect=" ".join(dict.fromkeys(each.effect for each in changing if each.effect)) or None,
+        grade="changes" if changing else "keeps",
+    )
+
+
 def shortlist(proposals: list[Proposal]) -> list[Proposal]:
     usual = [each for each in proposals if not each.candidate.last_resort]
     return (usual or proposals)[:_MOST_FIXES]

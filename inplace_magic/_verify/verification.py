@@ -11,7 +11,7 @@ from .._diagnose.sites import where_is
 from .._facts import Diagnosis, Finding, Fix
 from .._fix.code.differences import edits_between
 from .._fix.code.documents import NoEdit, Workspace
-from .._fix.proposals import Proposal, shortlist
+from .._fix.proposals import Proposal, combined, fix_for_all, shortlist
 from .._util.internal_errors import InternalErrors
 from .copying.extras import Extras
 from .copying.saving import save_copy
@@ -87,7 +87,13 @@ class Verification:
             for finding, ranking in zip(diagnosis.findings, rankings, strict=True)
         ]
         best = [ranking[0] for ranking in rankings if ranking]
-        return _with_uncovered(replace(diagnosis, findings=tuple(findings)), best, workspace)
+        diagnosis = _with_uncovered(replace(diagnosis, findings=tuple(findings)), best, workspace)
+        if len(diagnosis.findings) > 1 and best and best[0][0].trial:
+            return replace(diagnosis, all_fixes=_verified_together(*best[0], workspace))
+        # What was combined before the trials may hold a fix that they have dropped.
+        return replace(
+            diagnosis, all_fixes=combined([[cure.proposal for _, cure in each] for each in rankings], workspace)
+        )
 
     def _real_run(self, workspace: Workspace, failing_calls: tuple[int, ...], seconds: float) -> RealRun:
         filename = self._find_file()
@@ -173,6 +179,14 @@ def _rank(fix: Fix) -> tuple[bool, bool, bool, int]:
     if fix.trial is None:
         return True, False, False, 0
     return False, bool(fix.trial.stopped), fix.gradients == "different", fix.trial.with_later_fixes
+
+
+def _verified_together(first: Fix, cure: Cure, workspace: Workspace) -> Fix:
+    """The very program that ran clean in the first fix's trial."""
+    proposals = [cure.proposal, *(each.proposal for each in cure.uncovered if each.proposal)]
+    texts = {where: text for proposal in proposals for where, text in proposal.texts.items()}
+    trial = first.trial and replace(first.trial, with_later_fixes=0)
+    return replace(fix_for_all(proposals, texts, workspace), gradients=first.gradients, trial=trial)
 
 
 def _with_uncovered(diagnosis: Diagnosis, best: list[_Tested], workspace: Workspace) -> Diagnosis:

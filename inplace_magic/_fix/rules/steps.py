@@ -24,7 +24,7 @@ from ..code.syntax import (
     source_of,
     statement_of,
 )
-from ..code.variables import sets
+from ..code.variables import reads, sets
 from ..request import FixRequest
 from ..rule import Candidate, Example, listed, rule
 from .order import in_order
@@ -279,13 +279,24 @@ def step_after_backward(request: FixRequest) -> Candidate:
     """For a step that stands before the backward whose gradients it is meant to use."""
     old, stepped = request.old_graph, _stepped(request)
     has_later_step = any(step.expression and step.optimizer in stepped for step in request.training.next_steps)
-    if old.backwards_since(old.tick(request.finding.path[-1])) or has_later_step or len(stepped) > 1:
+    if has_later_step or len(stepped) > 1 or not stepped[0].leaves <= request.training.learners:
         raise NotApplicable("the step has had its own backward")
-    if not stepped[0].leaves <= request.training.learners:
-        raise NotApplicable("this loss is for another optimizer")
+    if old.backwards_since(old.tick(request.finding.path[-1])) and not _is_only_for(stepped[0], request):
+        raise NotApplicable("the step has had its own backward")
     chain = request.workspace.chain(old.spoiling_steps[0].site)
     step, backward = in_order(chain, request.backward_chain)
     extraction = extract(chain, step, [], lambda *_: False, backward, request.workspace)
     changes = [*extraction.splices, splices.insert_after(backward, extraction.lines)]
     effect = "The step then uses the gradients of this pass, and not those that the one before it left."
     return Candidate("Step after the backward.", changes, effect, changes_training=True)
+
+
+def _is_only_for(optimizer: OptimizerInfo, request: FixRequest) -> bool:
+    """Whether the failing backward's gradients could serve nothing but this optimizer's step."""
+    old = request.old_graph
+    # A leaf with a path through a model is a weight, which something else may be meant to train.
+    has_other_weights = any("." in (old.nodes[leaf].label or "") for leaf in old.leaves - optimizer.leaves)
+    step, backward = in_order(request.write_chain, request.backward_chain)
+    later = following(request.backward_chain[0])
+    reads_gradients = any(name.endswith(".grad") for name in reads(*later))
+    return not (has_other_weights or reads_gradients or calls_in([*between(step, backward), backward], "zero_grad"))
