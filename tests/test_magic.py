@@ -50,6 +50,30 @@ def test_debug_starts_in_the_failing_call(shell):
     assert not any("inplace_magic/" in file for file in files)
 
 
+@pytest.mark.parametrize("top", ["%%autograd_check\n", "%autograd_check on\n", "%%autograd_check\n%%time\n"])
+def test_the_report_comes_before_a_traceback_without_torchs_frames(shell, capsys, top):
+    shell.run_cell(top + BROKEN, store_history=True)
+    report, _, trace = capsys.readouterr().out.partition("Traceback (most recent call last)")
+    assert "error[activation]" in report
+    assert "y.sum().backward()" in trace
+    assert "_engine_run_backward" not in trace
+    assert traceback.extract_tb(shell.InteractiveTB.tb)[-1].filename.endswith("graph.py")
+
+
+@pytest.mark.parametrize("colours", ["nocolor", "linux"])
+@pytest.mark.parametrize("mistake", ["torch.ones(1, requires_grad=True).add_(1)", "1 / 0"])
+def test_the_traceback_shows_the_magic_as_typed(shell, colours, mistake):
+    shell.run_line_magic("colors", colours)
+    shown = run(shell, f"%%autograd_check  --text\nimport torch\n{mistake}")[1].stdout
+    assert "%%autograd_check  --text" in shown
+    assert "run_line_magic" not in shown
+
+
+def test_another_error_keeps_torchs_frames(shell):
+    shown = run(shell, "%%autograd_check\nimport torch\ntorch.nn.Linear(2, 2)(torch.ones(3))")[1].stdout
+    assert "linear.py" in shown
+
+
 def test_text_leaves_out_the_html(shell):
     assert set(reports(run(shell, "%%autograd_check --text  # why not\n" + BROKEN)[1])[0]) == {"text/plain"}
 

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .._facts import merged, serial
+from .._facts import Diagnosis, merged, serial
 from .._options import Options
 from .._report import Report
 from .notebook_files import read_notebook
@@ -20,23 +20,44 @@ from .outputs import Outputs, UsageFault
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
+class _Log:
+    """The file in which the kernel leaves a diagnosis for each cell."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.diagnoses: list[Diagnosis] = []
+        path.touch()
+
+    def read(self) -> None:
+        lines = self.path.read_text().splitlines()[len(self.diagnoses) :]
+        self.diagnoses += [serial.from_data(json.loads(line)) for line in lines]
+
+    def repeats_an_error(self, text: str) -> bool:
+        """Whether the last cell's error, which has this text, has the cause of an earlier cell's."""
+        failed = [diagnosis for diagnosis in self.diagnoses if diagnosis.outcome in ("error", "related")]
+        if not failed or failed[-1] is not self.diagnoses[-1]:
+            return False
+        *earlier, last = [diagnosis.findings[0] for diagnosis in failed]
+        if last.message is None or last.message not in text or last.mutation.site is None:
+            return False
+        return any(finding.cause == last.cause for finding in earlier)
+
+
 def check_notebook(path: Path, options: Options, outputs: Outputs) -> int:
     notebook = read_notebook(path)
     if not all(map(importlib.util.find_spec, ("nbclient", "ipykernel"))):
         raise UsageFault("running a notebook needs two more packages: pip install nbclient ipykernel")
     with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "reports.jsonl")
-        log.touch()
+        log = _Log(Path(folder, "reports.jsonl"))
         status = _execute(notebook, path, options, log)
-        diagnoses = [serial.from_data(json.loads(line)) for line in log.read_text().splitlines()]
-    diagnosis = merged(diagnoses)
+    diagnosis = merged(log.diagnoses)
     if status and not diagnosis.findings:
         diagnosis = dataclasses.replace(diagnosis, outcome="unchecked", ended_by=diagnosis.ended_by or "an error")
     outputs.write(diagnosis, Report(diagnosis), json.dumps(notebook, indent=1, ensure_ascii=False) + "\n")
     return status or int(bool(diagnosis.findings))
 
 
-def _execute(notebook: Any, path: Path, options: Options, log: Path) -> int:
+def _execute(notebook: Any, path: Path, options: Options, log: _Log) -> int:
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
     from nbclient import NotebookClient
@@ -45,7 +66,8 @@ def _execute(notebook: Any, path: Path, options: Options, log: Path) -> int:
     # With no folders to look in, the one kernel is this Python's own, which has the package.
     manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     client = NotebookClient(notebook, km=manager, resources={"metadata": {"path": str(path.absolute().parent)}})
-    start = f"__import__({__name__!r}, fromlist=['_']).log_every_cell({dataclasses.asdict(options)!r}, {str(log)!r})"
+    arguments = (dataclasses.asdict(options), str(log.path))
+    start = f"__import__({__name__!r}, fromlist=['_']).log_every_cell{arguments!r}"
     cells = [
         (index, cell) for index, cell in enumerate(notebook.cells) if cell.cell_type == "code" and cell.source.strip()
     ]
@@ -64,14 +86,18 @@ def _execute(notebook: Any, path: Path, options: Options, log: Path) -> int:
                 print("inplace-magic: the kernel died", file=sys.stderr)
                 return 1
             finally:
-                _echo(cell)
+                log.read()
+                _echo(cell, log)
     return 0
 
 
-def _echo(cell: Any) -> None:
+def _echo(cell: Any, log: _Log) -> None:
     for output in cell.outputs:
         if output.output_type == "stream":
             print(output.text, end="", file=sys.stdout if output.name == "stdout" else sys.stderr, flush=True)
+        elif output.output_type == "error" and log.repeats_an_error(output.evalue):
+            # The report tells of the first failure, and this one's message has other versions in it.
+            print(f"inplace-magic: {output.ename} again, from the same cause", file=sys.stderr)
         elif output.output_type == "error":
             print(_COLOURS.sub("", "\n".join(output.traceback)), file=sys.stderr)
 

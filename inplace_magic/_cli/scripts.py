@@ -76,12 +76,24 @@ def _terminated(number: int, _: object) -> NoReturn:
 
 
 def _announce(error: BaseException) -> int:
-    """Print what Python would print, and return the status that it would exit with."""
+    """Print the error as Python would, and return the status that it would exit with."""
     sys.stdout.flush()
     if not isinstance(error, SystemExit):
-        sys.excepthook(type(error), error, error.__traceback__)
+        _print_traceback(error)
         return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     if isinstance(error.code, int):
         return error.code
     print(error.code, file=sys.stderr)
     return 1
+
+
+def _print_traceback(error: BaseException) -> None:
+    """Torch's frames add nothing to an error that the report explains. A hook of the program's gets them all."""
+    from .._diagnose.torch_messages import is_autograd_error
+    from .._util.tracebacks import without_machinery
+
+    whole = error.__traceback__
+    if is_autograd_error(error) and sys.excepthook is sys.__excepthook__:
+        error.__traceback__ = without_machinery(whole)
+    sys.excepthook(type(error), error, error.__traceback__)
+    error.__traceback__ = whole

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import traceback
 from dataclasses import replace
 
@@ -17,38 +16,24 @@ from .live_graph import LiveGraph, moment_of
 from .names import Names
 from .sites import Sources
 from .source_names import written_name
-from .torch_messages import text_of
+from .torch_messages import read_refusal, text_of
 
-# The first pattern that torch's message matches gives the kind, and the detail that our own message needs.
-_ERRORS: list[tuple[str, Kind, str | None]] = [
-    (r"a view of a leaf Variable that requires grad is being used in an in-place", "leaf_inplace", "view"),
-    (r"a leaf Variable that requires grad (is being|has been) used in an in-place", "leaf_inplace", None),
-    (r"of BackwardHookFunction\w* is a view", "view_inplace", "hook"),
-    (r"This view was created inside a custom Function", "view_inplace", "function"),
-    (r"output of a function that returns multiple views", "view_inplace", "multiple"),
-    (r"A view was created in (no_grad|inference) mode", "view_inplace", "no_grad"),
-    (r"more than one element of the written-to tensor refers to a single memory", "overlap", None),
-    (r"some elements of the input tensor and the written-to tensor refer to a single", "overlap", "partial"),
-    (r"Inplace update to inference tensor outside InferenceMode", "inference_tensor", None),
-    (r"Inference tensors cannot be saved for backward", "inference_tensor", "saved"),
-]
 # Torch let the write pass, and raised when a view of the tensor was next used.
 _NOTICED_LATER = "has been modified inplace"
 
 
 def forward_error(error: BaseException, reader: Reader, sources: Sources) -> Finding | None:
     """The finding for an error, if it is one of these. Call it before our frames are taken out of the traceback."""
-    text = text_of(error)
-    if error.__traceback__ is None:
+    refusal = read_refusal(error)
+    if refusal is None or error.__traceback__ is None:
         return None
-    for pattern, kind, detail in _ERRORS:
-        if re.search(pattern, text):
-            explainer = _Explainer(error, reader, sources)
-            finding = Finding(kind, message=text, detail=detail)
-            if _NOTICED_LATER in text:
-                return explainer.use_of_broken_view(finding)
-            return explainer.refused_op(finding)
-    return None
+    kind, detail = refusal
+    text = text_of(error)
+    explainer = _Explainer(error, reader, sources)
+    finding = Finding(kind, message=text, detail=detail)
+    if _NOTICED_LATER in text:
+        return explainer.use_of_broken_view(finding)
+    return explainer.refused_op(finding)
 
 
 class _Explainer:

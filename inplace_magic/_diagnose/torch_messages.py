@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .._facts import Kind
+
 _STALE = re.compile(
     r"one of the variables needed for gradient computation has been modified by an inplace operation: "
     r"\[(?P<type>\S+) (?P<shape>.*?)\](?:, which is output \d+ of (?P<producer>.+?),)? "
@@ -14,6 +16,19 @@ _STALE = re.compile(
 )
 _NAN = re.compile(r"Function '(.+?)' returned nan values")
 FREED = "Trying to backward through the graph a second time"
+# The first pattern that torch's message matches gives the kind, and the detail that our own message needs.
+_REFUSALS: list[tuple[str, Kind, str | None]] = [
+    (r"a view of a leaf Variable that requires grad is being used in an in-place", "leaf_inplace", "view"),
+    (r"a leaf Variable that requires grad (is being|has been) used in an in-place", "leaf_inplace", None),
+    (r"of BackwardHookFunction\w* is a view", "view_inplace", "hook"),
+    (r"This view was created inside a custom Function", "view_inplace", "function"),
+    (r"output of a function that returns multiple views", "view_inplace", "multiple"),
+    (r"A view was created in (no_grad|inference) mode", "view_inplace", "no_grad"),
+    (r"more than one element of the written-to tensor refers to a single memory", "overlap", None),
+    (r"some elements of the input tensor and the written-to tensor refer to a single", "overlap", "partial"),
+    (r"Inplace update to inference tensor outside InferenceMode", "inference_tensor", None),
+    (r"Inference tensors cannot be saved for backward", "inference_tensor", "saved"),
+]
 
 
 class Versions(NamedTuple):
@@ -57,6 +72,17 @@ def node_that_gave_nan(error: BaseException) -> str | None:
     """The node that anomaly mode's error names; None for any other error."""
     found = _NAN.match(text_of(error))
     return found[1] if found else None
+
+
+def read_refusal(error: BaseException) -> tuple[Kind, str | None] | None:
+    """The kind and detail of a write that autograd forbids outright; None for any other error."""
+    text = text_of(error)
+    return next(((kind, detail) for pattern, kind, detail in _REFUSALS if re.search(pattern, text)), None)
+
+
+def is_autograd_error(error: BaseException) -> bool:
+    """Whether it is one of the errors that a report explains."""
+    return bool(read_stale(error) or read_refusal(error) or node_that_gave_nan(error)) or FREED in text_of(error)
 
 
 def _read_shape(text: str) -> tuple[int, ...] | None:

@@ -17,6 +17,7 @@ from .._report import Report
 from .._session import Audience, Session
 from .._util.patching import replaced
 from .._verify.program import Program
+from .tracebacks import tidied
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Cells:
         self._shell = shell
         self._open: list[_CellCheck] = []
         self._every_cell: Options | None = None
+        self._until_cell_ends = contextlib.ExitStack()
         self.on_report: Callable[[Report], None] | None = None  # for the command, which reports on all cells
 
     def events(self) -> list[tuple[str, Callable[..., None]]]:
@@ -52,14 +54,21 @@ class Cells:
             return Program(shell.user_ns, shell.transform_cell(typed), lambda: file_of_cell(shell, typed))
 
         session = Session(options, audience, program, runner=statement_runner(shell))
-        self._open.append(_CellCheck(session, cell, is_automatic, patches))
+        check = _CellCheck(session, cell, is_automatic, patches)
+        self._open.append(check)
         show_traceback = shell.showtraceback
 
-        def show_without_our_frames(*args: Any, **kwargs: Any) -> None:
-            session.recording.examine(sys.exc_info()[1])
-            show_traceback(*args, **kwargs)
+        def show_after_report(*args: Any, **kwargs: Any) -> None:
+            error = sys.exc_info()[1]
+            session.recording.examine(error)
+            try:
+                if self._is_ending(check, caller=sys._getframe(1)):
+                    self._close(self._open.pop(), error)
+            finally:
+                with tidied(shell, typed):
+                    show_traceback(*args, **kwargs)
 
-        patches.enter_context(replaced((self._shell, "showtraceback"), show_without_our_frames))
+        patches.enter_context(replaced((self._shell, "showtraceback"), show_after_report))
 
     def check_every_cell(self, options: Options | None) -> None:
         self._every_cell = options
@@ -70,6 +79,7 @@ class Cells:
 
     def close(self) -> None:
         self._every_cell = None
+        self._until_cell_ends.close()
         while self._open:
             self._close(self._open.pop(), None)
 
@@ -85,10 +95,17 @@ class Cells:
             value = last and eval(last, shell.user_global_ns, shell.user_ns)
         except BaseException as error:
             self._finish(session, error)
+            if _running_cells():
+                self._until_cell_ends.enter_context(tidied(shell, typed=""))
             raise
         if to_raise := self._finish(session, None):
             raise to_raise
         return None if body.rstrip().endswith(";") else value
+
+    def _is_ending(self, check: _CellCheck, caller: FrameType) -> bool:
+        """Whether the error that `caller` shows ends the check's cell. `%run` shows one, and lets the cell go on."""
+        is_innermost = bool(self._open) and self._open[-1] is check and _running_cells()[:1] == [check.cell]
+        return is_innermost and caller.f_code is statement_runner(self._shell)
 
     def _cell_starts(self, info: object) -> None:
         if self._every_cell and not self._open:
@@ -96,6 +113,7 @@ class Cells:
 
     def _cell_ended(self) -> None:
         """Also called after an interrupt, and for each cell that runs within a cell."""
+        self._until_cell_ends.close()
         result = self._shell.last_execution_result
         while self._open and self._open[-1].cell not in _running_cells():
             error = result and (result.error_before_exec or result.error_in_exec)

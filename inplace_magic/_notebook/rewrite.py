@@ -27,9 +27,22 @@ def rewrite_first_line(lines: list[str]) -> list[str]:
     found = _OURS.fullmatch(first)
     if found is None or second.startswith("%%"):
         return lines
-    arguments = f"cell {found[1]}" if found[1] else "cell"
-    start = f"get_ipython().run_line_magic('autograd_check', {arguments!r})\n"
+    start = _starting_call(found[1]) + "\n"
     rest = lines[code[0] + 1 :]
     blank = next((number for number, line in enumerate(rest) if line.strip()), len(rest))
     body_lines = ipython_prompt(classic_prompt(leading_indent(rest[blank:])))
     return [*lines[: code[0]], start, *rest[:blank], *body_lines]
+
+
+def first_line_as_typed(cell: str, code: str) -> str | None:
+    """The line of a cell that was rewritten as `code`; None if `code` is anything else."""
+    for line in cell.splitlines():
+        found = _OURS.fullmatch(line.strip())
+        if found and _starting_call(found[1]) == code.strip():
+            return line
+    return None
+
+
+def _starting_call(flags: str | None) -> str:
+    arguments = f"cell {flags}" if flags else "cell"
+    return f"get_ipython().run_line_magic('autograd_check', {arguments!r})"

@@ -37,8 +37,8 @@ def test_findings_across_cells(command, tmp_path):
     copy = nbformat.read(tmp_path / "copy.ipynb", as_version=4)
     nbformat.validate(copy)
     assert "widgets" not in copy.metadata
-    assert [output.output_type for output in copy.cells[4].outputs] == ["error", "display_data"]
-    assert "stale" in copy.cells[4].outputs[1].data["text/html"]
+    assert [output.output_type for output in copy.cells[4].outputs] == ["display_data", "error"]
+    assert "stale" in copy.cells[4].outputs[0].data["text/html"]
 
 
 @pytest.mark.parametrize(
@@ -54,6 +54,19 @@ def test_exit_status(command, tmp_path, last, status, said):
     result = command("a.ipynb")
     assert result.returncode == status
     assert said in result.stderr
+
+
+def test_a_cause_that_fails_two_cells_has_one_traceback(command, tmp_path):
+    setup = "import torch\nw = torch.ones(3, requires_grad=True)\ndef train():\n    y = w * w\n    w.detach().add_(1)"
+    content = notebook(setup + "\n    y.sum().backward()", "train()", "train()")
+    content["cells"][1]["metadata"] = {"tags": ["raises-exception"]}
+    (tmp_path / "a.ipynb").write_text(json.dumps(content))
+    said = command("a.ipynb").stderr
+    assert said.count("Traceback") == 1
+    assert "is at version 1; expected version 0" in said
+    assert "(now version 1)" in said
+    assert "RuntimeError again, from the same cause" in said
+    assert "_engine_run_backward" not in said
 
 
 def test_a_clean_notebook_keeps_its_graph(command, tmp_path):

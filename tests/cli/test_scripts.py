@@ -24,7 +24,10 @@ def test_a_finding_exits_1_and_is_saved_in_every_format(command, tmp_path):
     names = [f"report.{suffix}" for suffix in ("html", "json", "svg", "dot", "txt")]
     result = command("--verify", *(f"--output={name}" for name in names), "train.py")
     assert (result.returncode, result.stdout) == (1, "")
-    assert result.stderr.startswith(python(tmp_path, "train.py").stderr)
+    plain = python(tmp_path, "train.py").stderr.splitlines()
+    assert result.stderr.splitlines()[:3] == plain[:3]
+    assert plain[-1] in result.stderr
+    assert "_engine_run_backward" not in result.stderr
     assert "\x1b" not in result.stderr
     assert str(Report.load(tmp_path / "report.json")) in result.stderr
     (finding,) = json.loads((tmp_path / "report.json").read_text())["findings"]
