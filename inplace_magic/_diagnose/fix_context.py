@@ -12,7 +12,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from .._compat.torch_private import Node, base_of, members_of
+from .._compat.torch_private import Node, base_of, members_of, unobserved
 from .._facts import (
     BackwardInfo,
     Container,
@@ -154,7 +154,16 @@ def _optimizer_info(
         containers=tuple(containers),
         leaves=frozenset(number for number, leaf in graph.leaves.items() if id(leaf) in own),
         has_frozen=not all(parameter.requires_grad for parameter in parameters),
+        is_cleared=_are_cleared([leaf for leaf in graph.leaves.values() if id(leaf) in own]),
     )
+
+
+def _are_cleared(parameters: list[Tensor]) -> bool:
+    """The failing backward may have reached a few of them, and a few gradients are zero by themselves."""
+    gradients = [parameter.grad for parameter in parameters]
+    with unobserved():
+        zeros = sum(each is not None and not each.is_meta and not each.to_dense().any() for each in gradients)
+    return any(each is None for each in gradients) or 2 * zeros > len(gradients)
 
 
 def _in_place_layers(variables: Variables) -> Iterator[LayerInfo]:

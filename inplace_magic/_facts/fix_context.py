@@ -51,6 +51,7 @@ class OptimizerInfo:
     containers: tuple[Reference, ...]  # to the modules that have some of its parameters, and others too
     leaves: frozenset[int]  # the graph nodes of its parameters
     has_frozen: bool  # some of its parameters do not require a gradient
+    is_cleared: bool  # its parameters in the graph have no gradients left from an earlier backward
 
 
 @dataclass(frozen=True)

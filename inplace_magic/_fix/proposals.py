@@ -12,7 +12,21 @@ from .code.documents import NoEdit, NotApplicable, Workspace
 from .code.splices import Splice, spliced
 from .request import FixRequest
 from .rule import Candidate, Rule
-from .rules import carried_state, copies, detach, layers, leaves, order, out_of_place, recompute, related_errors, steps
+from .rules import (
+    backward_inputs,
+    carried_state,
+    collected_results,
+    copies,
+    detach,
+    layers,
+    leaves,
+    numpy_copies,
+    order,
+    out_of_place,
+    recompute,
+    related_errors,
+    steps,
+)
 
 _MOST_FIXES = 3
 
@@ -121,14 +135,14 @@ _AT_THE_WRITE = (
     out_of_place.write_to_copy,
 )
 _AT_THE_SAVE = (copies.clone_result, copies.clone_operand)
-_FOR_CARRIED_STATE = (carried_state.empty_lists, carried_state.detach_when_stored, carried_state.detach_state)
+_FOR_CARRIED_STATE = (collected_results.empty_lists, collected_results.detach_when_stored, carried_state.detach_state)
 _FOR_AN_OLD_FORWARD = (
     detach.detach_data,
     detach.detach_constant,
     detach.detach_others,
     steps.step_after_backward,
     steps.delay_step,
-    steps.limit_backward,
+    backward_inputs.limit_backward,
     detach.detach_target,
     recompute.recompute_in_each_pass,
     recompute.recompute_after_update,
@@ -142,7 +156,7 @@ def _rules_for(request: FixRequest) -> Sequence[Rule]:
         return ()
     match finding.kind:
         case _ if finding.mutation.route == "numpy":
-            return (copies.copy_from_numpy, copies.copy_to_numpy, *_AT_THE_SAVE)
+            return (numpy_copies.copy_from_numpy, numpy_copies.copy_to_numpy, *_AT_THE_SAVE)
         case "activation" | "input":
             return (*_AT_THE_WRITE, *_AT_THE_SAVE, order.write_after_backward)
         case "buffer":

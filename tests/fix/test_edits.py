@@ -124,6 +124,20 @@ def test_a_carried_state(first_fix, layer, start, forward, fixed, retain):
     assert first_fix(cell, setup)[0] == ["out.sum().backward()"] * bool(retain) + fixed
 
 
+def test_a_state_is_detached_only_in_the_passes_that_have_a_backward(findings_of):
+    cell = """
+        h = x
+        for t in range(4):
+            new = G(h)
+            if t % 2:
+                new.sum().backward()
+                opt_g.step()
+            h = new
+    """
+    (edit,) = findings_of(cell, GAN, flags="")[0]["fixes"][0]["edits"]
+    assert edit["new"] == "        opt_g.step()\n        new = new.detach()"
+
+
 def test_a_fake_batch_that_the_first_loss_should_not_go_through(first_fix):
     cell = """
         fake = G(x)

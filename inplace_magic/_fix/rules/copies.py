@@ -9,14 +9,14 @@ from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
 from ..code.imports import name_of_torch, receiver
 from ..code.splices import Splice
-from ..code.syntax import called, calls_in, dotted, has_call, keyword, parent, scope_of, source_of, statement_of
-from ..code.variables import feeding
+from ..code.syntax import called, dotted, has_call, keyword, parent, source_of, statement_of
 from ..references import without_indices
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
 from ..write import inner_parts
 
 _NOT_VALUES = ("shape", "size", "dim", "ndim", "numel", "item", "device", "dtype")
+_INPUT_SLOTS = ("self", "input", "mat1")  # in which a layer keeps its own input
 
 
 @rule(
@@ -107,13 +107,12 @@ def _only_operand(node: ast.AST, request: FixRequest) -> list[ast.expr]:
     """For an op whose frame is gone: if it has one operand that can be a tensor, that is the one."""
     site, is_activation = request.finding.consumer.site, request.finding.kind in ("activation", "input")
     operands = [each for each in operands_of(node) if not isinstance(each, (ast.Constant, ast.UnaryOp))]
-    is_plain = site is not None and not site.library and (not site.in_layer or request.finding.consumer.slot in _FIRST)
+    is_plain = (
+        site is not None and not site.library and (not site.in_layer or request.finding.consumer.slot in _INPUT_SLOTS)
+    )
     if is_activation and is_plain and len(operands) == 1 and node not in request.write_chain[:1]:
         return operands
     raise NotApplicable("the saved tensor is not an operand on any line of yours")
-
-
-_FIRST = ("self", "input", "mat1")  # the slots in which a layer keeps its own input
 
 
 def _operands_holding_tensor(node: ast.AST, request: FixRequest) -> list[ast.expr]:
@@ -211,48 +210,3 @@ def _on_copies(call: ast.AST, members: str, request: FixRequest) -> list[Splice]
         ),
         splices.replace(call, f"{module}.func.functional_call({layer}, {name}, ({arguments}))"),
     ]
-
-
-@rule(
-    Example(
-        "a = np.ones(4, 'float32')\nt = torch.from_numpy(a)\ny = w * t\na += 1\ny.sum().backward()",
-        adds="t = torch.tensor(a)",
-    )
-)
-def copy_from_numpy(request: FixRequest) -> Candidate:
-    statements = [each for node in request.save_chain for each in feeding(statement_of(node))]
-    calls = [call for call in calls_in(statements, "from_numpy", "as_tensor") if isinstance(call.func, ast.Attribute)]
-    if not calls:
-        raise NoEdit("the line that made a tensor of the array was not found")
-    changes = [splices.rename_call(call, "tensor") for call in calls]
-    return Candidate("Copy the array, so that the tensor no longer shares its memory.", changes)
-
-
-@rule(
-    Example("y = w.exp()\na = y.detach().numpy()\na[0] = 0\ny.sum().backward()", adds="a = y.detach().numpy().copy()")
-)
-def copy_to_numpy(request: FixRequest) -> Candidate:
-    ends = [site for site in request.finding.mutation.between or () if site]
-    scopes = dict.fromkeys(scope_of(request.workspace.chain(site)[0]) for site in ends)
-    calls = [call for call in calls_in(scopes, "numpy") if scope_of(call) in scopes and _is_written_later(call)]
-    if not calls:
-        raise NoEdit("the line that made an array of the tensor was not found")
-    changes = [splices.call_method(call, "copy()") for call in calls]
-    return Candidate("Copy the array, so that writing to it leaves the tensor alone.", changes)
-
-
-def _is_written_later(export: ast.Call) -> bool:
-    """NumPy's writes cannot be observed, so here the text is all that there is to go by."""
-    assignment = statement_of(export)
-    if not isinstance(assignment, ast.Assign) or export not in inner_parts(assignment.value):
-        return False
-    written: list[ast.expr] = []
-    for node in ast.walk(scope_of(export)):
-        if isinstance(node, ast.AugAssign):
-            written.append(node.target)
-        elif isinstance(node, ast.keyword) and node.arg == "out":
-            written.append(node.value)
-        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
-            written.append(node)
-    name = dotted(assignment.targets[0])
-    return name is not None and any(dotted(part) == name for target in written for part in inner_parts(target))

@@ -7,16 +7,13 @@ from collections.abc import Collection
 
 from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
-from ..code.splices import Splice
-from ..code.syntax import contains, dotted, parent, scope_of, source_of, statement_of, statements_in
-from ..code.variables import feeding, sets, uses
+from ..code.syntax import contains, dotted, source_of, statement_of
+from ..code.variables import feeding, sets
 from ..old_graph import Edge
 from ..request import FixRequest
 from ..retain_graph import needless_retain_graph
 from ..rule import Candidate, Example, listed, rule
-from .carried_state import detached
-
-_NOT_VALUES = ("detach", "shape", "size", "dim", "item", "device", "dtype")
+from .handovers import detach_edges, is_one_tensor, operands_from, reads_of_value, variables_holding
 
 
 @rule(
@@ -66,19 +63,11 @@ def _outermost_making(number: int, request: FixRequest) -> ast.expr:
     holders = [holder for holder in request.context.holders if number in holder.nodes]
     if (
         not isinstance(expression, ast.expr)
-        or not _is_one_tensor(expression)
+        or not is_one_tensor(expression)
         or any(each.nesting for each in holders if each.reference.path in sets(statement_of(expression)))
     ):
         raise NoEdit("the line that made the data was not observed, or makes several tensors")
     return expression
-
-
-def _is_one_tensor(expression: ast.expr) -> bool:
-    """False where the code unpacks or indexes it, as it would several results."""
-    outer = parent(expression)
-    if isinstance(outer, ast.Assign):
-        return not isinstance(outer.targets[0], (ast.Tuple, ast.List))
-    return not isinstance(outer, (ast.Subscript, ast.Starred, ast.For, ast.Expr, ast.comprehension))
 
 
 @rule(
@@ -117,7 +106,7 @@ def detach_constant(request: FixRequest) -> Candidate:
         raise NoEdit("the earlier loss goes through the same line, and needs its gradient")
     if _previous_pass_learns_behind(cut, request):
         raise NoEdit("another pass of the loop learns through the same line")
-    changes, names = _detach_edges(cut, request)
+    changes, names = detach_edges(cut, request)
     effect = f"This loss takes {listed(names)} as a constant. It trains nothing behind that, so it learns the same."
     tidying = needless_retain_graph(request, old.behind(old.graph.roots, cut))
     return Candidate(f"Detach {listed(names)} where the later loss uses it.", changes, effect, tidying=tidying)
@@ -161,7 +150,7 @@ def detach_others(request: FixRequest) -> Candidate:
     old, training = request.old_graph, request.training
     cut = _edges_to_constants(request)
     user, source = cut[0]
-    lists = _operands_from(source, user, request)
+    lists = operands_from(source, user, request)
     holder = next((each for each in request.context.holders if each.reference.path == source_of(lists[0])), None)
     if holder is None or holder.nesting != ("list",) or {made for _, made in cut} - holder.nodes:
         raise NotApplicable("the old values are not the entries of one list")
@@ -199,7 +188,7 @@ def detach_target(request: FixRequest) -> Candidate:
         raise NotApplicable("the loss itself is from before the update")
     if harm := training.harm_of_cutting(cut):
         raise NoEdit(f"with a `.detach()`, {harm}")
-    changes, names = _detach_edges(cut, request)
+    changes, names = detach_edges(cut, request)
     return Candidate(
         f"Detach {listed(names)} where the later loss uses it.",
         changes,
@@ -261,88 +250,9 @@ def _uses_by_earlier_loss(made: int, request: FixRequest) -> list[tuple[str, ast
         found = [
             (dotted(use) or "", use)
             for statement in statements
-            for name in _variables_holding(made, statement, request)
-            for use in _reads_of_value(name, statement)
+            for name in variables_holding(made, statement, request)
+            for use in reads_of_value(name, statement)
         ]
         if found:
             return found
     return []
-
-
-def _detach_edges(cut: Collection[Edge], request: FixRequest) -> tuple[list[Splice], list[str]]:
-    """The splices, and the names of what they detach."""
-    old = request.old_graph
-    one_for_each_place = {
-        (old.place(user), old.place(source), old.nodes[source].label): (user, source) for user, source in cut
-    }
-    # An edit holds for every time that its line runs, as for each model of a comprehension.
-    lines = {
-        (old.nodes[user].site, old.nodes[source].site) for user, source in cut if old.nodes[source].site is not None
-    }
-    twins = [
-        (user, source)
-        for user in old.ops
-        for source in old.nodes[user].inputs
-        if (old.nodes[user].site, old.nodes[source].site) in lines
-    ]
-    if any(source in request.training.learning and user not in old.tainted for user, source in set(twins) - set(cut)):
-        raise NoEdit("the same line also hands on values that must keep their graph")
-    changes: dict[ast.AST, Splice] = {}
-    for user, source in one_for_each_place.values():
-        for expression in _operands_from(source, user, request):
-            holders = [each for each in request.context.holders if each.reference.path == source_of(expression)]
-            nesting = holders[0].nesting if holders else ()
-            if nesting and any(each not in old.behind(made for _, made in cut) for each in holders[0].nodes):
-                raise NoEdit(f"`{source_of(expression)}` also holds results that must keep their graph")
-            replacement = splices.replace(expression, detached(source_of(expression), nesting))
-            changes[expression] = replacement if nesting else splices.call_method(expression, "detach()")
-    return list(changes.values()), [source_of(expression) for expression in changes]
-
-
-def _operands_from(source: int, user: int, request: FixRequest) -> list[ast.expr]:
-    """The expressions through which one node's result gets to another, as far out as they can be found."""
-    old = request.old_graph
-    makers = old.chain(source)
-    for node in reversed(old.chain(user)):
-        statement = statement_of(node)
-        inline = [each for each in makers if each is not node and contains(node, each) and isinstance(each, ast.expr)]
-        if inline and _is_one_tensor(inline[0]):
-            return inline[:1]
-        if node in makers:  # both come from within this call
-            continue
-        for within in (node, statement):
-            names = _variables_holding(source, statement, request)
-            if found := [use for name in sorted(names) for use in _reads_of_value(name, within)]:
-                return found
-    raise NoEdit("no variable hands the old value to the loss")
-
-
-def _variables_holding(number: int, reader: ast.stmt, request: FixRequest) -> set[str]:
-    """The variables that have the node's result when the statement runs."""
-    holders = [holder for holder in request.context.holders if number in holder.nodes]
-    visible = request.references.visible([holder.reference for holder in holders], reader)
-    if names := {each.path for each in visible if uses(each.path, reader)}:
-        return names
-    # The statement's frame is gone, or the variable has been given another value since.
-    for maker in request.old_graph.chain(number):
-        writer = statement_of(maker)
-        if isinstance(writer, (ast.Assign, ast.AugAssign)) and len(sets(writer)) == 1:
-            is_same_scope = scope_of(writer) is scope_of(reader)
-            names |= {name for name in _with_copies(writer) if is_same_scope or "." in name}
-    return names
-
-
-def _with_copies(writer: ast.stmt) -> set[str]:
-    """What the statement sets, and the variables that are then simply given the same value."""
-    names = sets(writer)
-    for later in statements_in(scope_of(writer)):
-        if isinstance(later, ast.Assign) and dotted(later.value) in names:
-            names |= sets(later)
-    return names
-
-
-def _reads_of_value(name: str, node: ast.AST) -> list[ast.expr]:
-    """Within a compound statement, only its head counts."""
-    parts = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt)]
-    found = [use for part in parts for use in uses(name, part) if isinstance(getattr(use, "ctx", None), ast.Load)]
-    return [use for use in found if getattr(parent(use), "attr", None) not in _NOT_VALUES]

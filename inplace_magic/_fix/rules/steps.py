@@ -8,25 +8,22 @@ from collections.abc import Sequence
 from ..._facts import OptimizerInfo
 from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
-from ..code.extraction import Extraction, extract, statements_naming
+from ..code.extraction import Extraction, extract
 from ..code.imports import receiver
-from ..code.splices import Splice
 from ..code.syntax import (
-    FUNCTIONS,
     after,
     between,
     called,
     calls_in,
     contains,
     following,
-    keyword,
-    scope_of,
     source_of,
     statement_of,
 )
 from ..code.variables import reads, sets
 from ..request import FixRequest
 from ..rule import Candidate, Example, listed, rule
+from .backward_inputs import has_inputs, with_inputs
 from .order import in_order
 
 _GAN = """
@@ -42,58 +39,6 @@ _IN_TURN = (
         opt_g.step()
 """
 )
-
-
-@rule(
-    Example(
-        """
-        loss = (G(x) * D(x)).sum()
-        loss.backward(retain_graph=True)
-        opt_d.step()
-        loss.backward()
-        opt_g.step()
-        """,
-        adds="loss.backward(inputs=list(G.parameters()))",
-    ),
-    Example(
-        _IN_TURN,
-        declines="through",
-    ),
-)
-def limit_backward(request: FixRequest) -> Candidate:
-    if request.finding.kind == "freed_graph" or request.old_graph.spoiled & request.training.learning:
-        raise NotApplicable("this loss trains its parameters through the old graph")
-    effect = "Backward then skips the updated layers, which this loss was not meant to train."
-    return Candidate("Limit this backward to the parameters that it trains.", [_with_inputs(request)], effect)
-
-
-def _has_inputs(request: FixRequest) -> bool:
-    return any(keyword(call, "inputs") for call in request.backward_chain[:2])
-
-
-def _call_for_this_loss(request: FixRequest) -> ast.Call:
-    """The call at which `inputs=` reaches this backward, and limits no other loss to the wrong parameters."""
-    call, *callers = request.backward_chain
-    if not isinstance(call, ast.Call) or not called(call).endswith("backward") or _has_inputs(request):
-        raise NoEdit("the backward takes no `inputs=` on a line of yours")
-    helper = scope_of(call)
-    if not isinstance(helper, FUNCTIONS) or len(statements_naming(helper, request.workspace)) <= 1:
-        return call
-    optimizers = [step.expression for step in request.training.next_steps]
-    if all(each is not None and scope_of(each) is helper for each in optimizers):  # it steps what it has trained
-        return call
-    passes_options_on = helper.args.kwarg is not None and any(each.arg is None for each in call.keywords)
-    if passes_options_on and callers and isinstance(callers[0], ast.Call):
-        return callers[0]
-    raise NoEdit(f"`{helper.name}` runs the backward of other losses too")
-
-
-def _with_inputs(request: FixRequest) -> Splice:
-    call, training = _call_for_this_loss(request), request.training
-    lists = [training.parameters_text(step, call) for step in training.next_steps]
-    if not lists or None in lists:
-        raise NoEdit("it is not known which optimizer this loss is for")
-    return splices.add_argument(call, f"inputs={' + '.join(dict.fromkeys(filter(None, lists)))}")
 
 
 @rule(
@@ -122,6 +67,20 @@ def _with_inputs(request: FixRequest) -> Splice:
         adds="opt_d.step()",
     ),
     Example(
+        _GAN
+        + """
+        def reset():
+            opt_d.zero_grad()
+            opt_g.zero_grad()
+        d_loss.backward(retain_graph=True)
+        opt_d.step()
+        reset()
+        g_loss.backward()
+        opt_g.step()
+        """,
+        declines="cleared",
+    ),
+    Example(
         "a, b = net(x).sum(), net(-x).sum()\na.backward()\nopt.step()\nb.backward()\nopt.step()",
         declines="both losses",
     ),
@@ -137,11 +96,13 @@ def delay_step(request: FixRequest) -> Candidate:
     if not old.spoiled & training.learning:
         raise NotApplicable("this loss has no need of the old graph")
     moves = _moves(request, stepped)
+    if any(optimizer.is_cleared for optimizer in stepped) and not moves.ends_a_leak:
+        raise NoEdit("the step's gradients are cleared before the later backward")
     lines = [line for move in moves.extractions for line in move.lines]
     changes = [change for move in moves.extractions for change in move.splices]
     changes.append(splices.insert_after(moves.backward, lines))
-    if not _has_inputs(request):
-        changes.append(_with_inputs(request))
+    if not has_inputs(request):
+        changes.append(with_inputs(request))
     names = listed(
         [request.references.spelling(each.references, moves.backward) or "the optimizer" for each in stepped]
     )
@@ -261,6 +222,7 @@ def step_once(request: FixRequest) -> Candidate:
         calls_in([each for each in passed if each not in clearing], "zero_grad", "update")
         or calls_in([backward], "zero_grad")
         or statement_of(request.backward_chain[0]) is not backward
+        or (stepped[0].is_cleared and not clearing)
     ):
         raise NoEdit("something between the two losses clears the gradients")
     effect = "The gradients of the two losses add up, and there is one update where there were two."
@@ -296,7 +258,6 @@ def _is_only_for(optimizer: OptimizerInfo, request: FixRequest) -> bool:
     old = request.old_graph
     # A leaf with a path through a model is a weight, which something else may be meant to train.
     has_other_weights = any("." in (old.nodes[leaf].label or "") for leaf in old.leaves - optimizer.leaves)
-    step, backward = in_order(request.write_chain, request.backward_chain)
     later = following(request.backward_chain[0])
     reads_gradients = any(name.endswith(".grad") for name in reads(*later))
-    return not (has_other_weights or reads_gradients or calls_in([*between(step, backward), backward], "zero_grad"))
+    return not (has_other_weights or reads_gradients or optimizer.is_cleared)

@@ -1,0 +1,70 @@
+"""Limits a backward, with `inputs=`, to the parameters that its loss trains."""
+
+from __future__ import annotations
+
+import ast
+
+from ..code import splices
+from ..code.documents import NoEdit, NotApplicable
+from ..code.extraction import statements_naming
+from ..code.splices import Splice
+from ..code.syntax import (
+    FUNCTIONS,
+    called,
+    keyword,
+    scope_of,
+)
+from ..request import FixRequest
+from ..rule import Candidate, Example, rule
+
+
+@rule(
+    Example(
+        """
+        loss = (G(x) * D(x)).sum()
+        loss.backward(retain_graph=True)
+        opt_d.step()
+        loss.backward()
+        opt_g.step()
+        """,
+        adds="loss.backward(inputs=list(G.parameters()))",
+    ),
+    Example(
+        "loss = D(G(x)).sum()\nloss.backward(retain_graph=True)\nopt_d.step()\nloss.backward()\nopt_g.step()",
+        declines="through",
+    ),
+)
+def limit_backward(request: FixRequest) -> Candidate:
+    if request.finding.kind == "freed_graph" or request.old_graph.spoiled & request.training.learning:
+        raise NotApplicable("this loss trains its parameters through the old graph")
+    effect = "Backward then skips the updated layers, which this loss was not meant to train."
+    return Candidate("Limit this backward to the parameters that it trains.", [with_inputs(request)], effect)
+
+
+def has_inputs(request: FixRequest) -> bool:
+    return any(keyword(call, "inputs") for call in request.backward_chain[:2])
+
+
+def _call_for_this_loss(request: FixRequest) -> ast.Call:
+    """The call at which `inputs=` reaches this backward, and limits no other loss to the wrong parameters."""
+    call, *callers = request.backward_chain
+    if not isinstance(call, ast.Call) or not called(call).endswith("backward") or has_inputs(request):
+        raise NoEdit("the backward takes no `inputs=` on a line of yours")
+    helper = scope_of(call)
+    if not isinstance(helper, FUNCTIONS) or len(statements_naming(helper, request.workspace)) <= 1:
+        return call
+    optimizers = [step.expression for step in request.training.next_steps]
+    if all(each is not None and scope_of(each) is helper for each in optimizers):  # it steps what it has trained
+        return call
+    passes_options_on = helper.args.kwarg is not None and any(each.arg is None for each in call.keywords)
+    if passes_options_on and callers and isinstance(callers[0], ast.Call):
+        return callers[0]
+    raise NoEdit(f"`{helper.name}` runs the backward of other losses too")
+
+
+def with_inputs(request: FixRequest) -> Splice:
+    call, training = _call_for_this_loss(request), request.training
+    lists = [training.parameters_text(step, call) for step in training.next_steps]
+    if not lists or None in lists:
+        raise NoEdit("it is not known which optimizer this loss is for")
+    return splices.add_argument(call, f"inputs={' + '.join(dict.fromkeys(filter(None, lists)))}")

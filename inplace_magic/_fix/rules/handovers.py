@@ -1,0 +1,104 @@
+"""Finds the expressions in the source through which one node's result reaches another."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection
+
+from ..code import splices
+from ..code.documents import NoEdit
+from ..code.splices import Splice
+from ..code.syntax import contains, dotted, parent, scope_of, source_of, statement_of, statements_in
+from ..code.variables import sets, uses
+from ..old_graph import Edge
+from ..request import FixRequest
+from .carried_state import detached
+
+_NOT_VALUES = ("detach", "shape", "size", "dim", "item", "device", "dtype")
+
+
+def is_one_tensor(expression: ast.expr) -> bool:
+    """False where the code unpacks or indexes it, as it would several results."""
+    outer = parent(expression)
+    if isinstance(outer, ast.Assign):
+        return not isinstance(outer.targets[0], (ast.Tuple, ast.List))
+    return not isinstance(outer, (ast.Subscript, ast.Starred, ast.For, ast.Expr, ast.comprehension))
+
+
+def detach_edges(cut: Collection[Edge], request: FixRequest) -> tuple[list[Splice], list[str]]:
+    """The splices, and the names of what they detach."""
+    old = request.old_graph
+    one_for_each_place = {
+        (old.place(user), old.place(source), old.nodes[source].label): (user, source) for user, source in cut
+    }
+    # An edit holds for every time that its line runs, as for each model of a comprehension.
+    lines = {
+        (old.nodes[user].site, old.nodes[source].site) for user, source in cut if old.nodes[source].site is not None
+    }
+    twins = [
+        (user, source)
+        for user in old.ops
+        for source in old.nodes[user].inputs
+        if (old.nodes[user].site, old.nodes[source].site) in lines
+    ]
+    if any(source in request.training.learning and user not in old.tainted for user, source in set(twins) - set(cut)):
+        raise NoEdit("the same line also hands on values that must keep their graph")
+    changes: dict[ast.AST, Splice] = {}
+    for user, source in one_for_each_place.values():
+        for expression in operands_from(source, user, request):
+            holders = [each for each in request.context.holders if each.reference.path == source_of(expression)]
+            nesting = holders[0].nesting if holders else ()
+            if nesting and any(each not in old.behind(made for _, made in cut) for each in holders[0].nodes):
+                raise NoEdit(f"`{source_of(expression)}` also holds results that must keep their graph")
+            replacement = splices.replace(expression, detached(source_of(expression), nesting))
+            changes[expression] = replacement if nesting else splices.call_method(expression, "detach()")
+    return list(changes.values()), [source_of(expression) for expression in changes]
+
+
+def operands_from(source: int, user: int, request: FixRequest) -> list[ast.expr]:
+    """The expressions through which one node's result gets to another, as far out as they can be found."""
+    old = request.old_graph
+    makers = old.chain(source)
+    for node in reversed(old.chain(user)):
+        statement = statement_of(node)
+        inline = [each for each in makers if each is not node and contains(node, each) and isinstance(each, ast.expr)]
+        if inline and is_one_tensor(inline[0]):
+            return inline[:1]
+        if node in makers:  # both come from within this call
+            continue
+        for within in (node, statement):
+            names = variables_holding(source, statement, request)
+            if found := [use for name in sorted(names) for use in reads_of_value(name, within)]:
+                return found
+    raise NoEdit("no variable hands the old value to the loss")
+
+
+def variables_holding(number: int, reader: ast.stmt, request: FixRequest) -> set[str]:
+    """The variables that have the node's result when the statement runs."""
+    holders = [holder for holder in request.context.holders if number in holder.nodes]
+    visible = request.references.visible([holder.reference for holder in holders], reader)
+    if names := {each.path for each in visible if uses(each.path, reader)}:
+        return names
+    # The statement's frame is gone, or the variable has been given another value since.
+    for maker in request.old_graph.chain(number):
+        writer = statement_of(maker)
+        if isinstance(writer, (ast.Assign, ast.AugAssign)) and len(sets(writer)) == 1:
+            is_same_scope = scope_of(writer) is scope_of(reader)
+            names |= {name for name in _with_copies(writer) if is_same_scope or "." in name}
+    return names
+
+
+def _with_copies(writer: ast.stmt) -> set[str]:
+    """What the statement sets, and the variables that are then simply given the same value."""
+    names = sets(writer)
+    for later in statements_in(scope_of(writer)):
+        if isinstance(later, ast.Assign) and dotted(later.value) in names:
+            names |= sets(later)
+    return names
+
+
+def reads_of_value(name: str, node: ast.AST) -> list[ast.expr]:
+    """Within a compound statement, only its head counts."""
+    parts = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt)]
+    found = [use for part in parts for use in uses(name, part) if isinstance(getattr(use, "ctx", None), ast.Load)]
+    return [use for use in found if getattr(parent(use), "attr", None) not in _NOT_VALUES]

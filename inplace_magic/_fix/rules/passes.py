@@ -1,0 +1,85 @@
+"""What the fixes for a loop share: what holds the results of earlier passes, and where a pass ends."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from ..._facts import Holder
+from ..code.documents import NoEdit, NotApplicable
+from ..code.splices import Splice
+from ..code.syntax import (
+    after,
+    calls_in,
+    contains,
+    following,
+    loops_around,
+    statement_of,
+)
+from ..code.variables import sets
+from ..request import FixRequest
+from ..retain_graph import needless_retain_graph
+from ..rule import Example
+
+_LOOP = """
+        for _ in range(3):
+            {}
+            opt.zero_grad()
+            loss.backward(retain_graph=True)
+            opt.step()
+"""
+
+
+def loop_example(setup: str, *body: str, adds: str | None = None, declines: str | None = None) -> Example:
+    lines = [f"        {line}" for line in setup.split("\n")]
+    return Example("\n".join(lines) + _LOOP.format("\n            ".join(body)), adds, declines)
+
+
+def carrying_holders(request: FixRequest) -> list[Holder]:
+    """What holds a carried result, or the one that this pass has made in its place."""
+    old = request.old_graph
+    if not old.carried or old.spoiled & old.behind(old.graph.roots, old.carried):
+        raise NotApplicable("the old graph is not one that an earlier pass handed on")
+    places = {old.place(made) for _, made in old.carried}
+    return [holder for holder in request.context.holders if holder.places & places]
+
+
+def require_learning_from_own_pass(request: FixRequest) -> None:
+    old = request.old_graph
+    if not request.training.learners & old.behind(old.graph.roots, old.carried):
+        raise NoEdit("the loss reads only results of earlier passes, so with a `.detach()` nothing would learn")
+
+
+def needless_once_cut(request: FixRequest) -> list[Splice]:
+    old = request.old_graph
+    return needless_retain_graph(request, old.behind(old.graph.roots, old.carried))
+
+
+def frames_from_loop(request: FixRequest) -> list[ast.AST]:
+    """The calls that lead to the backward, from the loop's frame inwards."""
+    loop, chain = request.old_graph.loop, request.backward_chain
+    if loop is not None:
+        depth = next(depth for depth, node in enumerate(chain) if contains(loop, node))
+        return chain[depth::-1]
+    site = request.finding.backward.site  # the loop is a library's, and the backward may be too
+    return [] if site is None or site.library else chain[:1]
+
+
+def end_of_pass(node: ast.AST, holders: Sequence[Holder], request: FixRequest) -> ast.stmt:
+    """The last statement, of those that run whenever this backward does, that steps or sets the state."""
+    names = {holder.reference.path.partition("[")[0] for holder in holders}
+    steps = [call for step in request.old_graph.steps if step.site for call in request.workspace.chain(step.site)]
+    place = statement_of(node)
+    for statement in after(place):
+        if sets(statement) & names or any(contains(statement, call) for call in steps):
+            place = statement
+    # Where the backward runs only in some passes, the graph is meant to span the others. So the place leaves the
+    # backward's block only for another backward, whose loss may still need the state's graph.
+    loops = loops_around(node)[:1]
+    for statement in following(node):
+        is_in_pass = all(contains(loop, statement) for loop in loops)
+        if is_in_pass and calls_in([statement], "backward") and statement.lineno > place.lineno:
+            place = statement
+    if isinstance(place, ast.Return):
+        raise NoEdit("the function returns straight from its backward")
+    return place
