@@ -28,7 +28,8 @@ LOOKED_UP_LATE = """
     _C._storage_Use_Count _C._autograd._unsafe_set_version_counter fx.traceback.should_preserve_node_meta
     Tensor._version Tensor._base Tensor._cdata Tensor._fix_weakref Tensor._use_count Tensor._backward_hooks
     Tensor._post_accumulate_grad_hooks UntypedStorage._cdata UntypedStorage._fix_weakref
-    _C.PyTorchFileWriter optim.Optimizer._patch_step_function
+    _C.PyTorchFileWriter optim.Optimizer._patch_step_function _C._current_graph_task_id
+    _is_functional_tensor Tensor._is_zerotensor
 """
 
 
@@ -63,6 +64,15 @@ def test_anomaly_mode_keeps_what_format_stack_returns(monkeypatch):
     with torch.autograd.detect_anomaly():
         assert torch.ones(1, requires_grad=True).exp().grad_fn.metadata[torch_private.ORIGIN_KEY] == ["ours"]
     monkeypatch.undo()
+
+
+@pytest.mark.filterwarnings("ignore:Anomaly Detection")
+def test_anomaly_mode_links_a_node_to_the_one_that_made_it():
+    x = torch.ones(1, requires_grad=True)
+    with torch.autograd.detect_anomaly():
+        y = x.exp()
+        (slope,) = torch.autograd.grad(y, x, create_graph=True)
+    assert slope.grad_fn.metadata[torch_private.PARENT_KEY] is y.grad_fn
 
 
 def test_the_names_of_cells(shell):

@@ -6,6 +6,7 @@ import pytest
 import torch
 from support import assert_clean, failing, mlp, the_finding
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from inplace_magic import check
 
@@ -48,6 +49,39 @@ def test_a_write_on_the_device_thread():
         z.register_hook(spoil)
         z.sum().backward()
     the_finding(run)
+
+
+def test_a_node_made_on_the_device_thread():
+    critic, x = nn.Linear(3, 1).cuda(), rows(2, 3).requires_grad_()
+    optimizer = torch.optim.SGD(critic.parameters(), lr=0.1)
+    with failing() as run:
+        score = critic(x).sum()
+        (slope,) = torch.autograd.grad(
+            score, x, torch.ones_like(score, requires_grad=True), create_graph=True
+        )  # <- consumer
+        score.backward(retain_graph=True)
+        optimizer.step()  # <- mutation
+        slope.square().sum().backward()
+    the_finding(run, kind="stale_parameter")
+
+
+def test_a_reentrant_checkpoint_on_the_device_thread():
+    block = nn.Sequential(nn.Linear(3, 3), nn.Sigmoid(), nn.ReLU(inplace=True)).cuda()
+    with failing() as run:
+        loss = checkpoint(block, rows(2, 3).requires_grad_(), use_reentrant=True).sum()
+        loss.backward()  # <- consumer mutation
+    assert the_finding(run)["mutation"]["module"] == "block.2"
+
+
+def test_a_fused_step_that_the_scaler_skips():
+    model = mlp().cuda()
+    optimizer, scaler = torch.optim.Adam(model.parameters(), fused=True), torch.amp.GradScaler(init_scale=3e38)
+    with check() as run:
+        loss = model(rows(2, 3)).sum() * 100
+        scaler.scale(loss).backward(retain_graph=True)
+        scaler.step(optimizer)
+        loss.backward()
+    assert_clean(run)
 
 
 def train(way, build, fused):

@@ -2,6 +2,9 @@
 
 import contextlib
 import gc
+import itertools
+import random
+import signal
 import subprocess
 import sys
 import traceback
@@ -13,11 +16,16 @@ import torch
 import torch.nn.functional as F
 from support import assert_clean, failing, findings, leaf, mlp, the_finding
 from torch import nn
+from torch.testing._internal.common_modules import module_db
+from torch.testing._internal.common_optimizers import optim_db
+from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 import inplace_magic
 from inplace_magic import check
 from inplace_magic._diagnose import analyzer
 from inplace_magic._record import threads, writes
+from inplace_magic._util.ownership import is_our_file
 
 
 def both_ways(program):
@@ -27,6 +35,12 @@ def both_ways(program):
         with way():
             results.append(program())
     return results
+
+
+def assert_same_bits(program):
+    """The tensors that a program returns, and the state of the generator after it."""
+    unchecked, checked = both_ways(lambda: (program(), torch.get_rng_state()))
+    torch.testing.assert_close(checked, unchecked, rtol=0, atol=0, equal_nan=True)
 
 
 def broken():
@@ -66,6 +80,184 @@ def test_transformers_keep_their_inference_fast_path():
 
 def test_arguments_that_torch_hides_from_modes_still_count():
     assert torch.equal(*both_ways(lambda: F.l1_loss(torch.randn(4), torch.randn(4), weight=torch.rand(4))))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("entry", random.Random(0).sample(module_db, 30), ids=lambda entry: entry.name)
+def test_a_module_of_torchs_database(entry, training):
+    def run(sample):
+        built, given = sample.constructor_input, sample.forward_input
+        module = entry.module_cls(*built.args, **built.kwargs).train(training)
+        outputs = [part for part in tree_leaves(module(*given.args, **given.kwargs)) if torch.is_tensor(part)]
+        candidates = tree_leaves((given.args, given.kwargs, list(module.parameters())))
+        inputs = [part for part in candidates if torch.is_tensor(part) and part.requires_grad]
+        losses = [output.square().sum() for output in outputs if output.requires_grad]
+        gradients = torch.autograd.grad(losses, inputs, allow_unused=True) if losses else ()
+        return outputs, gradients, list(module.buffers())
+
+    def program():
+        random.seed(0)
+        samples = entry.module_inputs_func(entry, "cpu", torch.float32, requires_grad=True, training=training)
+        return [run(sample) for sample in samples[:3] if sample.forward_input]
+
+    assert_same_bits(program)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("with_closure", [False, True])
+@pytest.mark.parametrize("entry", optim_db, ids=lambda entry: entry.name)
+def test_an_optimizer_of_torchs_database(entry, with_closure):
+    settings = [sample.kwargs for sample in random.Random(0).sample(entry.optim_inputs_func(device="cpu"), 2)]
+    settings += [{kernel: True} for kernel in ("foreach", "fused") if kernel in entry.supported_impls]
+
+    def train(setting):
+        table = nn.Embedding(4, 3, sparse=entry.only_supports_sparse_grads)
+        optimizer = entry.optim_cls(table.parameters(), **setting)
+
+        def closure():
+            optimizer.zero_grad()
+            loss = table(torch.tensor([0, 2])).tanh().square().sum()
+            loss.backward()
+            return loss
+
+        for _ in range(3):
+            _loss = closure()  # while its graph lives, the step is logged
+            optimizer.step(closure if with_closure or entry.step_requires_closure else None)
+        return table.weight, [part for part in tree_leaves(optimizer.state_dict()["state"]) if torch.is_tensor(part)]
+
+    assert_same_bits(lambda: [train(setting) for setting in settings])
+
+
+VIEWS = {
+    "whole": lambda base: base,
+    "reshaped": lambda base: base.view(2, 2, 4),
+    "sliced": lambda base: base[1:3],
+    "column of a transpose": lambda base: base.t()[:, 1],
+}
+
+
+def saving_on_cpu(block, x):
+    with torch.autograd.graph.save_on_cpu():
+        return block(x)
+
+
+SURROUNDINGS = {
+    "bare": lambda block, x: block(x),
+    "checkpoint": lambda block, x: checkpoint(block, x, use_reentrant=False),
+    "save_on_cpu": saving_on_cpu,
+}
+
+
+def custom_function(style):
+    """One whose backward is unlike that of its forward's ops, so that skipping it shows."""
+
+    class Custom(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, values):
+            if style == "copy":
+                values = values.clamp(min=0)
+            elif style == "view":
+                values = values.view_as(values)
+            else:
+                ctx.mark_dirty(values)
+                for _ in range(style):
+                    values.mul_(2)
+            ctx.save_for_backward(values)
+            return values
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.saved_tensors[0].cos()
+
+    return Custom.apply
+
+
+@pytest.mark.parametrize("style", ["copy", "view", 0, 1, 2], ids="writes or returns {}".format)
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_custom_function(view, style):
+    def block(x):
+        base = x * 2
+        other = base[0]
+        result = custom_function(style)(VIEWS[view](base))
+        result.register_hook(lambda gradient: gradient * 3)
+        return result.sin().sum() + base.square().sum() + other.exp().sum()
+
+    def run(surrounding, exports):
+        x = leaf(4, 4)
+        if exports:
+            x.detach().numpy()
+        (slope,) = torch.autograd.grad(surrounding(block, x), x, create_graph=True)
+        if surrounding is SURROUNDINGS["checkpoint"]:  # torch cannot go twice through a write to a view in one
+            return slope
+        return slope, torch.autograd.grad(slope.square().sum(), x)
+
+    assert_same_bits(lambda: list(itertools.starmap(run, itertools.product(SURROUNDINGS.values(), [False, True]))))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        torch.func.functionalize,
+        lambda function: torch.func.functionalize(function, remove="mutations_and_views"),
+        lambda function: torch.func.functionalize(torch.func.vmap(function)),
+        lambda function: torch.func.vmap(torch.func.functionalize(function)),
+        lambda function: torch.func.functionalize(torch.func.grad(function)),
+        torch.func.jacfwd,
+        torch.func.hessian,
+    ],
+)
+def test_writes_to_views_under_a_transform(transform):
+    def shifted(values):
+        copy = values.clone()
+        copy[:2] += 1
+        copy.view(-1).mul_(2)
+        return copy.sin().sum()
+
+    assert_same_bits(lambda: transform(shifted)(torch.randn(3, 4)))
+
+
+def test_the_variables_that_exec_makes_stay():
+    def program():
+        exec("rate = 3")
+        leaf(3).exp().sum().backward()
+        return locals().get("rate")
+
+    unchecked, checked = both_ways(program)
+    assert checked == unchecked
+
+
+def test_no_code_of_ours_runs_when_something_is_freed():
+    """Python would drop an interrupt that landed there."""
+    called = []
+    with check():
+        weight = leaf(3)
+        with torch.autograd.graph.save_on_cpu():
+            kept = [(weight * torch.from_numpy(torch.ones(3).numpy())).exp()]
+        kept += [(weight * 2).add_(1), weight.data, torch.optim.SGD([weight])]
+        kept[0].sum().backward(retain_graph=True)
+        kept[-1].step()
+        try:
+            weight.add_(1)
+        except RuntimeError as error:
+            kept.append(error)
+        sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_filename))
+        kept.clear()
+        sys.setprofile(None)
+    assert [name for name in called if is_our_file(name) or name == weakref.__file__] == []
+
+
+def test_an_error_from_a_signal_handler_reaches_the_program(monkeypatch):
+    def time_out(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr(writes.Writes, "prepare", lambda *_: signal.raise_signal(signal.SIGTERM))
+    previous = signal.signal(signal.SIGTERM, time_out)
+    try:
+        with pytest.raises(TimeoutError), check():
+            torch.ones(1).add_(1)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def test_warnings_name_the_same_lines():
@@ -174,6 +366,21 @@ def test_nothing_lives_longer_than_it_would(overwrite):
 
     unchecked, checked = both_ways(step)
     assert checked == unchecked == [True] * 5
+
+
+@pytest.mark.parametrize("surrounding", SURROUNDINGS)
+def test_the_graph_of_a_gradient_is_freed(surrounding):
+    def forces(positions):
+        return torch.autograd.grad(mlp()(positions).sum(), positions, create_graph=True)[0]
+
+    def step():
+        positions = leaf(2, 3)
+        SURROUNDINGS[surrounding](forces, positions).square().sum().backward()
+        return weakref.ref(positions)
+
+    references = both_ways(step)
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
 
 
 @pytest.mark.usefixtures("no_garbage_collection")

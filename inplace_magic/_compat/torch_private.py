@@ -25,6 +25,8 @@ _C: Any = torch._C
 # Anomaly mode calls this for every new node, and keeps the result in the node's metadata.
 FORMAT_STACK: Seam = (torch.fx.traceback, "format_stack")
 ORIGIN_KEY = "traceback_"
+# There it also keeps the node that backward was running when this one was made.
+PARENT_KEY = "parent_"
 # Both `backward` and `grad` end here.
 RUN_BACKWARD: Seam = (torch.autograd, "_engine_run_backward")
 PUSH_SAVE_HOOKS: Seam = (_C._autograd, "_push_saved_tensors_default_hooks")
@@ -51,6 +53,8 @@ COMPILER_PACKAGE = "torch._dynamo"
 PROFILER_OP_PREFIX = "_record_function_"
 FUSED_OP_PREFIX = "_fused_"
 FOREACH_COPY_OP = "_foreach_copy_"
+# For the length of a fused step, GradScaler gives the optimizer a tensor that tells the kernel to do nothing.
+OVERFLOW_FLAG = "found_inf"
 # What modules and optimizers keep for themselves, which gives a tensor no name that the user would know.
 INTERNAL_ATTRIBUTES = frozenset(
     (*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs", "modules_buffers", "param_groups", "defaults")
@@ -81,6 +85,11 @@ without_torch_function: Callable[[], contextlib.AbstractContextManager[None]] = 
 
 def active_modes() -> list[object]:
     return [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())]
+
+
+def is_in_backward() -> bool:
+    """Whether the engine is running a node on this thread."""
+    return bool(_C._current_graph_task_id() != -1)
 
 
 _compiler_state = torch._guards._TLS  # thread-local; asking it for an attribute that it lacks is slow
@@ -141,6 +150,11 @@ def unwrapped(tensor: Tensor) -> Tensor:
     while _C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = _C._functorch.get_unwrapped(tensor)
     return tensor
+
+
+def has_hollow_storage(tensor: Tensor) -> bool:
+    """Whether a tensor's storage has a size but no memory, so that reading it would crash."""
+    return bool(torch._is_functional_tensor(tensor) or tensor._is_zerotensor())
 
 
 def uncompiled(target: Any) -> Any:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import traceback
 from collections import Counter
 from dataclasses import replace
 
@@ -18,7 +16,7 @@ from .._facts import (
     OtherSave,
     Status,
 )
-from .._record.reader import BackwardCall, Reader, Write
+from .._record.reader import BackwardCall, Reader, Write, running_frames
 from . import tensor_facts
 from .carrier import find_carrier
 from .graph_snapshot import GraphSnapshot, SoundSaves
@@ -40,7 +38,7 @@ class FindingBuilder:
         self.call = call
         self.sources = sources
         self._activity = reader.activity()
-        self.names = Names.in_frames((frame for frame, _ in traceback.walk_stack(sys._getframe())), effort)
+        self.names = Names.in_frames(running_frames(), effort)
         self.timeline = TimelineBuilder(call, self._activity, self.names, sources)
         self._labels: dict[object, str | None] = {}  # by storage and layout
 

@@ -28,7 +28,7 @@ def locals_of(frame: FrameType) -> dict[str, object]:
     """A copy of a frame's own variables; none at the top level of a module or a cell.
 
     Before Python 3.13, asking for them leaves a snapshot in the frame, which would keep the user's tensors alive. We
-    empty that, unless the program or a debugger is using it too.
+    take them out of it, unless the program or a debugger is using it too. What `exec` has put there has no other home.
     """
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
@@ -36,5 +36,7 @@ def locals_of(frame: FrameType) -> dict[str, object]:
     copy = dict(variables)
     is_only_ours = sys.getrefcount(variables) <= 3  # the frame's reference, our variable and the argument
     if type(variables) is dict and is_only_ours and frame.f_trace is None:
-        variables.clear()
+        code = frame.f_code
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            variables.pop(name, None)
     return copy

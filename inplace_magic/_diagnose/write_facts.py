@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import sys
-import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from types import FrameType
@@ -15,8 +13,8 @@ from torch import Tensor
 
 from .._compat.torch_private import forward_hooks_of, is_custom
 from .._facts import Site, WriteFacts
-from .._record.reader import CallStack
-from .._util.ownership import is_our_file, is_users, owner_of
+from .._record.reader import CallStack, running_frames
+from .._util.ownership import is_users, owner_of
 from .._util.tensors import layout_of, memory_of, overlap
 from .names import GLANCE
 from .scopes import locals_of
@@ -65,9 +63,8 @@ class WriteNotes:
 
 def frames_of(stack: CallStack) -> list[FrameType]:
     """The running frames of the user and of libraries, innermost first, as far out as the stack goes."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     outermost = stack.calls[-1].code if stack.calls else None
-    theirs = [frame for frame in frames if not is_our_file(frame.f_code.co_filename)]
+    theirs = running_frames()
     is_beyond = itertools.dropwhile(lambda frame: frame.f_code is not outermost, reversed(theirs))
     within = list(is_beyond)[::-1] or theirs  # on another thread, the stack goes on in the one that started it
     return [frame for frame in within if is_users(frame.f_code) or owner_of(frame.f_code.co_filename) == "library"]

@@ -12,14 +12,14 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from types import CodeType
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
 from torch.nn import Module
 from torch.optim import Optimizer
 
-from .._compat.torch_private import OPTIMIZER_STEP, revive
+from .._compat.torch_private import OPTIMIZER_STEP, revive, unobserved
 from .._facts import Route
 from .._util.snapshots import Snapshot
 from .._util.tensors import Layout, Memory, overlap
@@ -115,6 +115,20 @@ class BackwardCall:
     retains_graph: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Overflow:
+    """GradScaler's word to a fused kernel on whether to skip a step. It is read late, since that waits for a GPU."""
+
+    flag: Tensor  # a copy on the CPU, which may still be on its way
+    source: torch.device
+
+    def happened(self) -> bool:
+        if self.source.type != "cpu":
+            torch.accelerator.synchronize(self.source)
+        with unobserved():
+            return bool(self.flag.any())
+
+
 @dataclass(slots=True, eq=False)
 class OptimizerStep:
     """One call of an optimizer's `step`."""
@@ -124,6 +138,7 @@ class OptimizerStep:
     number: int  # among this optimizer's steps, from 1
     moment: Moment
     closure: CodeType | None
+    overflow: Overflow | None
 
     # The rest is of use only while the step runs.
     outer: OptimizerStep | None  # a wrapping optimizer's step
@@ -167,6 +182,14 @@ class Write:
         if self.index is WHOLE:
             return self.layout
         return self.layout.indexed(self.index)
+
+    def may_have_changed(self, layout: Layout | None) -> bool:
+        """False where this escape is no evidence against a tensor in its storage."""
+        if self.route == "fused" and self.step and self.step.overflow:
+            return not self.step.overflow.happened()
+        if self.route == "numpy" and self.layout:  # all that is known is that some element of that layout changed
+            return layout is not None and (layout.span, layout.size) == (self.layout.span, self.layout.size)
+        return True
 
     def moved(self, shift: int) -> Write:
         """The same write, had it been `shift` elements later in the storage."""
@@ -261,7 +284,7 @@ class History(weakref.ref[UntypedStorage | Tensor]):
     recent: list[Write]
     series: dict[CallStack, list[_Series]] | None  # the writes before those, by place
     escapes: Escapes | None
-    unguarded: int  # live saves of it whose version check is switched off by hooks
+    unguarded: set[weakref.ref[Any]] | None  # live saves of it whose version check is switched off by hooks
     packed_at: dict[int, int] | None  # the tick at which hooks packed it, by version
 
     def memory(self) -> Memory | None:

@@ -7,6 +7,7 @@ from collections import deque
 from torch import Tensor, UntypedStorage
 
 from .._util.tensors import Memory, layout_of, memory_of, root_of, version_or_none
+from .._util.weak import dropping
 from .events import Escapes, History, Operand, Write
 
 _MOST_REBOUND = 4096
@@ -34,9 +35,11 @@ class WriteLog:
         """The history of some memory, which starts now if it has none."""
         history = self._histories.get(id(memory))
         if history is None:
-            history = self._histories[id(memory)] = History(memory, self._forget)
-            history.key, history.recent, history.unguarded = id(memory), [], 0
-            history.series = history.escapes = history.packed_at = None
+            key = id(memory)
+            history = History(memory, dropping(self._histories, key))
+            history.key, history.recent = key, []
+            history.series = history.escapes = history.packed_at = history.unguarded = None
+            self._histories[key] = history  # last, since an interrupt must not leave half of one in the log
             if type(memory) is not UntypedStorage:
                 self._storageless.append(history)
         return history
@@ -96,7 +99,3 @@ class WriteLog:
     def _escapes_of(self, memory: Memory) -> Escapes | None:
         history = self.find(memory)
         return history.escapes if history else None
-
-    def _forget(self, history: History) -> None:
-        if self._histories.get(history.key) is history:
-            del self._histories[history.key]

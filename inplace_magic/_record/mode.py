@@ -21,8 +21,9 @@ from torch.overrides import TorchFunctionMode
 from .._compat.torch_private import FUSED_OP_PREFIX, active_modes, base_of, pop_mode, push_mode, without_torch_function
 from .._facts import Route
 from .._util.internal_errors import InternalErrors
-from .._util.tensors import memory_of, tensors_in, version_or_none
+from .._util.tensors import memory_of, root_of, tensors_in, version_or_none
 from .._util.tracebacks import entries_of
+from .._util.weak import dropping
 from .events import WHOLE, History, Moment, Write, next_tick
 from .log import WriteLog
 from .numpy_aliases import NumpyAliases, may_share_with_numpy
@@ -76,7 +77,7 @@ class RecordingMode(TorchFunctionMode):
         self._internal_errors = internal_errors
         self._on_write = on_write
         # By the id of the handler's frame, which owns the entry.
-        self._failed_ops: weakref.WeakValueDictionary[int, FailedOp] = weakref.WeakValueDictionary()
+        self._failed_ops: dict[int, weakref.ref[FailedOp]] = {}
         self.op_kinds: dict[Any, OpKind] = {}
         self.closed = False  # a thread that outlives the check still has the mode
 
@@ -121,14 +122,16 @@ class RecordingMode(TorchFunctionMode):
         except RuntimeError:
             # Only this frame holds the record, so its tensors live no longer than the traceback does.
             failed_op = FailedOp(func, args, kwargs)
-            self._failed_ops[id(sys._getframe())] = failed_op
+            key = id(sys._getframe())
+            self._failed_ops[key] = weakref.ref(failed_op, dropping(self._failed_ops, key))
             raise
 
     def failed_op(self, error: BaseException) -> FailedOp | None:
         """The innermost op that an error came out of."""
         for entry in reversed(entries_of(error)):
             if entry.tb_frame.f_code is HANDLER:
-                return self._failed_ops.get(id(entry.tb_frame))
+                reference = self._failed_ops.get(id(entry.tb_frame))
+                return reference() if reference else None
         return None
 
     def op_moment(self, state: ThreadState) -> Moment:
@@ -222,7 +225,7 @@ class RecordingMode(TorchFunctionMode):
                     self._after_rare(op_kind, args, result, state)
                 moment = state.moment
                 if moment is not None and self._writes.last_node >= state.op_tick:  # the op has made a node
-                    self._numpy_aliases.watch_arguments((*args, *kwargs.values()) if kwargs else args, moment)
+                    self._numpy_aliases.watch_arguments((*args, *kwargs.values()) if kwargs else args, moment, result)
         except Exception as error:
             self._internal_errors.note(error)
 
@@ -259,7 +262,7 @@ class RecordingMode(TorchFunctionMode):
         results = list(tensors_in([result]))
         given = {id(memory_of(tensor)) for tensor in inputs}
         for tensor in results:
-            is_new = id(memory_of(tensor)) not in given and not tensor.is_leaf
+            is_new = id(memory_of(tensor)) not in given and not root_of(tensor).is_leaf
             if is_new and version_or_none(tensor):
                 self._writes.observed(tensor, "TorchScript", state.op_tick, moment, before=0)
         moment.operands = tuple(map(self._log.operand, inputs + results))

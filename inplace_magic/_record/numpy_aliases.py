@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import weakref
+import zlib
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +13,15 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import revive, unobserved
+from .._compat.torch_private import base_of, revive, unobserved
 from .._util.snapshots import EXACT_UP_TO, Snapshot, can_snapshot
-from .._util.tensors import PLAIN_TENSORS, layout_of, overlap
+from .._util.tensors import PLAIN_TENSORS, Layout, layout_of, overlap, root_of
+from .._util.weak import dropping
 from .events import Moment, Write
 from .log import WriteLog
 
 _MOST_SPANS = 256  # watched in one storage
+_SPARSEST = 2  # elements of a long span for each of the tensor's; beyond this, only the tensor's are read
 _FOLLOWED = 3  # the latest small watches, compared at every op to narrow down when a write happened
 
 
@@ -26,17 +30,31 @@ class _Watch:
     """The last known values of one span of a storage."""
 
     storage: weakref.ref[UntypedStorage]
-    snapshot: Snapshot
-    raw: bytes | None  # comparing bytes is far quicker than comparing tensors
+    span: range
+    dtype: torch.dtype
+    scattered: Layout | None  # where only these elements are watched, as for a column of a large array
     intact: Moment  # when it last had these values
+    snapshot: Snapshot | None = None  # of a whole span
+    raw: bytes | int | None = None  # a short span's bytes or a checksum, which compare far quicker than tensors
 
 
-def _raw_bytes(storage: UntypedStorage, snapshot: Snapshot) -> bytes | None:
-    """The present bytes of a snapshot's span; None for a long one."""
-    if not snapshot.is_exact:
+def _checksum(storage: UntypedStorage, dtype: torch.dtype, layout: Layout) -> int:
+    """Of a layout's own elements. NumPy gathers them, since torch would wake its thread pool for each column."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None:  # then it has written nothing
+        return 0
+    width = dtype.itemsize
+    memory = (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())
+    strides = [stride * width for stride in layout.strides]
+    elements = numpy.ndarray(layout.shape, f"V{width}", memory, layout.offset * width, strides)
+    return zlib.crc32(elements.copy())
+
+
+def _raw_bytes(storage: UntypedStorage, dtype: torch.dtype, span: range) -> bytes | None:
+    """The present bytes of a span; None for a long one."""
+    if len(span) > EXACT_UP_TO:
         return None
-    width = snapshot.dtype.itemsize
-    return ctypes.string_at(storage.data_ptr() + snapshot.span.start * width, len(snapshot.span) * width)
+    return ctypes.string_at(storage.data_ptr() + span.start * dtype.itemsize, len(span) * dtype.itemsize)
 
 
 class NumpyAliases:
@@ -56,32 +74,43 @@ class NumpyAliases:
         layout = layout_of(tensor)
         if layout is None or not layout.size:
             return False
-        spans = self._watches.get(id(storage))
-        if spans is None:
-            spans = self._watches[id(storage)] = {}
-            weakref.finalize(storage, self._watches.pop, id(storage), None).atexit = False
-        watch = spans.pop(layout.span, None)
-        if watch is None or watch.snapshot.dtype != tensor.dtype:
-            snapshot = Snapshot.take(storage, tensor.dtype, layout.span)
-            watch = _Watch(weakref.ref(storage), snapshot, _raw_bytes(storage, snapshot), now)
-        else:
+        span, dtype = layout.span, tensor.dtype
+        scattered = layout if len(span) > max(EXACT_UP_TO, _SPARSEST * layout.size) else None
+        spans = self._watches.setdefault(id(storage), {})
+        watch = spans.pop(span, None)
+        if watch is not None:
             self._compare(watch, storage, now)
-        spans[layout.span] = watch
+        if watch is None or (watch.dtype, watch.scattered) != (dtype, scattered):
+            watch = _Watch(
+                storage=weakref.ref(storage, dropping(self._watches, id(storage))),
+                span=span,
+                dtype=dtype,
+                scattered=scattered,
+                intact=now,
+            )
+            if scattered:
+                watch.raw = _checksum(storage, dtype, scattered)
+            else:
+                watch.snapshot, watch.raw = Snapshot.take(storage, dtype, span), _raw_bytes(storage, dtype, span)
+        spans[span] = watch
         self.last_watch = now.tick
         if len(spans) > _MOST_SPANS:
             del spans[next(iter(spans))]
-        if watch.raw is not None and watch not in self.followed:
+        if len(span) <= EXACT_UP_TO and watch not in self.followed:
             self.followed.append(watch)
         return True
 
-    def watch_arguments(self, values: Any, moment: Moment) -> None:
+    def watch_arguments(self, values: Any, moment: Moment, result: object = None) -> None:
         """Watch the arguments of an op that has made a node, and so may have saved them."""
         any_exported = self.last_export
         for value in values:
             kind = type(value)
             if kind in PLAIN_TENSORS:
+                base = base_of(value)
+                root = value if base is None else base  # `root_of`, in line
                 # Until some tensor is handed to NumPy, only a leaf can have its memory from there.
-                if (any_exported or value.is_leaf) and (storage := may_share_with_numpy(value)) is not None:
+                storage = may_share_with_numpy(value) if any_exported or root.is_leaf else None
+                if storage is not None and not _is_view_of(result, root):  # taking a view saves nothing
                     moment.reads_numpy |= self.watch(value, storage, moment)
             elif kind is list or kind is tuple:
                 self.watch_arguments(value, moment)
@@ -97,17 +126,21 @@ class NumpyAliases:
         if not isinstance(memory, UntypedStorage):
             return
         for watch in self._watches_within(memory, span):
-            self._compare(watch, memory, now)
+            # Columns overlap in span only, and many saves may lie in one watch.
+            if watch.intact is not now and (watch.scattered is None or watch.span == span):
+                self._compare(watch, memory, now)
 
     def release(self, memory: object, span: range | None, now: Moment) -> None:
         """Stop watching a span that torch is about to write to, since that must not be put down to NumPy."""
         if not isinstance(memory, UntypedStorage):
             return
         for watch in self._watches_within(memory, span):
-            self._watches[id(memory)].pop(watch.snapshot.span)
+            self._watches[id(memory)].pop(watch.span)
             self._compare(watch, memory, now)
             if watch in self.followed:
                 self.followed.remove(watch)
+        if not self._watches.get(id(memory)):  # no watch is left whose reference would drop the entry
+            self._watches.pop(id(memory), None)
 
     def __contains__(self, memory: object) -> bool:
         return id(memory) in self._watches
@@ -115,22 +148,26 @@ class NumpyAliases:
     def _watches_within(self, storage: UntypedStorage, span: range | None) -> list[_Watch]:
         """The watches that overlap a part of a storage; for None, all of them."""
         watches = list(self._watches.get(id(storage), {}).values())
-        return [watch for watch in watches if span is None or overlap(watch.snapshot.span, span)]
+        return [watch for watch in watches if span is None or overlap(watch.span, span)]
 
     def _compare(self, watch: _Watch, storage: UntypedStorage, now: Moment) -> None:
         """Bring a watch up to date, and log a write if its values have changed."""
-        old = watch.snapshot
-        raw = _raw_bytes(storage, old)
-        if raw is None or raw != watch.raw:
-            watch.snapshot = Snapshot.take(storage, old.dtype, old.span)
-            watch.raw = raw
+        old, old_raw = watch.snapshot, watch.raw
+        if watch.scattered:
+            watch.raw = _checksum(storage, watch.dtype, watch.scattered)
+        else:
+            watch.raw = _raw_bytes(storage, watch.dtype, watch.span)
+        changed = watch.raw != old_raw
+        if old is not None and (changed or watch.raw is None):
+            watch.snapshot = Snapshot.take(storage, watch.dtype, watch.span)
             with unobserved():
-                changed = raw is not None or not torch.equal(old.values, watch.snapshot.values)
-            if changed:
-                self._log_write(storage, old, since=watch.intact, now=now)
+                changed = changed or not torch.equal(old.values, watch.snapshot.values)
+        if changed:
+            self._log_write(storage, watch, old, now)
         watch.intact = now
 
-    def _log_write(self, storage: UntypedStorage, old: Snapshot, since: Moment, now: Moment) -> None:
+    def _log_write(self, storage: UntypedStorage, watch: _Watch, old: Snapshot | None, now: Moment) -> None:
+        since = watch.intact
         write = Write(
             tick=since.tick + 1,  # the earliest that it can have been
             moment=now,
@@ -138,13 +175,17 @@ class NumpyAliases:
             before=0,
             after=0,
             owner=0,
-            dtype=old.dtype,
-            layout=None,
+            dtype=watch.dtype,
+            layout=watch.scattered,
             route="numpy",
             snapshot=old,
             since=since,
         )
         self._log.add_escape(self._log.of(storage), write)
+
+
+def _is_view_of(result: Any, root: Tensor) -> bool:
+    return type(result) in PLAIN_TENSORS and base_of(result) is root
 
 
 def may_share_with_numpy(tensor: Tensor) -> UntypedStorage | None:
@@ -157,6 +198,6 @@ def may_share_with_numpy(tensor: Tensor) -> UntypedStorage | None:
         return None
     # Loaded checkpoints and DataLoader batches have fixed storage too, and reading all of them again would be slow.
     is_large = tensor.numel() > EXACT_UP_TO
-    if is_large and (type(tensor) is torch.nn.Parameter or storage.is_shared()):
+    if is_large and (type(root_of(tensor)) is torch.nn.Parameter or storage.is_shared()):
         return None
     return storage

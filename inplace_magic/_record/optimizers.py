@@ -15,17 +15,21 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .._compat.torch_private import (
+    OVERFLOW_FLAG,
     has_step_hooks,
     identity_of,
     push_mode,
+    unobserved,
     version_of,
     without_torch_function,
 )
 from .._facts import Route
 from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
-from .._util.tensors import memory_of, parameters_of
-from .events import WHOLE, OptimizerStep, Write
+from .._util.snapshots import can_snapshot
+from .._util.tensors import layout_of, memory_of, parameters_of
+from .._util.weak import WeakTable
+from .events import WHOLE, OptimizerStep, Overflow, Write
 from .log import WriteLog
 from .mode import RecordingMode
 from .stacks import CallStacks, ThreadState, this_thread
@@ -50,7 +54,7 @@ class Optimizers:
         self._writes = writes
         self._internal_errors = internal_errors
         self._on_step = on_step
-        self._counts: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
+        self._counts: WeakTable[int] = WeakTable()
 
     @contextlib.contextmanager
     def hooked(self) -> Iterator[None]:
@@ -100,6 +104,7 @@ class Optimizers:
                 number=self._counts.get(optimizer, 0) + 1,
                 moment=self._stacks.visit(sys._getframe(1)),
                 closure=getattr(closure, "__code__", None),
+                overflow=_overflow_of(optimizer),
                 outer=state.step,
             )
             state.step = step
@@ -163,7 +168,17 @@ class Optimizers:
             history.add(write)
         else:
             write.route = unversioned
+            write.layout = layout_of(parameter)  # cuDNN keeps all the weights of an RNN in one storage
             self._log.add_escape(history, write)
+
+
+def _overflow_of(optimizer: Optimizer) -> Overflow | None:
+    """What GradScaler has told the step that is starting, if it has left the decision to the kernel."""
+    flag = vars(optimizer).get(OVERFLOW_FLAG)
+    if not isinstance(flag, Tensor) or not can_snapshot(flag):
+        return None
+    with unobserved():
+        return Overflow(flag.to("cpu", non_blocking=True, copy=True), flag.device)
 
 
 def _moves_by_fused_kernel(group: dict[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from .events import BackwardCall, Call, CallStack, History, Moment, Operand, Opt
 from .mode import FailedOp
 from .recorder import Recorder
 from .save_hooks import Kept, Opaque, Packed, is_our_hook, probing
-from .stacks import stack_of_error
+from .stacks import running_frames, stack_of_error
 
 __all__ = [
     "BackwardCall",
@@ -28,6 +28,7 @@ __all__ = [
     "Write",
     "is_our_hook",
     "probing",
+    "running_frames",
 ]
 
 
@@ -85,10 +86,11 @@ class Reader:
 
     def escapes_after(self, tick: int, tensor: Tensor, now: Moment) -> list[Write]:
         """The writes to a tensor's memory since `tick` that torch may not have noticed, NumPy's included."""
-        memory = memory_of(tensor)
-        if memory in self._numpy_aliases and (layout := layout_of(tensor)):
+        memory, layout = memory_of(tensor), layout_of(tensor)
+        if layout and memory in self._numpy_aliases:
             self._numpy_aliases.refresh(memory, layout.span, now)
-        return self._log.escapes_after(tick, memory, identity_of(tensor))
+        writes = self._log.escapes_after(tick, memory, identity_of(tensor))
+        return [write for write in writes if write.may_have_changed(layout)]
 
     def stack_of(self, error: BaseException) -> CallStack:
         """The place where an error was raised."""

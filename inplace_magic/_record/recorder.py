@@ -27,13 +27,13 @@ from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
 from . import threads, transparency
 from .anomaly import AnomalyMode
-from .events import BackwardCall, CallStack, Moment, OptimizerStep
+from .events import BackwardCall, CallStack, Moment, OptimizerStep, next_tick
 from .log import WriteLog
 from .mode import RecordingMode
 from .numpy_aliases import NumpyAliases
 from .optimizers import Optimizers
 from .save_hooks import Kept, Packed, SaveHooks
-from .stacks import CallStacks, this_thread
+from .stacks import CallStacks, ThreadState, program_thread, this_thread
 from .writes import Writes
 
 _RECENT_ACTIVITY = 200
@@ -84,8 +84,7 @@ class Recorder:
         self._optimizers = Optimizers(
             self.mode, self.stacks, self.log, self.writes, self.internal_errors, self._stepped
         )
-        self._observers: list[Observer] = []
-        self._running: list[list[BackwardListener]] = []  # for each backward call under way, outermost first
+        self._observers: dict[int, Observer] = {}  # by the number of a check
         self._installed = contextlib.ExitStack()
         self._stock_format_stack = getattr(*FORMAT_STACK)
         self._stock_run_backward = getattr(*RUN_BACKWARD)
@@ -101,16 +100,19 @@ class Recorder:
     @contextlib.contextmanager
     def reporting_to(self, observer: Observer) -> Iterator[None]:
         """Record for one check. The first to start installs the hooks, and the last to end removes them."""
+        number, state = next_tick(), this_thread.state
         try:
+            state.checks += (number,)
             with self._lock:
-                self._observers.append(observer)
+                self._observers[number] = observer
                 if len(self._observers) == 1:
                     self._install()
             with self.mode.on_this_thread():
                 yield
         finally:
+            state.checks = tuple(other for other in state.checks if other != number)
             with self._lock:
-                self._observers.remove(observer)
+                self._observers.pop(number, None)
                 if not self._observers:
                     self._uninstall()
 
@@ -180,16 +182,17 @@ class Recorder:
         state = this_thread.state
         outer_op = state.op_tick, state.moment
         state.op_tick, state.moment = 0, None
-        self._running.append(listeners)
+        owner = program_thread()
+        owner.listeners.append(listeners)
         try:
             # Torch took the mode off to let us handle `backward()`; hooks and recomputation need it back.
-            with self.anomaly.as_wanted(), self.mode.on_this_thread():
+            with self.anomaly.as_wanted(), self.mode.on_this_thread(), self.stacks.calling_engine(sys._getframe(1)):
                 result = self._stock_run_backward(outputs, *args, **kwargs)
         except BaseException as error:
-            self._backward_ended(listeners, error)
+            self._backward_ended(owner, listeners, error)
             raise
         else:
-            if strict_errors := self._backward_ended(listeners, None):
+            if strict_errors := self._backward_ended(owner, listeners, None):
                 raise strict_errors.pop()  # a variable that held it would make a cycle with this frame
             return result
         finally:
@@ -207,13 +210,15 @@ class Recorder:
             self.numpy_aliases.follow(call.moment)
             self.numpy_aliases.followed.clear()
             self.activity.append(call)
-            for observer in list(self._observers):
+            for observer in self._own_observers():
                 listeners.append(observer.backward_starts(call, outputs, inputs))
         return listeners
 
-    def _backward_ended(self, listeners: list[BackwardListener], error: BaseException | None) -> list[Exception]:
+    def _backward_ended(
+        self, owner: ThreadState, listeners: list[BackwardListener], error: BaseException | None
+    ) -> list[Exception]:
         """Tell the listeners how a backward went. Returns the errors that they want it to raise."""
-        self._running[:] = [running for running in self._running if running is not listeners]
+        owner.listeners[:] = [running for running in owner.listeners if running is not listeners]
         failed_at = Moment.formatted.pop() if Moment.formatted else None
         strict_errors = []
         for listener in listeners:
@@ -222,8 +227,13 @@ class Recorder:
                     strict_errors.append(strict_error)
         return strict_errors
 
+    def _own_observers(self) -> list[Observer]:
+        """Those of the checks that this thread is working for. What other threads do is not their business."""
+        return [observer for number in program_thread().checks if (observer := self._observers.get(number))]
+
     def _innermost_listeners(self) -> list[BackwardListener]:
-        return self._running[-1] if self._running else []
+        running = program_thread().listeners
+        return running[-1] if running else []
 
     def _unpacked(self, packed: Packed, tensor: Tensor) -> None:
         with self.internal_errors.contained(), without_torch_function():
@@ -239,7 +249,7 @@ class Recorder:
         step = this_thread.state.step
         if self.writes.is_harmless(tensor) or (step is not None and step.made(moment.stack)):
             return
-        for observer in list(self._observers):
+        for observer in list(self._observers.values()):
             observer.write_starts(moment.stack, op, tensor, operands)
 
     def _stepped(self, step: OptimizerStep) -> None:

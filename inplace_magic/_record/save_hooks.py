@@ -15,6 +15,8 @@ from .._compat.torch_private import (
     DISABLE_SAVE_HOOKS,
     ENABLE_SAVE_HOOKS,
     PUSH_SAVE_HOOKS,
+    base_of,
+    is_in_backward,
     is_tracing,
     pop_save_hooks,
     push_save_hooks,
@@ -22,10 +24,10 @@ from .._compat.torch_private import (
     sequence_number,
     without_torch_function,
 )
-from .._util.deep_graphs import free_in_a_loop, unpacking_node
+from .._util.deep_graphs import free_in_a_loop, unlink_from_parents, unpacking_node
 from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
-from .._util.tensors import is_broken_view, root_of, version_or_none
+from .._util.tensors import root_of, version_or_none
 from .events import Operand, next_tick
 from .log import WriteLog
 from .stacks import this_thread
@@ -51,7 +53,7 @@ def probing() -> Iterator[None]:
 class Packed:
     """What the program's pack hook returned, and what it was given."""
 
-    __slots__ = ("copy", "made_by", "payload", "saved", "tick")
+    __slots__ = ("__weakref__", "copy", "made_by", "payload", "saved", "tick")
 
     def __init__(self, tensor: Tensor, saved: Operand, copy: Tensor | None) -> None:
         self.made_by = _number_of_maker(tensor)
@@ -60,13 +62,12 @@ class Packed:
         self.copy = copy  # under `keeping_copies`
         self.tick = next_tick()
         history = saved.history
-        history.unguarded += 1
+        if history.unguarded is None:
+            history.unguarded = set()
+        history.unguarded.add(weakref.ref(self, history.unguarded.discard))  # see `_util.weak`
         if history.packed_at is None or len(history.packed_at) > _MOST_PACKED_VERSIONS:
             history.packed_at = {}
         history.packed_at[saved.version] = self.tick
-
-    def __del__(self) -> None:
-        self.saved.history.unguarded -= 1
 
 
 @dataclass(slots=True)
@@ -133,6 +134,8 @@ class SaveHooks:
         if is_tracing():
             return None
         with self._internal_errors.contained(), without_torch_function():
+            if is_in_backward() and not torch.is_anomaly_enabled():  # the program's own setting
+                unlink_from_parents(root_of(tensor).grad_fn)
             copy = tensor.detach().clone() if self._keeps_copies else None
             return Packed(tensor, self._log.operand(tensor), copy)
         return None
@@ -201,9 +204,9 @@ class SaveHooks:
 def _number_of_maker(tensor: Tensor) -> int | None:
     """The sequence number of a tensor's node, which tells later whether a node saved its own result.
 
-    Keeping the node itself would make a cycle.
+    Keeping the node itself would make a cycle. A view is not asked: see `root_of`.
     """
-    if is_broken_view(tensor) or tensor.grad_fn is None:
+    if base_of(tensor) is not None or tensor.grad_fn is None:
         return None
     free_in_a_loop(tensor.grad_fn)
     return sequence_number(tensor.grad_fn)

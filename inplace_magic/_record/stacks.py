@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
+import sys
 import threading
-from dataclasses import dataclass
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.nn import Module
 
-from .._compat.torch_private import MODULE_CALL
+from .._compat.torch_private import MODULE_CALL, is_in_backward
 from .._util.ownership import is_our_file
 from .._util.tracebacks import entries_of
 from .events import Call, CallStack, Moment, OptimizerStep, next_tick
@@ -19,7 +23,14 @@ _MOST_STACKS = 50_000  # code that is generated in a loop would fill the table f
 _CACHE, _PRECALL = dis.opmap.get("CACHE"), dis.opmap.get("PRECALL")
 
 
-@dataclass(slots=True)
+class EngineCall(NamedTuple):
+    """Where a thread of the program's is waiting for a backward."""
+
+    frame: FrameType
+    stack: CallStack
+
+
+@dataclass(slots=True, eq=False)
 class ThreadState:
     """What one thread is in the middle of."""
 
@@ -30,6 +41,9 @@ class ThreadState:
     step: OptimizerStep | None = None
     started_at: CallStack | None = None  # for a worker, where it was given its work
     probing: bool = False  # we are reading saves, not backward
+    checks: tuple[int, ...] = ()  # the numbers of those that it is in, or was given its work in
+    engine_call: EngineCall | None = None  # the innermost
+    listeners: list[list[Any]] = field(default_factory=list)  # of each backward under way for it, outermost first
 
 
 class _PerThread(threading.local):
@@ -40,6 +54,32 @@ class _PerThread(threading.local):
 
 
 this_thread = _PerThread()
+_waiting: list[ThreadState] = []  # the threads that have an `engine_call`
+
+
+def program_thread() -> ThreadState:
+    """The thread that this one is working for: itself, unless it is the engine's thread for a device.
+
+    The engine does not say whose backward it is running, so that is known only while a single thread is waiting.
+    """
+    state, waiting = this_thread.state, _waiting[:]
+    if state.engine_call is None and len(waiting) == 1 and is_in_backward():
+        return waiting[0]
+    return state
+
+
+def _call_being_served() -> EngineCall | None:
+    """On the engine's thread for a device, the program's call that led here."""
+    owner = program_thread()
+    return None if owner is this_thread.state else owner.engine_call
+
+
+def running_frames() -> list[FrameType]:
+    """The running frames but ours, innermost first. From a device's thread, they go on in the program's."""
+    call = _call_being_served()
+    starts = [sys._getframe(1), call.frame] if call else [sys._getframe(1)]
+    frames = [frame for start in starts for frame, _ in traceback.walk_stack(start)]
+    return [frame for frame in frames if not is_our_file(frame.f_code.co_filename)]
 
 
 class CallStacks:
@@ -54,6 +94,24 @@ class CallStacks:
     def close(self) -> None:
         """Let go of the outermost frame, and so of its variables."""
         self._outermost = None
+
+    @contextlib.contextmanager
+    def calling_engine(self, frame: FrameType) -> Iterator[None]:
+        """Around a backward: the engine's threads have no frames of the program's, so their stacks go on from here."""
+        state = this_thread.state
+        outer = state.engine_call
+        if outer is None and is_in_backward():  # this is one of those threads
+            yield
+            return
+        try:
+            state.engine_call = EngineCall(frame, self.at(frame))
+            if outer is None:
+                _waiting.append(state)
+            yield
+        finally:
+            state.engine_call = outer
+            if outer is None and state in _waiting:
+                _waiting.remove(state)
 
     def visit(self, frame: FrameType) -> Moment:
         """A moment that counts as one more pass through its line."""
@@ -70,6 +128,8 @@ class CallStacks:
         # Hashing a code object is slow, so the key holds ids; the stack in the table keeps them valid.
         # Its first entry stands for the thread's start and the module, and then each frame has two.
         outer = this_thread.state.started_at
+        if _waiting and (call := _call_being_served()):
+            outer = call.stack
         key, module = [id(outer)], None
         outermost, runner, module_call = self._outermost, self._runner, MODULE_CALL
         frame: FrameType | None = innermost

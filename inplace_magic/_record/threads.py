@@ -15,7 +15,7 @@ from .._compat.torch_private import BUFFER_BROADCASTS, SCRIPT_CALLS, active_mode
 from .._util.patching import replaced
 from .mode import RecordingMode
 from .op_kinds import OpKind
-from .stacks import CallStacks, this_thread
+from .stacks import CallStacks, program_thread, this_thread
 
 
 @contextlib.contextmanager
@@ -26,15 +26,16 @@ def into_threads(mode: RecordingMode, stacks: CallStacks) -> Iterator[None]:
     def watched(work: Callable[..., Any]) -> Callable[..., Any]:
         """`work` under the mode. Its stacks go on from the line that is handing it over."""
         started_at = stacks.at(sys._getframe(2))
+        checks = program_thread().checks
 
         def run(*args: Any, **kwargs: Any) -> Any:
             state = this_thread.state
-            state.started_at = started_at
+            state.started_at, state.checks = started_at, checks
             try:
                 with mode.on_this_thread():
                     return work(*args, **kwargs)
             finally:
-                state.started_at = None
+                state.started_at, state.checks = None, ()
 
         return run
 

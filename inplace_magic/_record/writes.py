@@ -15,6 +15,7 @@ from .._compat.torch_private import identity_of, is_held_only_by_python, tensors
 from .._facts import Route
 from .._util.snapshots import Snapshot, can_snapshot
 from .._util.tensors import PLAIN_TENSORS, is_basic_index, layout_of, memory_of, root_of, version_or_none
+from .._util.weak import dropping
 from .events import SCATTERED, WHOLE, History, Moment, Write
 from .log import WriteLog
 from .numpy_aliases import NumpyAliases
@@ -47,7 +48,7 @@ class Writes:
 
     def note_data_alias(self, alias: Tensor) -> None:
         key, aliases = id(alias), self._data_aliases
-        aliases[key] = weakref.ref(alias, lambda _: aliases.pop(key, None))
+        aliases[key] = weakref.ref(alias, dropping(aliases, key))
 
     def is_data_alias(self, tensor: Tensor) -> bool:
         """Whether a tensor comes from `.data`, which gives it a version counter of its own."""

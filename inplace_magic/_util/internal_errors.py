@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import signal
 from collections.abc import Iterator
+
+from .tracebacks import entries_of
 
 
 class InternalErrors:
@@ -13,6 +16,9 @@ class InternalErrors:
         self.first: str | None = None
 
     def note(self, error: Exception) -> None:
+        """Remember an error. One that is the program's own, such as a timeout, is raised again."""
+        if _comes_from_signal_handler(error):
+            raise error
         if self.first is None:
             last = error.__traceback__
             while last and last.tb_next:
@@ -27,3 +33,11 @@ class InternalErrors:
             yield
         except Exception as error:
             self.note(error)
+
+
+def _comes_from_signal_handler(error: Exception) -> bool:
+    """Python runs a handler in whichever frame is running, which may be ours."""
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    functions = [getattr(handler, "func", handler) for handler in handlers]  # that of a `partial`
+    codes = {getattr(function, "__code__", None) for function in functions}
+    return any(entry.tb_frame.f_code in codes for entry in entries_of(error))

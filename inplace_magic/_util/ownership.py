@@ -22,8 +22,9 @@ Owner = Literal[
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_LAUNCHERS = sysconfig.get_path("scripts") + os.sep  # `pytest`, `accelerate` and their like
+# Where its modules were loaded from. On Homebrew and Windows, `sysconfig` spells that folder in another way.
+_STANDARD_LIBRARY = os.path.dirname(functools.__file__)
+_LAUNCHERS = sysconfig.get_path("scripts")  # `pytest`, `accelerate` and their like
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](.*)")
 _HOSTS = re.compile(r"(IPython|ipykernel|_pytest|pluggy|google[/\\]colab)\b")
 
@@ -37,11 +38,19 @@ def owner_of(filename: str) -> Owner:
         return "machinery"
     if installed := installed_path(filename):
         return "machinery" if _HOSTS.match(installed) else "library"
-    if filename.startswith(_LAUNCHERS):
+    if _is_within(filename, _LAUNCHERS):
         return "library"
-    if filename.startswith(_STANDARD_LIBRARY):
+    if _is_within(filename, _STANDARD_LIBRARY):
         return "machinery"
     return "user"
+
+
+def _is_within(filename: str, folder: str) -> bool:
+    """Whether a file is in a folder, however links and capitals spell the two."""
+    if not os.path.isabs(filename):  # such as a cell's name
+        return False
+    parent, folder = (os.path.normcase(os.path.realpath(path)) for path in (os.path.dirname(filename), folder))
+    return (parent + os.sep).startswith(folder + os.sep)
 
 
 def installed_path(filename: str) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import is_jit_tracing, unobserved
+from .._compat.torch_private import has_hollow_storage, is_jit_tracing, unobserved
 from .tensors import PLAIN_TENSORS, flat_view
 
 EXACT_UP_TO = 16_384  # elements; a longer span is kept as sums of blocks
@@ -26,6 +26,7 @@ def can_snapshot(tensor: Tensor) -> bool:
         and (tensor.dtype in _FLOATS or tensor.dtype in _INTEGERS)
         and (tensor.is_cpu or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing()) or tensor.is_mps)
         and not tensor.is_nested
+        and not has_hollow_storage(tensor)
         and not is_jit_tracing()
     )
 

@@ -89,7 +89,11 @@ def shape_of(tensor: Tensor) -> tuple[int, ...] | None:
 
 
 def root_of(tensor: Tensor) -> Tensor:
-    """The base of a view; any other tensor itself."""
+    """The base of a view; any other tensor itself.
+
+    While the program runs, only a root may be asked for `grad_fn` or `is_leaf`. A view makes its node anew when it is
+    asked, and if torch is in the middle of changing the base's history, that node leaves the change out.
+    """
     base = base_of(tensor)
     return tensor if base is None else base
 

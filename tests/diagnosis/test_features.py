@@ -1,7 +1,9 @@
 """The right lines, whichever parts of torch the program uses."""
 
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from inplace_magic import check
 from inplace_magic._compat.torch_private import set_version
+from inplace_magic._util.ownership import owner_of
 
 
 @pytest.mark.parametrize("foreach", [False, True])
@@ -182,6 +185,43 @@ def test_a_thread_that_was_already_running(tracked):
     else:
         assert findings(run, "error")[0]["mutation"]["site"] is None
         assert "not observed" in str(run.report)
+
+
+@pytest.mark.parametrize("is_checked", [False, True])
+def test_the_bug_of_another_thread_is_not_ours(is_checked):
+    barrier, runs = threading.Barrier(2, timeout=60), []
+
+    def work():
+        barrier.wait()
+        with check() if is_checked else contextlib.nullcontext() as theirs, contextlib.suppress(RuntimeError):
+            runs.append(theirs)
+            y = leaf(3).exp()  # <- consumer
+            y.mul_(2)  # <- mutation
+            y.sum().backward()
+
+    worker = threading.Thread(target=work)
+    worker.start()
+    with check() as run:
+        barrier.wait()
+        worker.join()
+        leaf(3).sum().backward()
+    assert_clean(run)
+    if is_checked:
+        the_finding(runs[0], "silent")
+
+
+def test_a_backward_in_a_worker_is_ours():
+    with failing() as run, ThreadPoolExecutor(1) as pool:
+        y = leaf(3).exp()  # <- consumer
+        y.mul_(2)  # <- mutation
+        pool.submit(y.sum().backward).result()
+    the_finding(run)
+
+
+def test_the_standard_library_under_another_spelling(tmp_path):
+    (tmp_path / "link").symlink_to(Path(threading.__file__).parent)
+    assert owner_of(str(tmp_path / "link" / "threading.py")) == "machinery"
+    assert owner_of(str(tmp_path / "threading.py")) == "user"
 
 
 def test_a_forward_in_a_worker_thread():

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from inplace_magic import check
 from inplace_magic._compat.torch_private import FUNCTION_APPLY
+from inplace_magic._util.snapshots import Snapshot
 
 SMALL_AND_LARGE = pytest.mark.parametrize("size", [4, 100_000])
 
@@ -43,6 +44,32 @@ def test_a_fused_step(optimizer_type, with_closure):
         loss.backward()
     finding = silent(run, "fused", "stale_parameter")
     assert (finding["tensor"]["label"], finding["mutation"]["optimizer"]) == ("model.2.weight", "optimizer")
+
+
+@pytest.mark.parametrize("overflows", [False, True])
+def test_a_fused_step_counts_unless_the_scaler_skips_it(overflows):
+    model = mlp()
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.1, fused=True)
+    scaler = torch.amp.GradScaler("cpu", init_scale=3e38 if overflows else 2.0)
+    with check() as run:
+        loss = model(torch.randn(2, 3)).sum() * 100
+        scaler.scale(loss).backward(retain_graph=True)
+        scaler.step(optimizer)
+        loss.backward()
+    findings(run, "clean" if overflows else "silent")
+
+
+@pytest.mark.parametrize(("stepped", "outcome"), [("bias", "clean"), ("weight", "silent")])
+def test_a_fused_step_of_one_parameter_in_a_shared_storage(stepped, outcome):
+    layer = nn.Linear(3, 3)
+    nn.utils.vector_to_parameters(torch.randn(12), layer.parameters())
+    optimizer = torch.optim.Adam([getattr(layer, stepped)], lr=0.1, fused=True)
+    with check() as run:
+        loss = layer(leaf(2, 3)).sum()
+        loss.backward(retain_graph=True)
+        optimizer.step()
+        loss.backward()
+    findings(run, outcome)
 
 
 @SMALL_AND_LARGE
@@ -170,6 +197,32 @@ def test_an_array_that_is_refilled_in_a_loop_goes_by_its_own_name():
         sum(losses).backward()
     assert findings(run, "silent")[0]["tensor"]["label"] == "observation"
     assert "before that line ran again" in str(run.report)
+
+
+@pytest.mark.parametrize("column", [1, 2])
+def test_a_column_of_a_large_array(column):
+    array = np.ones((1_000, 100, 4), dtype=np.float32)
+    array[0, :, 0] = np.nan
+    with check() as run:
+        scaled = leaf(4) + torch.from_numpy(array)[:, 2]
+        loss = (leaf(3) * torch.from_numpy(array)[:, 1, 1:]).sum() + scaled.sum()  # <- consumer
+        array[5, column] = 2
+        loss.backward()
+    if column == 1:
+        between(run)
+    else:
+        assert_clean(run)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_loop_over_columns_does_not_read_the_whole_array_for_each(monkeypatch, requires_grad):
+    take, read = Snapshot.take, []
+    monkeypatch.setattr(Snapshot, "take", lambda *where: read.append(len(where[-1])) or take(*where))
+    sequences, model = torch.from_numpy(np.ones((400, 50, 3), dtype=np.float32)).requires_grad_(requires_grad), mlp()
+    with check() as run:
+        sum(model(sequences[:, step]).sum() for step in range(50)).backward()
+    assert_clean(run)
+    assert sum(read) <= 3 * sequences.numel()
 
 
 def test_an_array_of_indices():
