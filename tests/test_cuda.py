@@ -56,9 +56,8 @@ def test_a_node_made_on_the_device_thread():
     optimizer = torch.optim.SGD(critic.parameters(), lr=0.1)
     with failing() as run:
         score = critic(x).sum()
-        (slope,) = torch.autograd.grad(
-            score, x, torch.ones_like(score, requires_grad=True), create_graph=True
-        )  # <- consumer
+        seed = torch.ones_like(score, requires_grad=True)
+        (slope,) = torch.autograd.grad(score, x, seed, create_graph=True)  # <- consumer
         score.backward(retain_graph=True)
         optimizer.step()  # <- mutation
         slope.square().sum().backward()
