@@ -23,22 +23,30 @@ class Program:
         return cls(case.setup, case.check, case.header.get("flags", ""))
 
 
+def report_of(shell, program, flags=""):
+    run_cells(shell, program.setup, f"%%autograd_check --text {flags} {program.flags}{program.check}")
+    return last_report().to_dict()
+
+
+def with_fix(shell, program, fix):
+    """For a fix from the program's latest report."""
+    checked_cell = f"Cell In[{shell.execution_count - 1}]"
+    setup = applied([edit for edit in fix["edits"] if edit["where"] != checked_cell], program.setup)
+    check = applied([edit for edit in fix["edits"] if edit["where"] == checked_cell], program.check)
+    return Program(setup, check, program.flags)
+
+
 def cured(shell, program, flags=""):
     """The program once it checks clean, and the first fix of each round."""
     fixes = []
     for _ in range(MOST_ROUNDS + 1):
-        run_cells(shell, program.setup, f"%%autograd_check --text {flags} {program.flags}{program.check}")
-        report = last_report().to_dict()
+        report = report_of(shell, program, flags)
         if not report["findings"]:
             break
         finding = report["findings"][0]
         assert finding["fixes"], f"no edit is offered: {finding['declined']}"
         fixes.append(finding["fixes"][0])
-        checked_cell = f"Cell In[{shell.execution_count - 1}]"
-        edits = fixes[-1]["edits"]
-        setup = applied([edit for edit in edits if edit["where"] != checked_cell], program.setup)
-        check = applied([edit for edit in edits if edit["where"] == checked_cell], program.check)
-        program = Program(setup, check, program.flags)
+        program = with_fix(shell, program, fixes[-1])
     assert fixes
     assert report["outcome"] == "clean", program
     return program, fixes

@@ -38,3 +38,16 @@ def test_the_verified_first_fixes(shell, name):
     # A verdict is for a fix together with the later ones, so the first is for them all.
     is_copyable = "earlier_cell" not in name  # a graph from before the check does not travel
     assert fixes[0]["gradients"] == (cures.verdict(shell, fixed, original) if is_copyable else None)
+
+
+@pytest.mark.parametrize("name", FAULTY + MESSY if os.environ.get("ALL_CASES") else MESSY)
+def test_no_later_fix_does_harm(shell, name):
+    """It may leave the next bug, but it makes no error of its own, and it keeps the training if it says so."""
+    original, _ = programs(name)
+    report = cures.report_of(shell, original)
+    choices = [(fix, cures.with_fix(shell, original, fix)) for fix in report["findings"][0]["fixes"][1:]]
+    for fix, fixed in choices:
+        after = cures.report_of(shell, fixed)
+        assert after["outcome"] != "unchecked", fix
+        if after["outcome"] == "clean" and fix["grade"] == "keeps":
+            assert cures.verdict(shell, fixed, original) != "different", fix
