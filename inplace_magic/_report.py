@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from ipywidgets import Widget
 
 
-SUFFIXES = (".html", ".json", ".txt", ".svg", ".dot")
+SUFFIXES = (".html", ".json", ".txt", ".svg", ".dot", ".patch")
+NO_PATCH = "the report has no fix that edits a file"
 
 
 class Report:
@@ -65,7 +66,10 @@ class Report:
         return panel(self._diagnosis)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the report in the format that the suffix names: .html, .json, .txt, .svg or .dot."""
+        """Write the report in the format that the suffix names: .html, .json, .txt, .svg, .dot or .patch.
+
+        A patch holds the first fixes' edits to files, for `git apply`. Where there are none, this raises ValueError.
+        """
         from ._render.graph.pictures import to_svg
         from ._render.html import to_page
 
@@ -75,12 +79,18 @@ class Report:
             ".txt": lambda: f"{self}\n",
             ".svg": lambda: to_svg(self._diagnosis),
             ".dot": self.to_dot,
+            ".patch": self._to_patch,
         }
         target = Path(path)
         if target.suffix.lower() not in SUFFIXES:
             raise ValueError(f"cannot save a report as {target.name!r}: end the name in one of {', '.join(SUFFIXES)}")
         # Encoded before the file is opened, so that a failure leaves an existing file whole.
         target.write_bytes(formats[target.suffix.lower()]().encode("utf-8", "backslashreplace"))
+
+    def _to_patch(self) -> str:
+        if not self._diagnosis.patch:
+            raise ValueError(f"cannot save a patch: {NO_PATCH}")
+        return self._diagnosis.patch
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Report:

@@ -41,7 +41,7 @@ def photograph(report: inplace_magic.Report) -> None:
         page = browser.new_page(viewport={"width": WIDTH, "height": 800}, device_scale_factor=2)
         page.goto(saved.as_uri())
         # The first fix shows what fixes look like; the rest would push the README's text off its first screen.
-        page.locator(".guidance .row:not(:first-child)").evaluate_all("rows => rows.forEach(row => row.remove())")
+        page.locator(".guidance").evaluate("guidance => guidance.remove()")
         page.locator(".report").screenshot(path=TARGET)
 
 

@@ -9,6 +9,10 @@ import pytest
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 
 
+def report_in(cell):
+    return [output.data for output in cell.outputs if output.output_type == "display_data"][-1]
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_it_runs_as_it_says(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
@@ -23,7 +27,7 @@ def test_it_runs_as_it_says(path, tmp_path):
         assert len(errors) == ("raises-exception" in cell.metadata.get("tags", []))
         assert all("modified by an inplace operation" in error for error in errors)
 
-    reports = {cell.source: cell.outputs[-1].data for cell in cells if cell.source.startswith("%%autograd_check")}
+    reports = {cell.source: report_in(cell) for cell in cells if cell.source.startswith("%%autograd_check")}
     (verified,) = [report for source, report in reports.items() if "--verify" in source]
     assert "(verified: runs clean" in verified["text/plain"]
     assert "mutated" in verified["text/html"]

@@ -109,6 +109,18 @@ def test_an_unknown_suffix_leaves_the_file_alone(report, tmp_path):
     assert (tmp_path / "train.py").read_text() == "mine"
 
 
+def test_the_command_writes_a_patch_or_says_that_there_is_none(tmp_path):
+    script = "import torch\ny = torch.ones(3, requires_grad=True).exp()\ny += 1\ny.sum().backward()\n"
+    (tmp_path / "train.py").write_text(script)
+    command = [sys.executable, "-m", "inplace_magic", "-o", "fix.patch", "-o", "report.txt", "train.py"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=False).returncode == 1
+    subprocess.run(["git", "apply", "fix.patch"], cwd=tmp_path, check=True)
+
+    clean = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert f"did not save {tmp_path / 'fix.patch'}: the report has no fix that edits a file\n" in clean.stderr
+    assert "no overwritten values" in (tmp_path / "report.txt").read_text()
+
+
 def test_there_is_no_report_before_the_block_ends():
     with check() as run, pytest.raises(RuntimeError, match="no report until"):
         run.report  # noqa: B018

@@ -59,7 +59,10 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="FILE",
-        help="save the report as .html, .json, .txt, .svg or .dot, or a notebook's copy as .ipynb; may be repeated",
+        help=(
+            "save the report as .html, .json, .txt, .svg or .dot, its fixes as .patch, "
+            "or a notebook's copy as .ipynb; may be repeated"
+        ),
     )
     Options.add_flags(parser)
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="check a module, as `python -m` runs it")

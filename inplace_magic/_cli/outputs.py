@@ -10,7 +10,7 @@ from pathlib import Path
 from .._facts import Diagnosis
 from .._render.graph.layout import LayoutError
 from .._render.text import print_text
-from .._report import SUFFIXES, Report
+from .._report import NO_PATCH, SUFFIXES, Report
 
 
 class UsageFault(Exception):
@@ -45,6 +45,9 @@ class Outputs:
         sys.stdout.flush()
         print_text(diagnosis, sys.stderr)
         for path in self.paths:
+            if path.suffix.lower() == ".patch" and not diagnosis.patch:  # no fault: nobody could know before the run
+                print(f"inplace-magic: did not save {path}: {NO_PATCH}", file=sys.stderr)
+                continue
             try:
                 if path.suffix.lower() == ".ipynb":
                     path.write_bytes(notebook.encode("utf-8", "backslashreplace"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import re
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
@@ -41,9 +42,17 @@ def button(classes: str, *children: Child, **attributes: object) -> Element:
     return element("button", classes, *children, type="button", **attributes)
 
 
-def copy_button(label: str, text: str) -> Element:
+def copy_button(label: str, text: str, classes: str = "quiet") -> Element:
     # As JSON, tabs and line ends reach the clipboard unchanged.
-    return button("quiet", label, data_copy=json.dumps(text))
+    return button(classes, label, data_copy=json.dumps(text))
+
+
+def verbatim(classes: str, source: str) -> Element:
+    """A `<pre>` that keeps the tabs and line ends, so that its text can be selected and run."""
+    block = element("pre", classes)
+    parts = re.split(r"([\t\n])", source)
+    block.text = "".join(part if number % 2 else printable(part) for number, part in enumerate(parts))
+    return block
 
 
 def prose(text: str) -> list[Child]:

@@ -13,7 +13,7 @@ from typing import TextIO
 from .._facts import Diagnosis, Edit, Site
 from .diffs import diff_lines
 from .messages.message import Excerpt, Message, Remedy
-from .messages.wording import call_chain, message_for, summary
+from .messages.wording import call_chain, joint_remedy, message_for, summary
 
 WIDTH = 100
 _EXCERPT_INDENT = " " * 17
@@ -35,6 +35,8 @@ def to_text(diagnosis: Diagnosis, colour: bool = False) -> str:
     for finding in diagnosis.findings:
         message = message_for(finding, diagnosis)
         blocks.append("\n".join(page.message(message)))
+    if remedy := joint_remedy(diagnosis):
+        blocks.append("\n".join(page.remedy(remedy, " all:   ")))
     return "\n\n".join(blocks)
 
 
@@ -90,6 +92,8 @@ class _Page:
             yield from self.remedy(remedy, " or:    " if number else " fix:   ")
         for warning in message.warnings:
             yield from _wrap(warning, " avoid: ", _LABEL_INDENT)
+        if message.outlook:
+            yield from _wrap(message.outlook, " next:  ", _LABEL_INDENT)
 
     def excerpt(self, number: int, excerpt: Excerpt) -> Iterator[str]:
         colour = _ROLE_COLOURS[excerpt.role]
@@ -120,6 +124,8 @@ class _Page:
             yield from _wrap(remedy.effect, _LABEL_INDENT, _LABEL_INDENT)
         if remedy.edits:
             yield from _wrap(f"({remedy.verdict})", _LABEL_INDENT, _LABEL_INDENT)
+        for sentence in filter(None, (remedy.caveat, remedy.run_again)):
+            yield from _wrap(sentence, _LABEL_INDENT, _LABEL_INDENT)
 
     def diff(self, edit: Edit) -> Iterator[str]:
         yield _LABEL_INDENT + self.paint(printable(f"  {edit.where}, line {edit.line}"), "dim")

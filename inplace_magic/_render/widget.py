@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import ipywidgets
+from IPython.display import display
 
 from .._facts import Diagnosis
 from .graph.diagram import Node
@@ -15,7 +18,7 @@ from .graph.subject import Subject, Subjects
 from .graph.views import MOST_MATCHES, TITLES, matching, select, select_matches
 from .html import to_html
 from .messages import hints
-from .page.fragment import fragment
+from .page.fragment import fragment, stand_in
 from .page.tab import Tab
 from .text import printable, to_text
 
@@ -26,7 +29,35 @@ def panel(diagnosis: Diagnosis) -> ipywidgets.Widget:
     """The widget for a report; plain HTML where there is nothing to explore."""
     if diagnosis.findings or diagnosis.graphs:
         return _Panel(diagnosis).box
-    return ipywidgets.HTML(to_html(diagnosis))
+    return _Notice(to_html(diagnosis))
+
+
+class _Notice(ipywidgets.HTML):  # type: ignore[misc]  # ipywidgets has no types
+    """A line that needs no kernel, and so is shown as ordinary output."""
+
+    def _ipython_display_(self) -> None:
+        display({"text/html": self.value, "text/plain": hints.NO_GRAPH}, raw=True)
+
+
+class _Box(ipywidgets.VBox):  # type: ignore[misc]
+    """The panel's frame. A widget dies with its kernel, so an ordinary output follows it for a saved notebook."""
+
+    stand_in: dict[str, str]
+
+    def _ipython_display_(self) -> None:
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        display({"application/vnd.jupyter.widget-view+json": view, "text/plain": hints.PANEL}, raw=True)
+        display(self.stand_in, raw=True)
+
+
+def _labels(folds: list[Node]) -> Iterator[str]:
+    """The names of the folds. Those that share one are numbered, in running order."""
+    totals = Counter(fold.name for fold in folds)
+    seen: Counter[str] = Counter()
+    for fold in folds:
+        seen[fold.name] += 1
+        which = f" ({seen[fold.name]} of {totals[fold.name]})" if totals[fold.name] > 1 else ""
+        yield printable(fold.name + which)
 
 
 class _Panel:
@@ -46,7 +77,7 @@ class _Panel:
         self._status = ipywidgets.Label()
         self._output = ipywidgets.Output()
         controls = [self._finding, self._view, self._filter, self._unfold, self._refold, self._status]
-        self.box = ipywidgets.VBox([ipywidgets.HBox(controls, layout={"flex_flow": "row wrap"}), self._output])
+        self.box = _Box([ipywidgets.HBox(controls, layout={"flex_flow": "row wrap"}), self._output])
 
         # The explorer's own Unfold button works this dropdown; see notebook.js.
         self.box.add_class("inplace-magic-panel")
@@ -110,7 +141,7 @@ class _Panel:
         self._display(Tab.of(self._diagnosis, number, pictures))
 
     def _update_controls(self, subject: Subject | None, folds: list[Node]) -> None:
-        choices = [(printable(fold.name), fold.id) for fold in folds]
+        choices = [(label, fold.id) for label, fold in zip(_labels(folds), folds, strict=True)]
         self._unfold.options = [("Unfold…", ""), *choices]
         self._unfold.index = 0
         self._unfold.disabled = not folds
@@ -124,6 +155,7 @@ class _Panel:
             "text/html": fragment(self._diagnosis, [tab], in_panel=True),
             "text/plain": to_text(self._diagnosis),
         }
+        self.box.stand_in = {**bundle, "text/html": stand_in(self._diagnosis, [tab])}
         # Set directly: capturing `display` with the Output's context manager needs a running cell.
         self._output.outputs = ({"output_type": "display_data", "data": bundle, "metadata": {}},)
 

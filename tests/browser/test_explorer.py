@@ -177,10 +177,39 @@ def test_each_fix_has_its_diff_verdict_and_copy_button(page, shell, show):
     expect(page.locator(".verdict.verified")).to_contain_text("verified: runs clean")
     expect(page.locator(".verdict.unverified")).to_contain_text("not measured")
     page.evaluate("delete Navigator.prototype.clipboard")  # as on a server without HTTPS
-    button(page, "Copy the new lines").last.click()
+    expect(page.get_by_role("button", name="Put the fixed")).to_have_count(0)
+    button(page, "Copy the fixed Cell In[1]").click()
     expect(button(page, "Copied")).to_be_visible()
     page.reload()
-    assert clipboard(page) == "y = y.clone()\ny += 1\t# `${x}`"
+    assert clipboard(page) == "%%autograd_check\n" + BROKEN.replace("y += 1", "y = y.clone()\ny += 1\t# `${x}`")
+
+
+def test_a_frame_that_refuses_the_clipboard_gets_the_cell_selected(page, shell):
+    diagnosis = of_cell(shell, BROKEN)
+    refusal = "<script>delete Navigator.prototype.clipboard; document.execCommand = () => false</script>"
+    page.set_content('<iframe sandbox="allow-scripts" width="900" height="900"></iframe>')
+    page.locator("iframe").evaluate("(frame, html) => frame.srcdoc = html", refusal + Report(diagnosis).to_html())
+    frame = page.frame_locator("iframe")
+    button(frame, "Copy the fixed cell").first.dblclick()
+    field = frame.get_by_label("The text is selected")
+    expect(field).to_be_focused()
+    selected = field.evaluate("(field) => field.value.slice(field.selectionStart, field.selectionEnd)")
+    assert selected == diagnosis.cells[0].source.replace("y += 1", "y = y + 1")
+
+
+@pytest.mark.usefixtures("gan")
+def test_a_narrow_report_shows_the_card_and_the_whole_search_box(page):
+    page.set_viewport_size({"width": 420, "height": 700})
+    assert is_inside(page.get_by_role("searchbox").bounding_box(), page.locator(".explorer").bounding_box())
+    assert page.get_by_role("searchbox").bounding_box()["width"] >= 90
+    node(page, ".mutated").click()
+    expect(page.locator(".inspector")).to_be_in_viewport(ratio=0.99)
+
+
+@pytest.mark.usefixtures("gan")
+def test_search_takes_an_index_in_brackets(page):
+    page.get_by_role("searchbox").fill("layers[2]")
+    expect(node(page, ".consumer")).to_contain_class("match")
 
 
 def test_switching_between_findings(page, shell, show):

@@ -133,8 +133,18 @@ def test_numbered_layers_fold_and_open_one_pass_at_a_time(shell):
     drawn = diagram(diagnosis, "step")
     assert "0.0 [3, 4, 2] | Linear · AddmmBackward0" in [words(node).removeprefix("model.") for node in drawn.nodes]
     (rest,) = drawn.folds
-    assert words(rest) == "model.1 … model.29 × 29 | 58 ops"
-    assert [node.name for node in diagram(diagnosis, "step", {rest.id}).folds] == ["model.1", "model.2 … model.29 × 28"]
+    assert words(rest) == "model.1 … model.29 | 58 ops"
+    assert [node.name for node in diagram(diagnosis, "step", {rest.id}).folds] == ["model.1", "model.2 … model.29"]
+
+
+def test_a_fold_of_layers_does_not_count_what_repeats_inside_them(shell):
+    source = """import torch
+layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+encoder = torch.nn.TransformerEncoder(layer, 3)
+h = torch.ones(2, 3, 8, requires_grad=True).exp()
+h += 1
+encoder(h).sum().backward()"""
+    assert [node.name for node in diagram(of_cell(shell, source), "cause").folds] == ["layers.0 … layers.2"]
 
 
 def test_a_module_that_is_called_twice_has_two_boxes(shell):

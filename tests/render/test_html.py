@@ -36,7 +36,7 @@ def test_a_clean_run_is_one_line_in_a_notebook_and_a_graph_in_a_file(shell):
 
 def test_the_static_part_needs_nothing_that_notebooks_strip(shell):
     static = static_part(to_html(with_two_fixes(of_cell(shell, BROKEN))))
-    assert set(re.findall(r"<(\w+)", static)) == {"div", "span", "b", "code", "pre", "img"}
+    assert set(re.findall(r"<(\w+)", static)) == {"div", "span", "b", "code", "pre", "img", "details", "summary"}
     assert "var(" not in static
     assert 'src="data:image/svg+xml;base64,' in static
     assert "+ y = y + 1" in static
@@ -47,6 +47,17 @@ def test_no_name_can_end_the_script_or_open_an_element(shell):
     assert html.lower().count("</script") == 1
     assert "<!--" not in html
     assert "<img src=x" not in static_part(html)
+
+
+def test_a_step_with_a_closure_is_in_the_timeline_once(shell):
+    source = """import torch
+w = torch.ones(2, requires_grad=True)
+optimizer, loss = torch.optim.AdamW([w]), (w * w).sum()
+optimizer.step(lambda: w.sum().backward())
+loss.backward()"""
+    html = to_html(of_cell(shell, source))
+    kinds = re.findall('class="kind">(.*?)<', html)
+    assert (kinds.count("step"), kinds.count("write"), html.count('"event overwritten"')) == (1, 0, 1)
 
 
 def test_findings_past_the_sixth_keep_their_message(shell):

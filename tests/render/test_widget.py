@@ -3,7 +3,8 @@
 import re
 
 import ipywidgets
-from render.samples import BROKEN, GAN, of_case, of_cell, with_two_fixes
+from IPython.utils.capture import capture_output
+from render.samples import BROKEN, GAN, of_case, of_cell
 
 from inplace_magic import Report
 from inplace_magic._render import widget
@@ -55,7 +56,7 @@ model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(9)))
 model(model(torch.ones(2)).sin()).cos().sum().backward()"""
     panel = Panel(of_cell(shell, source))
     (_, (first, first_key), (second, second_key)) = panel.unfold.options
-    assert first == second
+    assert (first.endswith("(1 of 2)"), second.endswith("(2 of 2)")) == (True, True)
     panel.unfold.index = 2
     keys = [key for _, key in panel.unfold.options]
     assert (first_key in keys, second_key in keys) == (True, False)
@@ -77,17 +78,19 @@ def test_the_filter_shows_the_matches_and_keeps_the_cause(shell):
     assert panel.status.value == "1 op matches."
     assert {"layers.0", "model.critic_opt.step()"} <= set(panel.nodes)
     assert "restored" not in panel.nodes
+    panel.filter.value = "restorer.module.layers[0].bias"
+    assert panel.status.value == "1 op matches."
     panel.filter.value = "no such name"
     assert panel.status.value == "0 ops match."
 
 
-def test_only_the_panel_offers_the_fixed_cell(shell):
-    diagnosis = with_two_fixes(of_cell(shell, BROKEN))
-    assert re.findall("Put the fixed cells? below", Panel(diagnosis).html) == [
-        "Put the fixed cell below",
-        "Put the fixed cells below",
-    ]
-    assert "Put the fixed cell below" not in Report(diagnosis).to_html()
+def test_a_saved_notebook_keeps_something_readable(shell):
+    of_cell(shell, BROKEN)
+    with capture_output() as captured:
+        shell.run_line_magic("autograd_explore", "")
+    view, stand_in = (output.data for output in captured.outputs)
+    assert "needs a running kernel" in view["text/plain"]
+    assert all("still needed the old value" in stand_in[kind] for kind in ("text/html", "text/plain"))
 
 
 def test_a_finding_without_a_graph_keeps_its_message(shell):

@@ -83,6 +83,9 @@ class Explorer {
     this.inspector.style.setProperty("--role", getComputedStyle(node).color);
     for (const slot of all(this.inspector, ".source")) slot.append(sourceFor(this.report, slot));
     one(this.inspector, "dl").append(...this.#links(node, "inputs"), ...this.#links(node, "outputs"));
+    // In a narrow report the card lies under the graph, where it may be off the screen.
+    const isUnderGraph = this.inspector.getBoundingClientRect().top >= this.canvas.getBoundingClientRect().bottom;
+    if (isUnderGraph) this.inspector.scrollIntoView({ block: "nearest" });
   }
 
   /**

@@ -10,21 +10,44 @@ function textToCopy(button) {
 /** @param {HTMLElement} button */
 async function copy(button) {
   const text = textToCopy(button);
-  let isCopied = true;
   try {
     await navigator.clipboard.writeText(text);
   } catch {
-    // Pages served over plain HTTP, and most iframes, have only the old way.
-    const field = make("textarea", "", text);
-    button.after(field);
-    field.select();
-    isCopied = document.execCommand("copy");
-    field.remove();
+    // Pages served over plain HTTP, and most iframes, have only the old way. If that fails too, the text stays selected.
+    const selection = showSelected(button, text);
+    if (!document.execCommand("copy")) return;
+    selection.remove();
     button.focus();
   }
   const label = (button.dataset.label ??= button.textContent ?? "");
-  button.textContent = isCopied ? "Copied" : "The browser refused to copy";
+  button.textContent = "Copied";
   setTimeout(() => (button.textContent = label), PATIENCE_MS);
+}
+
+/**
+ * Shows the text under the button's row, selected, for the user to copy.
+ * @param {HTMLElement} button
+ * @param {string} text
+ */
+function showSelected(button, text) {
+  const row = /** @type {HTMLElement} */ (button.parentElement);
+  const field = make("textarea", "", text);
+  field.readOnly = true;
+  const selection = make("label", "by-hand", "The browser refused to copy. The text is selected: press Ctrl+C or ⌘C.", field);
+  button.closest(".report")?.querySelector(".by-hand")?.remove();
+  row.after(selection);
+  field.focus();
+  field.select();
+  return selection;
+}
+
+/**
+ * Keeps a key from the notebook, which would take it for a shortcut: "b" adds a cell. Saving gets through.
+ * @param {KeyboardEvent} event
+ */
+function keepKey(event) {
+  const isSave = (event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "s";
+  if (!isSave) event.stopPropagation();
 }
 
 /**
@@ -40,19 +63,59 @@ function requestUnfolding(host, button) {
 }
 
 /**
+ * The cell of a running JupyterLab that shows the report. An export has the same classes, but for `lm-Widget`.
+ * @param {Element} host
+ */
+function liveCell(host) {
+  return host.closest(".lm-Widget.jp-Notebook .jp-Cell");
+}
+
+/**
  * A kernel can add a cell only while a cell is running, so this asks the front end instead.
  * @param {Element} host
  * @param {HTMLElement} button
  */
 async function insertFixedCells(host, button) {
-  const offer = /** @type {HTMLElement} */ (button.parentElement);
+  const offer = /** @type {HTMLElement} */ (button.closest(".fixed"));
   const sources = all(offer, "[data-copy]").map(textToCopy);
-  let above = host.closest(".jp-Notebook .jp-Cell");
-  for (const source of sources) above &&= await insertCell(above, source);
-  one(offer, ".outcome").textContent = above
-    ? "Added below. Your own cell is unchanged."
-    : "This notebook does not let the panel add a cell. Copy it from here:";
-  if (!above) one(offer, "details").setAttribute("open", "");
+  button.toggleAttribute("disabled", true);
+  ignoreRepeatedClicks();
+  let above = liveCell(host);
+  let added = 0;
+  for (const source of sources) {
+    above &&= await insertCell(above, source);
+    if (above) added += 1;
+  }
+  const hasOrder = Boolean(offer.parentElement?.querySelector(".run-again"));
+  one(offer, ".outcome").textContent = outcomeOf(added, sources.length, hasOrder);
+  button.toggleAttribute("disabled", added > 0);
+}
+
+/**
+ * @param {number} added
+ * @param {number} wanted
+ * @param {boolean} hasOrder whether the fix lists the cells to run again
+ */
+function outcomeOf(added, wanted, hasOrder) {
+  if (added === 0) return "The notebook did not take the fix. Copy it instead.";
+  if (added < wanted) return `The notebook took only ${added} of the ${wanted} cells. Copy the rest.`;
+  if (hasOrder) return "Added below. Now run the cells in the order given above.";
+  return "Added below. Run the fixed code in place of your own, which is unchanged.";
+}
+
+/** The rest of a double click would make another cell the active one, wherever the page has scrolled to by then. */
+function ignoreRepeatedClicks() {
+  const listening = new AbortController();
+  /** @param {MouseEvent} event */
+  const ignore = (event) => {
+    if (event.detail === 1) listening.abort();
+    if (event.detail <= 1) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  for (const type of /** @type {const} */ (["mousedown", "mouseup", "click", "dblclick"])) {
+    window.addEventListener(type, ignore, { capture: true, signal: listening.signal });
+  }
 }
 
 /**

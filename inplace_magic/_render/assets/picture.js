@@ -59,7 +59,7 @@ class Picture {
     return this.nodes.filter((node) => {
       const card = this.card(node);
       const words = [node.textContent, card.dataset.keywords, ...all(contentOf(card), "dd").map((dd) => dd.textContent)];
-      return words.join("\n").toLowerCase().includes(query);
+      return dotted(words.join("\n").toLowerCase()).includes(dotted(query));
     });
   }
 
@@ -97,6 +97,14 @@ class Picture {
     const href = `data:image/svg+xml,${encodeURIComponent(text)}`;
     Object.assign(make("a", ""), { href, download: "autograd-graph.svg" }).click();
   }
+}
+
+/**
+ * Indices as torch spells them in a module's name: "layers.2" for "layers[2]".
+ * @param {string} name
+ */
+function dotted(name) {
+  return name.replace(/\[['"]?(\w+)['"]?\]/g, ".$1");
 }
 
 /**

@@ -18,8 +18,8 @@ function upgrade(name, markup) {
       insert: (button) => insertFixedCells(host, button),
     });
     for (const button of all(report, "[data-copy]")) button.addEventListener("click", () => copy(button));
-    // Otherwise JupyterLab takes keys for its shortcuts: "b" would add a cell.
-    report.addEventListener("keydown", (event) => event.stopPropagation());
+    for (const button of all(report, '[data-action="insert"]')) button.hidden = !liveCell(host);
+    report.addEventListener("keydown", keepKey);
   }
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 
 from ..._facts import GraphNode
@@ -76,8 +77,7 @@ def fold_node(flow: Flow, fold: Fold) -> Node:
         title = Line(tail(short_name(path)), "title", aside=sizes(nodes[-1].shape))
         lines = [title, Line(joined(clipped(module_type or ""), size))]
     elif fold.times > 1:
-        repeated = _repeated_layers(flow, fold, depth=len(path)) or _kinds(torch_names)
-        name = f"{repeated} × {fold.times:,}"
+        name = _repeat_name(flow, fold, depth=len(path), torch_names=torch_names)
         lines = [Line(name, "title"), Line(size)]
     else:
         kinds = _kinds(torch_names)
@@ -123,13 +123,15 @@ def _kinds(torch_names: list[str]) -> str:
     return clipped(", ".join(plain_names))
 
 
-def _repeated_layers(flow: Flow, fold: Fold, depth: int) -> str | None:
-    """The layers that a repeat runs through, inside the module at that depth: "h.1 … h.11"."""
-    first = flow.modules[fold.ops[0]][: depth + 1]
-    last = flow.modules[fold.ops[-1]][: depth + 1]
-    if first == last or min(len(first), len(last)) <= depth:
-        return None
-    return tail(f"{short_name(first)} … {short_name(last)}")
+def _repeat_name(flow: Flow, fold: Fold, depth: int, torch_names: list[str]) -> str:
+    """What repeats inside the module at that depth: "h.1 … h.11" for a stack of layers, "sin × 49" for a loop."""
+    layers = [flow.modules[op][: depth + 1] for op in fold.ops if len(flow.modules[op]) > depth]
+    calls = [layer for layer, _ in itertools.groupby(layers)]
+    if not calls or calls[0] == calls[-1]:
+        return f"{_kinds(torch_names)} × {fold.times:,}"
+    span = tail(f"{short_name(calls[0])} … {short_name(calls[-1])}")
+    is_stack = len(set(calls)) == len(calls)  # each layer runs once, whatever repeats inside them
+    return span if is_stack else f"{span} × {fold.times:,}"
 
 
 def _keywords(nodes: list[GraphNode], torch_names: list[str]) -> str:

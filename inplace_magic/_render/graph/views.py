@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import deque
 from collections.abc import Collection
 from typing import Literal
@@ -20,6 +21,7 @@ _COMFORTABLE = 24  # pieces, up to which the whole step opens its modules unaske
 _CROWDED = 60
 _KEPT_BESIDE = 5  # pieces on each side of an actor, in a crowded view
 MOST_MATCHES = 30
+_SUBSCRIPT = re.compile(r"""\[['"]?(\w+)['"]?\]""")
 
 
 def views_of(subject: Subject) -> list[View]:
@@ -43,11 +45,11 @@ def select(subject: Subject, view: View, unfolded: Collection[str] = ()) -> list
 
 def matching(flow: Flow, query: str) -> list[int]:
     """The ops whose variable, module, parameter or torch name contains the query."""
-    wanted = query.casefold()
+    wanted = _as_searched(query)
     found = set()
     for number, node in enumerate(flow.nodes):
         names = " ".join(name or "" for name in (node.name, node.label, node.module, node.module_type))
-        if wanted in names.casefold():
+        if wanted in _as_searched(names):
             found.add(number)
     return [op for op in flow.order if op in found or not found.isdisjoint(flow.parameters[op])]
 
@@ -57,6 +59,11 @@ def select_matches(subject: Subject, matches: list[int], unfolded: Collection[st
     flow = subject.flow
     shown = {*subject.actors, *subject.loss, *matches[:MOST_MATCHES]}
     return _opened(flow, around(flow, flow.order, shown), shown=shown, unfolded=unfolded)
+
+
+def _as_searched(name: str) -> str:
+    """The name in lower case, with its indices as torch spells them: "layers.2" for "layers[2]"."""
+    return _SUBSCRIPT.sub(r".\1", name.casefold())
 
 
 def _whole_step(subject: Subject, shown: set[int]) -> list[Piece]:

@@ -11,6 +11,8 @@ KEYS = (
 SELECT_A_NODE = "Select a node to see its source and what it saves."
 STEP_THROUGH = "Step through it to see the order in which things ran."
 HOW_TO_UNFOLD = "`%autograd_explore` can unfold it."
+PANEL = "The panel of %autograd_explore, which needs a running kernel."
+WITHOUT_PANEL = "The panel needs a running kernel: run this cell again to open it. Or read its report here."
 NO_SOURCE = f"source {NOT_OBSERVED}"
 NO_GRAPH = "No picture: this report holds no autograd graph."
 

@@ -9,7 +9,7 @@ from ..._facts import Edit, Site
 
 Severity = Literal["error", "silent", "caught"]
 Role = Literal["saved", "overwritten", "needed"]
-Standing = Literal["verified", "changes", "unverified"]  # of a fix; it decides the colour of its verdict
+Standing = Literal["verified", "changes", "unverified", "partial"]  # of a fix; it decides the colour of its verdict
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Remedy:
     standing: Standing
     edits: tuple[Edit, ...] = ()
     effect: str | None = None
+    caveat: str | None = None  # that it is not enough by itself
+    run_again: str | None = None  # which cells to run once it is applied
 
 
 @dataclass(frozen=True)
@@ -46,3 +48,4 @@ class Message:
     advice: tuple[str, ...] = ()
     remedies: tuple[Remedy, ...] = ()
     warnings: tuple[str, ...] = ()  # usual advice that would do harm here
+    outlook: str | None = None  # how to find the problems that may follow

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._facts import OVERWRITES, Diagnosis, Finding, Fix, Site, Trial
+from ..._facts import OVERWRITES, Diagnosis, Finding, Fix, Outdated, Site, Trial
 from . import overwrites, related_errors
 from .message import Message, Remedy, Standing
-from .phrases import count, line_of, listing, percent
+from .phrases import count, line_of, listing, named, percent
 
 _UNCOVERED = "Your run did not get this far. `--verify` met this problem once an earlier one was fixed."
+_MORE_MAY_FOLLOW = "torch stops at the first error, so more may follow. `--keep-going` looks for the rest."
 _WHY_NOT_COMPARED = {
     None: "the code as written gives no gradients to compare with",
     "unseeded": (
@@ -22,16 +23,25 @@ _WHY_NOT_COMPARED = {
 
 def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
     """All that the report says about a finding, for any format to lay out."""
-    remedies = tuple(_remedy(fix) for fix in finding.fixes)
+    remedies = tuple(_remedy_among(fix, problems=len(diagnosis.findings)) for fix in finding.fixes)
     if finding.kind in OVERWRITES:
         message = overwrites.message_for(finding, remedies, diagnosis.in_notebook)
     else:
         message = related_errors.message_for(finding, remedies)
     if finding.declined and not remedies:
         message = replace(message, advice=(*message.advice, f"No edit is offered, since {finding.declined}."))
+    if finding.outdated:  # any other advice would ask for the edit that the user has made
+        message = replace(message, advice=(_outdated(finding.outdated),))
+    if _more_may_follow(finding, diagnosis):
+        message = replace(message, outlook=_MORE_MAY_FOLLOW)
     if finding.uncovered:
         return replace(message, notes=(_UNCOVERED, *message.notes))
     return message
+
+
+def joint_remedy(diagnosis: Diagnosis) -> Remedy | None:
+    """The fixes of several findings as one, where there is such a set."""
+    return _remedy(diagnosis.all_fixes) if diagnosis.all_fixes else None
 
 
 def summary(diagnosis: Diagnosis) -> str | None:
@@ -104,11 +114,48 @@ def _kept_going(diagnosis: Diagnosis) -> str:
     )
 
 
+def _more_may_follow(finding: Finding, diagnosis: Diagnosis) -> bool:
+    """Whether torch stopped the run at this lone overwrite, and nothing has looked beyond it."""
+    is_lone_error = len(diagnosis.findings) == 1 and finding.status == "raised" and finding.kind in OVERWRITES
+    has_looked_further = diagnosis.kept_going or any(fix.trial for fix in finding.fixes)
+    return is_lone_error and not has_looked_further
+
+
+def _outdated(outdated: Outdated) -> str:
+    subject = named(outdated.variable, "The running object")
+    cause = f"{subject} was built from the old class `{outdated.class_name}`, which has since been defined again."
+    if outdated.run_again:
+        return f"{cause} Run these cells again, in order: {listing(outdated.run_again)}."
+    return f"{cause} Build it again from the new one."
+
+
+def _remedy_among(fix: Fix, problems: int) -> Remedy:
+    """A finding's own fix. Among several problems it is never shown as a whole cure."""
+    remedy = _remedy(fix)
+    if problems == 1 or not fix.edits:
+        return remedy
+    standing: Standing = "partial" if remedy.standing == "verified" else remedy.standing
+    return replace(remedy, standing=standing, caveat=f"This is for only one of the {problems} problems.")
+
+
 def _remedy(fix: Fix) -> Remedy:
+    standing = _standing(fix)
+    summary = f"This changes the training. {fix.summary}" if standing == "changes" else fix.summary
+    return Remedy(summary, _verdict(fix), standing, fix.edits, fix.effect, run_again=_run_again(fix))
+
+
+def _standing(fix: Fix) -> Standing:
     if fix.gradients == "different" or (fix.gradients is None and fix.grade == "changes"):
-        return Remedy(f"This changes the training. {fix.summary}", _verdict(fix), "changes", fix.edits, fix.effect)
-    standing: Standing = "verified" if fix.gradients == "same" else "unverified"
-    return Remedy(fix.summary, _verdict(fix), standing, fix.edits, fix.effect)
+        return "changes"
+    return "verified" if fix.gradients == "same" else "unverified"
+
+
+def _run_again(fix: Fix) -> str | None:
+    if not fix.run_again:
+        return None
+    edited = {edit.where for edit in fix.edits}
+    cells = [f"the fixed {where}" if where in edited else where for where in fix.run_again]
+    return f"Once it is applied, run these cells again, in order: {listing(cells)}."
 
 
 def _verdict(fix: Fix) -> str:

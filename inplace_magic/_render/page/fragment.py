@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ..._facts import Diagnosis
 from ..markup import asset, element, serialise, stylesheet
+from ..messages import hints
 from .interactive import interactive_report
 from .static import static_report
 from .tab import Tab
@@ -39,6 +40,13 @@ def fragment(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool = False) 
         "})();</script>",
     )
     return "\n".join(lines)
+
+
+def stand_in(diagnosis: Diagnosis, tabs: Sequence[Tab]) -> str:
+    """What a saved or exported notebook shows where the panel was."""
+    title = element("summary", None, hints.WITHOUT_PANEL)
+    details = element("details", "inplace-magic-stand-in", title, static_report(diagnosis, tabs))
+    return serialise(stylesheet("stand-in.css")) + serialise(details)
 
 
 def _literal(text: str) -> str:

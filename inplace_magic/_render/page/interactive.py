@@ -9,7 +9,7 @@ from ..._facts import Cell, Diagnosis
 from ..graph.pictures import Picture
 from ..markup import button, copy_button, element, prose
 from ..messages import hints
-from ..messages.wording import summary
+from ..messages.wording import joint_remedy, summary
 from ..text import to_text
 from . import message_markup
 from .explorer import explorer, view
@@ -21,18 +21,19 @@ from .timeline import timeline
 def interactive_report(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool) -> Element:
     """The report that scripts bring to life.
 
-    In the ipywidgets panel there is a kernel, so folds can be opened and fixed cells are on offer.
+    In the ipywidgets panel there is a kernel, so folds can be opened.
     """
     cards = Cards(can_unfold=in_panel)
-    cells = diagnosis.cells if in_panel else ()
     report = element("div", "report")
     report.append(element("div", "actions", copy_button("Copy as text", to_text(diagnosis))))
     if line := summary(diagnosis):
         report.append(element("div", "summary", *prose(line)))
+    if remedy := joint_remedy(diagnosis):
+        report.append(message_markup.joint_answer(remedy, diagnosis.cells))
     if len(tabs) > 1:
         report.append(_tab_bar(tabs))
     for tab in tabs:
-        report.append(_section(tab, cards, cells))
+        report.append(_section(tab, cards, diagnosis.cells))
     report.extend(cards.templates())  # last, since the sections add to them
     return report
 
@@ -52,6 +53,7 @@ def _section(tab: Tab, cards: Cards, cells: Sequence[Cell]) -> Element:
         "section",
         "chapter",
         message_markup.headline(tab.message),
+        message_markup.answer(tab.message, cells),
         *_body(tab, cards),
         message_markup.guidance(tab.message, cells),
     )

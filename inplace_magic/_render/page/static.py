@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from ..._facts import Diagnosis
+from ..._facts import Cell, Diagnosis
 from ..graph import svg
 from ..graph.pictures import NoPicture, Picture
 from ..markup import asset, element, prose
-from ..messages.wording import summary
+from ..messages.wording import joint_remedy, summary
 from . import message_markup
 from .tab import Tab
 
@@ -26,33 +26,36 @@ def static_report(diagnosis: Diagnosis, tabs: Sequence[Tab]) -> Element:
     report = element("div", "report tex2jax_ignore mathjax_ignore")
     if line := summary(diagnosis):
         report.append(element("div", "summary", *prose(line)))
+    if remedy := joint_remedy(diagnosis):
+        report.append(message_markup.joint_answer(remedy, diagnosis.cells))
     for tab in tabs:
-        report.append(element("div", "chapter", *_tab(tab)))
+        report.append(element("div", "chapter", *_tab(tab, diagnosis.cells)))
 
     for part in report.iter():
-        part[:] = [child for child in part if child.tag != "button"]
+        part[:] = [child for child in part if child.get("class") != "buttons"]
         if style := _style_for(part.get("class", "")):
             part.set("style", style)
     return report
 
 
-def _tab(tab: Tab) -> Iterator[Element]:
-    message = tab.message
-    if message:
-        yield message_markup.headline(message)
-    if tab.pictures:
-        yield _still(tab.pictures[0], classes="still beside" if message else "still")
-    if message:
-        yield message_markup.excerpts(message)
-        yield message_markup.guidance(message, cells=())
+def _tab(tab: Tab, cells: Sequence[Cell]) -> Iterator[Element]:
+    stills = [_still(picture) for picture in tab.pictures[:1]]
+    if tab.message is None:
+        yield from stills
+        return
+    yield message_markup.headline(tab.message)
+    yield message_markup.answer(tab.message, cells)
+    yield element("div", "story", message_markup.excerpts(tab.message))
+    yield from stills
+    yield message_markup.guidance(tab.message, cells)
 
 
-def _still(picture: Picture | NoPicture, classes: str) -> Element:
+def _still(picture: Picture | NoPicture) -> Element:
     """The picture as an `<img>`, or the reason why there is none."""
     if isinstance(picture, NoPicture):
         return element("div", "summary", *prose(picture.reason))
     data = base64.b64encode(svg.as_file(picture.drawn).encode()).decode()
-    return element("img", classes, src=f"data:image/svg+xml;base64,{data}", alt="The autograd graph")
+    return element("img", "still", src=f"data:image/svg+xml;base64,{data}", alt="The autograd graph")
 
 
 @functools.cache

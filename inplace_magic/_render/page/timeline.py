@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 from ..._facts import Event
@@ -25,10 +26,33 @@ def timeline(events: Sequence[Event], message: Message, cards: Cards) -> Element
     )
     numbers = {excerpt.role: number for number, excerpt in enumerate(message.excerpts, 1)}
     row = element("div", "events")
-    for event in events:
+    for event in _each_step_once(events):
         number = numbers.get(event.role) if event.role else None
         row.append(_event(event, number, cards))
     return element("div", "timeline", head, row)
+
+
+def _each_step_once(events: Sequence[Event]) -> list[Event]:
+    """The events, with a step and the writes of its own call as one. A step with a closure is recorded as both."""
+    result: list[Event] = []
+    for event in events:
+        steps = [earlier for earlier in result if earlier.kind == "step"]
+        if not (event.kind == "write" and steps and _is_same_call(steps[-1], event)):
+            result.append(event)
+            continue
+        step = steps[-1]
+        result.remove(step)  # it goes where it wrote, after whatever its closure ran
+        first_tick = step.ticks[0] if step.role else event.ticks[0]
+        result.append(
+            replace(step, ticks=(first_tick, event.ticks[1]), version=event.version, role=step.role or event.role)
+        )
+    return result
+
+
+def _is_same_call(step: Event, write: Event) -> bool:
+    if step.site is None or write.site is None:
+        return False
+    return all(getattr(step.site, part) == getattr(write.site, part) for part in ("where", "line", "underline"))
 
 
 def _event(event: Event, number: int | None, cards: Cards) -> Element:

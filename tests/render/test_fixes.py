@@ -1,0 +1,92 @@
+"""What a report says about applying its fixes, as text and in both forms of its HTML."""
+
+import html
+import re
+from dataclasses import replace
+
+import pytest
+from render.samples import BROKEN, of_cell
+
+from inplace_magic import Report
+
+TWO_BUGS = BROKEN.replace("y.sum()", "z = x.tanh()\nz *= 2\n(y * z).sum()")
+NET = """import torch
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        y = super().forward(x).exp()
+        y += 1
+        return y"""
+STEP = "model(torch.ones(2)).sum().backward()"
+
+
+def forms(diagnosis):
+    """The markup of the static and of the interactive report."""
+    static, _, script = Report(diagnosis).to_html().partition("<script>")
+    return static, script.rpartition("</style>")[2]
+
+
+def wordings(diagnosis):
+    """The words of every form, on one line and without the marks around names."""
+    pages = [html.unescape(re.sub("<[^>]*>", "", form)) for form in forms(diagnosis)]
+    return [" ".join(text.replace("`", "").split()) for text in (str(Report(diagnosis)), *pages)]
+
+
+def test_the_fix_comes_between_the_headline_and_the_story(shell):
+    for form in forms(of_cell(shell, BROKEN)):
+        assert re.findall(r'class="(headline|remedy|steps)"', form)[:3] == ["headline", "remedy", "steps"]
+
+
+def test_the_static_form_has_the_whole_cell_with_its_tabs(shell):
+    source = BROKEN + "\n\nif True:\n\tpass"
+    static, _ = forms(of_cell(shell, source))
+    assert source.replace("y += 1", "y = y + 1") in static
+
+
+def test_among_several_problems_only_the_joint_fix_looks_like_a_cure(shell):
+    diagnosis = of_cell(shell, TWO_BUGS, "--verify")
+    static, interactive = forms(diagnosis)
+    assert static.count("verdict verified") == interactive.count('data-action="insert"') == 1
+    assert static.index("verdict verified") < static.index('class="headline"')
+    assert all("only one of the 2 problems" in words for words in wordings(diagnosis))
+    assert re.search(r"(?s)\n all: .*y = y \+ 1.*z = z \* 2.*verified", str(Report(diagnosis)))
+
+
+def test_a_fix_to_a_class_names_the_cells_to_run_again(shell):
+    for source in (NET, "model = Net(2, 2)"):
+        shell.run_cell(source, store_history=True)
+    for words in wordings(of_cell(shell, STEP)):
+        assert "run these cells again, in order: the fixed Cell In[1], Cell In[2] and Cell In[3]." in words
+
+
+def test_a_model_of_an_old_class_is_named_and_gets_no_other_advice(shell):
+    for source in (NET, "model = Net(2, 2)", NET.replace("y += 1", "y = y + 1")):
+        shell.run_cell(source, store_history=True)
+    for words in wordings(of_cell(shell, STEP)):
+        assert "model was built from the old class Net" in words
+        assert "Run these cells again, in order: Cell In[2] and Cell In[4]." in words
+        assert "Make a new tensor" not in words
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "is_mentioned"),
+    [
+        (BROKEN, "", True),
+        (BROKEN, "--verify", False),
+        (BROKEN, "--keep-going", False),
+        (BROKEN.replace("y +=", "y.data +="), "", False),
+        (BROKEN.replace("y +=", "x +="), "", False),
+        (TWO_BUGS, "", False),
+    ],
+)
+def test_keep_going_is_mentioned_where_more_may_follow(shell, source, flags, is_mentioned):
+    for words in wordings(of_cell(shell, source, flags)):
+        assert ("more may follow. --keep-going" in words) == is_mentioned
+
+
+def test_a_patch_is_saved_as_it_is_or_refused(shell, tmp_path):
+    diagnosis = of_cell(shell, BROKEN)
+    target = tmp_path / "fix.patch"
+    Report(replace(diagnosis, patch="-é\r\n")).save(target)
+    with pytest.raises(ValueError, match="no fix that edits a file"):
+        Report(diagnosis).save(target)
+    assert target.read_bytes().decode() == "-é\r\n"
