@@ -5,17 +5,20 @@ from __future__ import annotations
 import contextlib
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from types import CodeType, FrameType
 
+from ._compat.ipython_private import running_shell
 from ._diagnose.analyzer import Analyzer
+from ._diagnose.scopes import scopes_of
 from ._facts import OVERWRITES, Diagnosis, Finding, FixContext, Graph
 from ._options import Options
 from ._record.reader import Reader
 from ._record.recorder import Recorder
 from ._record.transparency import remove_our_frames
 from ._render.messages.wording import message_for
+from ._util.ownership import is_users
 
 
 class Recording:
@@ -32,6 +35,7 @@ class Recording:
         self.sources = self._analyzer.sources
         self._recording = contextlib.ExitStack()
         with self.internal_errors.contained(), contextlib.ExitStack() as recording:
+            self._analyzer.note_variables(_scopes_at_start(outermost))
             recording.enter_context(self._recorder.reporting_to(self._analyzer))
             if options.nan:
                 recording.enter_context(self._recorder.anomaly.checking_nan())
@@ -47,6 +51,16 @@ class Recording:
                 self._analyzer.examine(error)
             with self.internal_errors.contained():
                 remove_our_frames(error)
+
+    def examine_unchecked(self, error: BaseException) -> None:
+        """Learn what the traceback can tell of an error that was raised before the recording."""
+        with self.internal_errors.contained():
+            self._analyzer.examine_unchecked(error)
+
+    def note_uncaught(self, error: BaseException) -> None:
+        """Note an error that the host shows to the user, though the run goes on."""
+        with self.internal_errors.contained():
+            self._analyzer.note_uncaught(error)
 
     def finish(self, error: BaseException | None) -> Diagnosis:
         """Stop recording, and diagnose."""
@@ -89,6 +103,14 @@ class Recording:
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         except RuntimeWarning:  # a filter has made warnings into errors
             print(message, file=sys.stderr)
+
+
+def _scopes_at_start(outermost: FrameType | None) -> Iterable[dict[str, object]]:
+    """The variables of the block or the notebook that is checked. A script starts with none."""
+    if outermost and is_users(outermost.f_code):
+        return scopes_of([outermost])
+    shell = running_shell()
+    return [dict(shell.user_ns)] if shell else []
 
 
 def _strict_error(finding: Finding) -> Exception:

@@ -26,6 +26,7 @@ class Audience:
     is_quiet: bool = False  # the report is shown only if it has findings
     is_automatic: bool = False  # nobody asked for this very check, so one that saw nothing is not remembered
     label: str | None = None  # "rank 1"
+    other_process: str | None = None  # what the cell runs with `!python`
     deliver: Callable[[Diagnosis, Report], None] | None = None  # in place of showing it
 
 
@@ -52,6 +53,7 @@ class Session:
         """
         audience = self._audience
         diagnosis = replace(self.recording.finish(error), in_notebook=audience.in_notebook, label=audience.label)
+        diagnosis = replace(diagnosis, other_process=audience.other_process)
         self.diagnosis, was_interrupted = self._with_fixes(diagnosis, error)
         self.report = self._make_report()
         if not (audience.is_automatic and diagnosis.outcome == "unchecked"):

@@ -199,7 +199,8 @@ class TestEveryCell:
         run(shell, "\n".join(forward))
         run(shell, "%%autograd_check\n" + backward)
         assert "`%autograd_check on`" in str(last_report())
-        assert str(last_report()).count("not observed") == 2
+        (finding,) = last_report().to_dict()["findings"]
+        assert (finding["consumer"]["site"], finding["mutation"]["site"]) == (None, None)
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,11 @@ def running_cell_result(shell: Shell) -> Any:
     return shell.displayhook.exec_result
 
 
+def running_cell_text(shell: Shell) -> str:
+    """The running cell as it was typed; empty for a silent one."""
+    return str(getattr(getattr(running_cell_result(shell), "info", None), "raw_cell", ""))
+
+
 def cell_label(filename: str) -> str | None:
     """ "Cell In[3]" for the made-up file name of a cell."""
     shell = running_shell()

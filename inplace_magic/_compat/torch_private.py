@@ -29,6 +29,7 @@ ORIGIN_KEY = "traceback_"
 PARENT_KEY = "parent_"
 # Both `backward` and `grad` end here.
 RUN_BACKWARD: Seam = (torch.autograd, "_engine_run_backward")
+RUN_BACKWARD_CODE: CodeType = getattr(*RUN_BACKWARD).__code__
 PUSH_SAVE_HOOKS: Seam = (_C._autograd, "_push_saved_tensors_default_hooks")
 DISABLE_SAVE_HOOKS: Seam = (_C._autograd, "_saved_tensors_hooks_disable")
 ENABLE_SAVE_HOOKS: Seam = (_C._autograd, "_saved_tensors_hooks_enable")
@@ -278,6 +279,12 @@ CAN_PEEK = hasattr(_C._autograd.SavedTensor, "data")
 
 def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, (tuple, list)) else [value]
+
+
+def backward_arguments(variables: dict[str, Any]) -> tuple[Any, bool, Any]:
+    """The losses, `retain_graph` and `inputs=` of a backward, from the variables of a frame of `RUN_BACKWARD`."""
+    _, retains_graph, _, inputs, *_ = variables["args"]
+    return variables[RUN_BACKWARD_CODE.co_varnames[0]], bool(retains_graph), inputs
 
 
 def can_read(node: Node, slot: str, is_harmless: Callable[[object], bool]) -> bool:

@@ -5,27 +5,44 @@ from __future__ import annotations
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .._compat.torch_private import without_torch_function
-from .._facts import OVERWRITES, Diagnosis, Finding, FixContext, Graph, Outcome, Status, Tally, with_steps_merged
-from .._record.reader import BackwardCall, CallStack, Moment, Reader
+from .._compat.torch_private import RUN_BACKWARD_CODE, backward_arguments, without_torch_function
+from .._facts import (
+    OVERWRITES,
+    Consumer,
+    Diagnosis,
+    Finding,
+    FixContext,
+    Graph,
+    Outcome,
+    Status,
+    Tally,
+    TensorFacts,
+    with_steps_merged,
+)
+from .._record.reader import BackwardCall, CallStack, Moment, Reader, running_frames
+from .._util.tracebacks import causes_of, entries_of
 from .backward_monitor import BackwardMonitor
+from .catching import reaches_a_test_runner
 from .finding_builder import FindingBuilder
 from .fix_context import Footprint, gather_fix_context
 from .forward_errors import forward_error
 from .freed_graph import freed_graph, stamp
 from .graph_snapshot import GraphSnapshot
-from .names import GLANCE, THOROUGH
+from .left_over import note_failure, note_holders
+from .live_graph import LiveGraph
+from .names import GLANCE, THOROUGH, Names
 from .nan_backward import nan_backward
 from .saved_tensors import StaleTensor
+from .scopes import locals_of
 from .sites import Sources
 from .stale import find_stale
-from .torch_messages import FREED, node_that_gave_nan, read_stale, text_of
+from .torch_messages import is_backward_error, node_that_gave_nan, read_stale, text_of
 from .write_facts import WriteNotes
 
 _MOST_GRAPH_SNAPSHOTS = 4
@@ -61,11 +78,17 @@ class Analyzer:
         self._overwrites: dict[object, Finding] = {}  # by cause; those that did not stop their backward
         self._failures: dict[object, list[Finding]] = {}  # by where it happened
         self._last_failure: _Failure | None = None
+        self._uncaught: list[list[Finding]] = []  # of errors that ended a script or a test, though not the check
         self._kept_going = False
         self._graphs: list[Graph] = []  # of the findings
         self._fix_contexts: dict[int, FixContext] = {}  # by the id of a graph
         self._write_notes = WriteNotes()
         self._footprints: dict[CallStack, Footprint] = {}
+
+    def note_variables(self, scopes: Iterable[dict[str, object]]) -> None:
+        """Note which of the variables that the check starts with hold a graph."""
+        with without_torch_function():
+            note_holders(Names(scopes, GLANCE), self._reader.started)
 
     def write_starts(self, stack: CallStack, op: str, tensor: Tensor, operands: Sequence[object]) -> None:
         if self._write_notes.wants(stack):
@@ -93,16 +116,30 @@ class Analyzer:
     def examine(self, error: BaseException) -> None:
         """Look at an error that has left the checked code, while its traceback still holds our frames."""
         with without_torch_function():
-            for link in _chain(error):
+            for link in causes_of(error):
                 if finding := forward_error(link, self._reader, self.sources):
                     self._last_failure = _Failure(text_of(link), [finding], self._reader.now())
                     self._note_failing_call(self._backwards_started)  # the one that this forward was leading to
 
+    def examine_unchecked(self, error: BaseException) -> None:
+        """Look at an error from code that ran unchecked. The frames of its traceback still hold the graph."""
+        with without_torch_function():
+            for link in causes_of(error):
+                if is_backward_error(link) and (builder := self._builder_from_traceback(link)):
+                    findings = self._explain_failure(builder, builder.snapshot(), link, None, infinity_from={})
+                    findings = [_unwatched(finding) for finding in findings]
+                    self._last_failure = _Failure(text_of(link), findings, self._reader.now())
+
+    def note_uncaught(self, error: BaseException) -> None:
+        """Note an error that the host has shown, as `%run` does. It is not the program that caught it."""
+        self._keep_uncaught(self._findings_behind(error))
+
     def conclude(self, error: BaseException | None) -> Diagnosis:
         """The verdict, given what ended the run. A clean run's graphs come from `clean_graphs`."""
-        fatal = self._findings_behind(error)
+        last = self._findings_behind(error)
+        fatal = [*last, *(finding for findings in self._uncaught for finding in findings)]
         survived = sorted(self._overwrites.values(), key=lambda finding: finding.status == "silent")
-        findings = _first_of_each_cause([*fatal, *survived, *self._caught_findings(fatal)])
+        findings = _first_of_each_cause([*fatal, *survived, *self._caught_findings([last, *self._uncaught])])
         findings, graphs = _with_their_graphs(findings, self._graphs)
         is_unexplained = error is not None and not fatal
         return Diagnosis(
@@ -129,7 +166,25 @@ class Analyzer:
         return replace(context, writes=writes, backwards_so_far=self._backwards_completed)
 
     def _builder(self, monitor: BackwardMonitor, effort: int = THOROUGH) -> FindingBuilder:
-        return FindingBuilder(self._reader, monitor.graph, monitor.call, self.sources, effort)
+        names = Names.in_frames(running_frames(), effort)
+        return FindingBuilder(self._reader, monitor.graph, monitor.call, self.sources, names)
+
+    def _builder_from_traceback(self, error: BaseException) -> FindingBuilder | None:
+        """The builder for the innermost backward in an error's traceback, if its frame is still whole."""
+        frames = [entry.tb_frame for entry in reversed(entries_of(error))]
+        engine = next((frame for frame in frames if frame.f_code is RUN_BACKWARD_CODE), None)
+        variables = locals_of(engine) if engine else None
+        if not variables:
+            return None
+        outputs, retains_graph, inputs = backward_arguments(variables)
+        call = BackwardCall(
+            moment=Moment(self._reader.stack_of(error), self._reader.now()), retains_graph=retains_graph
+        )
+        return FindingBuilder(self._reader, LiveGraph(outputs, inputs), call, self.sources, Names.in_frames(frames))
+
+    def _keep_uncaught(self, findings: list[Finding]) -> None:
+        if findings and not any(findings is each for each in self._uncaught):
+            self._uncaught.append(findings)
 
     def _note_freeing(self, monitor: BackwardMonitor, is_first: bool) -> None:
         """Remember which backward frees this graph.
@@ -152,7 +207,8 @@ class Analyzer:
             self._backwards_completed += 1
         findings = self._explain_overwrites(monitor)
         if error is not None:
-            self._backward_failed(monitor, error, failed_at)
+            if is_backward_error(error):
+                self._backward_failed(monitor, error, failed_at)
             return None
         silent = [finding for finding in findings if finding.status == "silent"]
         if silent and self._on_silent:
@@ -180,34 +236,58 @@ class Analyzer:
         # A loop that swallows the error meets it again at other versions, and one diagnosis serves for all.
         failed_place = failed_at.stack if failed_at else None
         key = (monitor.call.moment.stack, failed_place, re.sub(r"version \d+", "", text))
-        findings = self._failures.get(key) or self._explain_failure(monitor, error, failed_at)
-        if findings:
-            self._failures[key] = findings
-            self._last_failure = _Failure(text, findings, self._reader.now())
+        findings = self._failures.get(key)
+        if not findings:
+            builder = self._builder(monitor)
+            snapshot = builder.snapshot(monitor.sound_saves)
+            findings = self._explain_failure(builder, snapshot, error, failed_at, monitor.infinity_from)
+            note_failure(monitor.graph)
+        self._failures[key] = findings
+        self._last_failure = _Failure(text, findings, self._reader.now())
+        if reaches_a_test_runner(monitor.call.moment.stack):
+            self._keep_uncaught(findings)
 
     def _explain_failure(
-        self, monitor: BackwardMonitor, error: BaseException, failed_at: Moment | None
+        self,
+        builder: FindingBuilder,
+        snapshot: GraphSnapshot,
+        error: BaseException,
+        failed_at: Moment | None,
+        infinity_from: dict[int, int],
     ) -> list[Finding]:
-        """The findings for an error of backward's; none for an error that is not ours to explain."""
-        text = text_of(error)
-        stale_message = read_stale(error)
-        nan_node = node_that_gave_nan(error)
-        if not (stale_message or nan_node or FREED in text):
-            return []
-        builder = self._builder(monitor)
-        snapshot = builder.snapshot(monitor.sound_saves)
-        if stale_message:
-            first, *rest = find_stale(self._reader, builder.live, stale_message, failed_at, builder.names)
-            found: list[tuple[StaleTensor, Status]] = [(first, "raised")]
-            found += [(stale, "waiting") for stale in rest]
-            findings, graph = builder.explain(found, snapshot)
-            return self._keep_graph(builder, findings, graph, found)
+        """The findings for one of backward's errors."""
+        if stale_message := read_stale(error):
+            stale = find_stale(self._reader, builder.live, stale_message, failed_at, builder.names)
+            return self._explain_stale(builder, snapshot, stale)
         graph = snapshot.to_graph(self.sources)
-        if nan_node:
-            finding = nan_backward(builder, graph, failed_at, nan_node, monitor.infinity_from)
+        if nan_node := node_that_gave_nan(error):
+            finding = nan_backward(builder, graph, failed_at, nan_node, infinity_from)
         else:
             finding = freed_graph(builder, graph, failed_at, list(self._unstamped_calls))
-        return self._keep_graph(builder, [replace(finding, message=text)], graph, found=[])
+            if overwrites := self._explain_repeat(builder, snapshot, finding):
+                return overwrites
+        return self._keep_graph(builder, [replace(finding, message=text_of(error))], graph, found=[])
+
+    def _explain_repeat(self, builder: FindingBuilder, snapshot: GraphSnapshot, freed: Finding) -> list[Finding]:
+        """The overwrites at which an earlier backward of the same loss has stopped, having freed the way to them."""
+        carrier = freed.carrier
+        if carrier is None or not carrier.left_over or carrier.node not in builder.live.roots:
+            return []
+        stale = find_stale(self._reader, builder.live, None, None, builder.names)
+        if not stale:
+            return []
+        first, *rest = self._explain_stale(builder, snapshot, stale)
+        return [replace(first, message=None, partly_freed=True), *rest]
+
+    def _explain_stale(
+        self, builder: FindingBuilder, snapshot: GraphSnapshot, stale: list[StaleTensor]
+    ) -> list[Finding]:
+        """The findings for stale saves, the first of which stops backward."""
+        first, *rest = stale
+        found: list[tuple[StaleTensor, Status]] = [(first, "raised")]
+        found += [(each, "waiting") for each in rest]
+        findings, graph = builder.explain(found, snapshot)
+        return self._keep_graph(builder, findings, graph, found)
 
     def _keep_graph(
         self,
@@ -236,14 +316,14 @@ class Analyzer:
     def _findings_behind(self, error: BaseException | None) -> list[Finding]:
         """The findings that explain the error that ended the run."""
         last = self._last_failure
-        if last and any(last.text in text_of(link) for link in _chain(error)):
+        if last and any(last.text in text_of(link) for link in causes_of(error)):
             return last.findings
         return []
 
-    def _caught_findings(self, fatal: list[Finding]) -> Iterator[Finding]:
+    def _caught_findings(self, uncaught: list[list[Finding]]) -> Iterator[Finding]:
         """The overwrites behind errors that the program swallowed."""
         for findings in self._failures.values():
-            if findings is fatal:
+            if any(findings is each for each in uncaught):
                 continue
             for finding in findings:
                 if finding.kind in OVERWRITES:
@@ -257,6 +337,13 @@ class Analyzer:
         if error is not None or self._backwards_completed == 0 or self._reader.internal_errors.first:
             return "unchecked"
         return "clean"
+
+
+def _unwatched(finding: Finding) -> Finding:
+    """A finding as far as a traceback can vouch for it."""
+    if finding.kind == "freed_graph":  # the failing backward has freed nodes too, which look no different
+        finding = replace(finding, tensor=TensorFacts(), consumer=Consumer(), carrier=None, path=(), timeline=())
+    return replace(finding, unwatched=True)
 
 
 def _first_of_each_cause(findings: list[Finding]) -> list[Finding]:
@@ -275,12 +362,3 @@ def _with_their_graphs(findings: list[Finding], graphs: list[Graph]) -> tuple[li
             finding = replace(finding, graph=new_numbers.setdefault(finding.graph, len(new_numbers)))
         renumbered.append(finding)
     return renumbered, [graphs[number] for number in new_numbers]
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """The error and those that it was raised `from`."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__

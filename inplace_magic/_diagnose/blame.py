@@ -66,6 +66,8 @@ def _matching_in_log(reader: Reader, stale: StaleTensor, message: StaleMessage, 
         if not history.ends_at(message.versions.current):
             continue
         for write in history.leaving(message.versions.saved):
+            if saved_at is None and write.tick < reader.started:
+                continue  # an earlier check of the same code has left writes that fit just as well
             if _may_follow(write, saved_at) and _fits_shape(history, write, message.shape):
                 matches.append((history, write))
     places = {write.moment.stack for _, write in matches}

@@ -82,7 +82,7 @@ def statement_at(call: Call) -> ast.stmt | None:
     """The statement that a call was running, or None where that is not sure."""
     node: Any = syntax_at(call)
     if node is None:
-        statements = _statements_on_line(call)
+        statements = statements_on_line(call)
         return statements[0] if len(statements) == 1 else None
     while node is not None and not isinstance(node, ast.stmt):
         node = node.parent
@@ -105,9 +105,9 @@ def _augmented_assignment(call: Call) -> ast.AugAssign | None:
     """The `y += x` that a call was running on Python 3.10, where `executing` does not find it."""
     if not dis.opname[call.code.co_code[call.instruction]].startswith("INPLACE_"):
         return None
-    augmented = [statement for statement in _statements_on_line(call) if isinstance(statement, ast.AugAssign)]
+    augmented = [statement for statement in statements_on_line(call) if isinstance(statement, ast.AugAssign)]
     return augmented[0] if len(augmented) == 1 else None
 
 
-def _statements_on_line(call: Call) -> list[Any]:
+def statements_on_line(call: Call) -> list[Any]:
     return list(executing.Source.for_filename(call.code.co_filename).statements_at_line(call.line))

@@ -16,12 +16,13 @@ from .._facts import (
     OtherSave,
     Status,
 )
-from .._record.reader import BackwardCall, Reader, Write, running_frames
+from .._record.reader import BackwardCall, Reader, Write
 from . import tensor_facts
 from .carrier import find_carrier
 from .graph_snapshot import GraphSnapshot, SoundSaves
+from .left_over import left_over_carrier, nearest_named
 from .live_graph import LiveGraph, name_of
-from .mutations import describe_mutation, is_optimizers_write
+from .mutations import describe_mutation, is_optimizers_write, optimizers_holding
 from .names import Names
 from .saved_tensors import StaleTensor
 from .sites import Sources
@@ -32,13 +33,13 @@ from .timeline import TimelineBuilder
 class FindingBuilder:
     """Builds the findings of one backward call. It holds the user's objects, so it must not outlive that call."""
 
-    def __init__(self, reader: Reader, live: LiveGraph, call: BackwardCall, sources: Sources, effort: int) -> None:
+    def __init__(self, reader: Reader, live: LiveGraph, call: BackwardCall, sources: Sources, names: Names) -> None:
         self.reader = reader
         self.live = live
         self.call = call
         self.sources = sources
         self._activity = reader.activity()
-        self.names = Names.in_frames(running_frames(), effort)
+        self.names = names
         self.timeline = TimelineBuilder(call, self._activity, self.names, sources)
         self._labels: dict[object, str | None] = {}  # by storage and layout
 
@@ -105,10 +106,11 @@ class FindingBuilder:
         assigned_to = None if maker is None else graph.nodes[maker].label
         tensor, whole = tensor_facts.describe(stale, self.names, saved_at=consumer.site, assigned_to=assigned_to)
         path = [] if stale.node is None else self.live.path_to(stale.node)
+        optimizers = () if stale.write else optimizers_holding(stale, self.names)
         finding = Finding(
             kind=kind,
             status=status,
-            tensor=replace(tensor, maker=maker),
+            tensor=replace(tensor, maker=maker, optimizers=optimizers),
             consumer=consumer,
             mutation=describe_mutation(stale, whole, status, self.names, self.sources),
             backward=self.backward(graph),
@@ -122,7 +124,22 @@ class FindingBuilder:
         return replace(finding, timeline=self.timeline.around(finding, graph, culprit, _writes_to(stale)))
 
     def _carrier(self, stale: StaleTensor, kind: Kind, graph: Graph, path: list[int]) -> Carrier | None:
-        """Where the write was an update, the tensor that keeps the graph from before it in use."""
+        """The tensor that keeps the graph from before the write in use."""
+        is_spoiled_in_check = stale.write is not None and stale.write.tick > self.reader.started
+        if not is_spoiled_in_check and (left_over := self._left_over(graph, path)):
+            return left_over
+        if stale.write is None and kind == "stale_parameter":
+            return nearest_named(graph, path, self.backward(graph).loss)
+        return self._carrier_past_update(stale, kind, graph, path)
+
+    def _left_over(self, graph: Graph, path: list[int]) -> Carrier | None:
+        """The result from before the check on which a newer loss was built."""
+        if not path or self.live.tick(path[0]) < self.reader.started:
+            return None
+        return left_over_carrier(self.live, graph, path, self.reader.started, self.sources)
+
+    def _carrier_past_update(self, stale: StaleTensor, kind: Kind, graph: Graph, path: list[int]) -> Carrier | None:
+        """The carrier, where the write was observed and was an update."""
         write = stale.exact_write
         if write is None:
             return None

@@ -11,6 +11,7 @@ from .._facts import Carrier, Finding, Graph, Mutation, TensorFacts
 from .._record.reader import BackwardCall, Moment, Write, probing
 from .carrier import find_carrier
 from .finding_builder import FindingBuilder
+from .left_over import left_over_carrier
 from .live_graph import LiveGraph, leaf_of, name_of
 from .saved_tensors import freed_slots
 
@@ -90,6 +91,10 @@ def _carrier(
             return live.tick(number) < freed_by.moment.tick
         return live.tick(number) == 0  # it is from before the check
 
+    started = builder.reader.started
+    is_freed_in_check = freed_by is not None and freed_by.moment.tick > started
+    if not is_freed_in_check and (left_over := left_over_carrier(live, graph, path, started, builder.sources)):
+        return replace(left_over, name=loss or left_over.name) if left_over.node == root else left_over
     carrier = find_carrier(live, graph, path, is_freed, builder.sources)
     if carrier and carrier.used is None and is_freed(root):  # the same loss a second time
         return replace(carrier, name=loss, made=builder.sources.at(live.moments[root]), node=root)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .._facts import Mutation, Route, Status
-from .._record.reader import OptimizerStep, Write
+from .._record.reader import Write
 from .._util.tensors import Layout, memory_of, parameters_of
 from .names import Names
 from .regions import as_index
@@ -42,7 +42,7 @@ def describe_mutation(
         op=f"{step.optimizer_type}.step",
         optimizer=names.of_optimizer(step),
         step=None if write.recalled else step.number,
-        shared_with=_other_optimizers(step, stale, names),
+        shared_with=optimizers_holding(stale, names, besides=step.optimizer()),
     )
 
 
@@ -66,11 +66,11 @@ def _route(write: Write, stale: StaleTensor) -> Route:
     return "data"
 
 
-def _other_optimizers(step: OptimizerStep, stale: StaleTensor, names: Names) -> tuple[str, ...]:
-    """The names of the optimizers, besides the one that stepped, that hold the saved tensor."""
+def optimizers_holding(stale: StaleTensor, names: Names, besides: object = None) -> tuple[str, ...]:
+    """The names of the optimizers that hold the saved tensor."""
     found = []
     for optimizer in names.optimizers:
-        if optimizer is step.optimizer() or not _holds(optimizer, stale):
+        if optimizer is besides or not _holds(optimizer, stale):
             continue
         if name := names.best(optimizer):
             found.append(name)

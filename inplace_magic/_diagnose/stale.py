@@ -16,7 +16,7 @@ _MOST_PROBES = 3  # for each line, since a probe runs the node
 
 
 def find_stale(
-    reader: Reader, graph: LiveGraph, raised: StaleMessage, failed_at: Moment | None, names: Names
+    reader: Reader, graph: LiveGraph, raised: StaleMessage | None, failed_at: Moment | None, names: Names
 ) -> list[StaleTensor]:
     """The stale saves with their writes: the one that torch raised for, then the rest as backward would meet them."""
     found = []
@@ -28,8 +28,9 @@ def find_stale(
         found += _hidden_by_view_writes(graph)
     found.sort(key=lambda stale: -sequence_number(graph.nodes[stale.node or 0]))
 
-    first = _raised_for(found, graph, raised, failed_at)
-    found = [first, *(stale for stale in found if stale is not first)]
+    if raised:
+        first = _raised_for(found, graph, raised, failed_at)
+        found = [first, *(stale for stale in found if stale is not first)]
     for stale in found:
         blame(reader, stale, graph, names)
     return found
@@ -42,7 +43,16 @@ def _raised_for(
     for stale in found:
         if stale.message == raised and (failed_at is None or stale.saved_at(graph) is failed_at):
             return stale
+    for stale in found if failed_at is None else ():
+        if _is_written_again(stale, raised):
+            return stale
     return _hidden_save(_failing_node(graph, failed_at), raised, failed_at)
+
+
+def _is_written_again(stale: StaleTensor, raised: StaleMessage) -> bool:
+    """Whether a save fits a message but for later writes, which cells may have made since an unchecked error."""
+    saved, current = raised.versions
+    return stale.shape == raised.shape and stale.versions.saved == saved and stale.versions.current > current
 
 
 def _without_unidentified_repeats(found: list[StaleTensor], graph: LiveGraph) -> list[StaleTensor]:

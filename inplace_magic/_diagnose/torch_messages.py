@@ -82,7 +82,12 @@ def read_refusal(error: BaseException) -> tuple[Kind, str | None] | None:
 
 def is_autograd_error(error: BaseException) -> bool:
     """Whether it is one of the errors that a report explains."""
-    return bool(read_stale(error) or read_refusal(error) or node_that_gave_nan(error)) or FREED in text_of(error)
+    return is_backward_error(error) or read_refusal(error) is not None
+
+
+def is_backward_error(error: BaseException) -> bool:
+    """Whether it is one of those that backward raises."""
+    return bool(read_stale(error) or node_that_gave_nan(error)) or FREED in text_of(error)
 
 
 def _read_shape(text: str) -> tuple[int, ...] | None:

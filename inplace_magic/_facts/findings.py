@@ -51,6 +51,7 @@ class TensorFacts:
     saved_region: str | None = None  # "[:, 0]"
     torch_name: str | None = None  # the X of "output 0 of X" in torch's message
     maker: int | None = None  # the graph node that made it
+    optimizers: tuple[str, ...] = ()  # those that hold it, where the write was not observed
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,7 @@ class Carrier:
     made: Site | None = None
     used: Site | None = None  # where it entered the newer graph; None where the loss itself is that old
     node: int | None = None
+    left_over: bool = False  # its graph was already stale, or freed, when the check began
 
 
 @dataclass(frozen=True)
@@ -197,6 +199,8 @@ class Finding:
     timeline: tuple[Event, ...] = ()
     fixes: tuple[Fix, ...] = ()
     uncovered: bool = False  # `--verify` met it in a trial run, once an earlier finding was fixed
+    unwatched: bool = False  # it was read from the traceback of code that ran unchecked
+    partly_freed: bool = False  # torch raised the freed-graph error for it, after a backward from before the check
     declined: str | None = None  # why no edit is offered, where the likeliest one would not be safe
     outdated: Outdated | None = None  # then it has no fix for the old class
 
@@ -242,5 +246,6 @@ class Diagnosis:
     incomplete: bool = False  # a fault of ours cut the recording short
     in_notebook: bool = False
     label: str | None = None  # "rank 1"
+    other_process: str | None = None  # the "train.py" of a cell's `!python train.py`, which was not checked
     all_fixes: Fix | None = None  # for several findings: their first fixes as one, as they were verified together
     patch: str | None = None  # the first fixes' edits to files, as a diff that `git apply` takes

@@ -152,6 +152,8 @@ _FOR_AN_OLD_FORWARD = (
 def _rules_for(request: FixRequest) -> Sequence[Rule]:
     """Those that keep the training as it is written come first, and among those, what a maintainer would merge."""
     finding = request.finding
+    if finding.unwatched or (finding.carrier and finding.carrier.left_over):
+        return ()  # the lines that need an edit did not run in this check
     if finding.mutation.is_a_librarys and not finding.mutation.optimizer and finding.kind != "freed_graph":
         return ()
     match finding.kind:

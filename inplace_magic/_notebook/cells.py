@@ -11,12 +11,21 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from .._compat.ipython_private import Shell, cell_runner, file_of_cell, running_cell_result, statement_runner
+from .._compat.ipython_private import (
+    Shell,
+    cell_runner,
+    file_of_cell,
+    running_cell_result,
+    running_cell_text,
+    statement_runner,
+)
 from .._options import Options
 from .._report import Report
 from .._session import Audience, Session
 from .._util.patching import replaced
 from .._verify.program import Program
+from .last_error import LastError
+from .shell_lines import program_started_by
 from .tracebacks import tidied
 
 
@@ -36,6 +45,7 @@ class Cells:
         self._open: list[_CellCheck] = []
         self._every_cell: Options | None = None
         self._until_cell_ends = contextlib.ExitStack()
+        self.last_error = LastError(shell)
         self.on_report: Callable[[Report], None] | None = None  # for the command, which reports on all cells
 
     def events(self) -> list[tuple[str, Callable[..., None]]]:
@@ -46,9 +56,10 @@ class Cells:
         if self._open and self._open[-1].is_automatic and self._open[-1].cell is cell:
             self._close(self._open.pop(), None)  # the cell's own options take over
         shell, patches = self._shell, contextlib.ExitStack()
-        typed = getattr(info or getattr(running_cell_result(shell), "info", None), "raw_cell", "")
-
-        audience = Audience(in_notebook=True, is_quiet=is_automatic, is_automatic=is_automatic)
+        typed = info.raw_cell if info else running_cell_text(shell)
+        audience = Audience(
+            in_notebook=True, is_quiet=is_automatic, is_automatic=is_automatic, other_process=program_started_by(typed)
+        )
 
         def program() -> Program:
             return Program(shell.user_ns, shell.transform_cell(typed), lambda: file_of_cell(shell, typed))
@@ -64,6 +75,8 @@ class Cells:
             try:
                 if self._is_ending(check, caller=sys._getframe(1)):
                     self._close(self._open.pop(), error)
+                elif error:
+                    session.recording.note_uncaught(error)
             finally:
                 with tidied(shell, typed):
                     show_traceback(*args, **kwargs)
@@ -121,6 +134,7 @@ class Cells:
             if to_raise and not error:
                 result.error_in_exec, self._shell.last_execution_succeeded = to_raise, False
                 self._shell.showtraceback((type(to_raise), to_raise, None), exception_only=True)
+        self.last_error.cell_ended()
 
     def _close(self, check: _CellCheck, error: BaseException | None) -> BaseException | None:
         check.patches.close()
@@ -128,6 +142,7 @@ class Cells:
 
     def _finish(self, session: Session, error: BaseException | None) -> BaseException | None:
         to_raise = session.finish(error)
+        self.last_error.note_check(session.report, error)
         if self.on_report:
             self.on_report(session.report)
         return to_raise

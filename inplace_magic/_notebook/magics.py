@@ -9,11 +9,11 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
-from .._compat.ipython_private import Shell
+from .._compat.ipython_private import Shell, running_cell_text
 from .._options import Options
 from .._report import last_report
 from .cells import Cells
-from .rewrite import rewrite_first_line
+from .rewrite import only_loads_extensions_first, rewrite_first_line
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,6 +41,7 @@ class AutogradMagics(Magics):
         %%autograd_check [options]     check this cell
         %autograd_check on [options]   check every cell, and speak only of findings
         %autograd_check off
+        %autograd_check last [--text]  explain the error that an unchecked cell just raised, with no rerun
 
         --nan          stop at the first op whose gradient is NaN, and name its forward line
         --strict       raise an error when backward uses overwritten values that torch does not notice
@@ -59,12 +60,26 @@ class AutogradMagics(Magics):
                 self.cells.check_every_cell(_parse(flags))
             case ["off"]:
                 self.cells.check_every_cell(None)
+            case ["last"] | ["last", "--text"]:
+                self.cells.last_error.explain(_parse(words[1:]))
             case _:
                 raise UsageError(
-                    "use `%autograd_check on` or `%autograd_check off`; "
+                    "use `%autograd_check on`, `%autograd_check off` or `%autograd_check last`; "
                     "to check one cell, start it with `%%autograd_check`, with two percent signs"
                 )
         return None
+
+    # IPython reads a cell magic below line 1 as a line magic of this name.
+    @no_var_expand
+    @line_magic("%autograd_check")  # type: ignore[arg-type]
+    def below_line_1(self, line: str) -> None:
+        """`%%autograd_check` in the cell that loads the extension."""
+        if not only_loads_extensions_first(running_cell_text(self.shell)):
+            raise UsageError(
+                "`%%autograd_check` must be the first line of its cell, or come straight after `%load_ext`. "
+                "Move it up, or move the lines above it to a cell of their own"
+            )
+        self.cells.check_this_cell(_parse(line.partition("#")[0].split()))
 
     @no_var_expand
     @line_magic
@@ -90,6 +105,7 @@ def load(shell: Shell) -> None:
     shell.input_transformers_cleanup.append(rewrite_first_line)
     for event, callback in magics.cells.events():
         shell.events.register(event, callback)
+    magics.cells.last_error.point_to_it()
 
 
 def unload(shell: Shell) -> None:

@@ -10,6 +10,7 @@ import re
 from IPython.core.inputtransformer2 import classic_prompt, ipython_prompt, leading_indent
 
 _OURS = re.compile(r"%%autograd_check(?:\s+(.*?))?\s*")
+_PREAMBLE = re.compile(r"\s*(#.*|%(re)?load_ext\s.*)?")
 _TIME = re.compile(r"%%time(\s.*)?\s*")
 
 
@@ -38,7 +39,7 @@ def first_line_as_typed(cell: str, code: str) -> str | None:
     """The line of a cell that was rewritten as `code`; None if `code` is anything else."""
     for line in cell.splitlines():
         found = _OURS.fullmatch(line.strip())
-        if found and _starting_call(found[1]) == code.strip():
+        if found and code.strip() in (_starting_call(found[1]), _call_below_line_1(found[1])):
             return line
     return None
 
@@ -46,3 +47,14 @@ def first_line_as_typed(cell: str, code: str) -> str | None:
 def _starting_call(flags: str | None) -> str:
     arguments = f"cell {flags}" if flags else "cell"
     return f"get_ipython().run_line_magic('autograd_check', {arguments!r})"
+
+
+def _call_below_line_1(flags: str | None) -> str:
+    """What IPython itself makes of the magic further down in a cell."""
+    return f"get_ipython().run_line_magic('%autograd_check', {flags or ''!r})"
+
+
+def only_loads_extensions_first(cell: str) -> bool:
+    """Whether no code of a cell but `%load_ext` comes before the magic."""
+    first = next((line for line in cell.splitlines() if not _PREAMBLE.fullmatch(line)), "")
+    return _OURS.fullmatch(first) is not None

@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from types import TracebackType
 
 from .ownership import owner_of
+
+
+def causes_of(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and those that it was raised `from`."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__
 
 
 def entries_of(error: BaseException) -> list[TracebackType]:

@@ -117,3 +117,28 @@ def test_each_rank_of_torchrun_writes_its_own_report(command, tmp_path):
     assert [report.to_dict()["label"] for report in reports] == ["rank 0", "rank 1"]
     assert all(f"autograd_check (rank {rank})" in result.stderr for rank in (0, 1))
     assert [[f["mutation"]["site"]["line"] for f in report.to_dict()["findings"]] for report in reports] == [[], [7]]
+
+
+TESTS = """
+import pytest, torch
+
+def test_that_fails():
+    y = torch.ones(3, requires_grad=True).exp()
+    y += 1
+    y.sum().backward()
+
+def test_that_expects_it():
+    y = torch.ones(3, requires_grad=True).exp()
+    y *= 2
+    with pytest.raises(RuntimeError):
+        y.sum().backward()
+"""
+
+
+def test_an_error_that_fails_a_test_is_not_called_caught(command, tmp_path):
+    (tmp_path / "test_training.py").write_text(TESTS)
+    assert command("-o", "report.json", "-m", "pytest", "test_training.py").returncode == 1
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["outcome"] == "error"
+    statuses = [(finding["mutation"]["site"]["code"], finding["status"]) for finding in report["findings"]]
+    assert statuses == [("y += 1", "raised"), ("y *= 2", "caught")]

@@ -7,11 +7,44 @@ from collections.abc import Iterator
 from ..._facts import Finding
 from .phrases import named
 
+WATCH_IT = (
+    "The cell ran unchecked, so only the line that failed was observed. For the other lines and a fix, run it again "
+    "with `%%autograd_check` as its first line. Create any state that it carries along again first."
+)
+LEFT_BY_FAILURE = "A run that failed left it behind, so even corrected code fails on it."
+
+
+def is_left_over(finding: Finding) -> bool:
+    """Whether a variable has brought a spoiled graph into the check."""
+    carrier = finding.carrier
+    return bool(carrier and carrier.left_over) and not finding.unwatched
+
+
+def holds_old_graph(finding: Finding) -> str:
+    name = finding.carrier.name if finding.carrier else None
+    return f"{named(name, 'a tensor')} still holds a graph from before this check"
+
+
+def create_again(finding: Finding) -> str:
+    sentence = f"{holds_old_graph(finding)}; create it again."
+    return sentence[0].upper() + sentence[1:]
+
 
 def for_unobserved(finding: Finding, in_notebook: bool) -> Iterator[str]:
     if any(site and site.opaque for site in (finding.consumer.site, finding.mutation.site)):
         yield "For the exact line inside compiled code, run once without `torch.compile` or `torch.jit`."
-    if finding.consumer.site is None:
+    if finding.unwatched:
+        yield WATCH_IT
+    elif is_left_over(finding) and finding.consumer.site:
+        yield f"{create_again(finding)} {LEFT_BY_FAILURE}"
+    elif is_left_over(finding):
+        earlier = (
+            "If an earlier cell is meant to compute it, run `%autograd_check on`, then that cell and this one again"
+            if in_notebook
+            else "If the error comes back, compute it inside the checked block"
+        )
+        yield f"{create_again(finding)} {earlier}."
+    elif finding.consumer.site is None:
         how = (
             "Run `%autograd_check on`, then run the earlier cell and this one again"
             if in_notebook
@@ -28,6 +61,8 @@ def for_unobserved(finding: Finding, in_notebook: bool) -> Iterator[str]:
 def for_overwrite(finding: Finding) -> Iterator[str]:
     if any(fix.edits for fix in finding.fixes):
         return  # the edits say it better
+    if is_left_over(finding):
+        return  # the code may well be right
     mutation, tensor = finding.mutation, named(finding.tensor.label, "the tensor")
     if mutation.site and mutation.site.library:
         yield f"The write is inside a library, so no edit to it is offered. Hand the library a `.clone()` of {tensor}."
@@ -73,9 +108,11 @@ def _meets_own_step(finding: Finding) -> bool:
 
 
 def harmful(finding: Finding) -> Iterator[str]:
-    if finding.status == "silent":
+    if finding.status == "silent" or is_left_over(finding):
         return
-    if finding.mutation.optimizer and _meets_own_step(finding):
+    if finding.tensor.optimizers:
+        yield "`retain_graph=True` and `inplace=False` do not help, and `fused=True` only hides the error."
+    elif finding.mutation.optimizer and _meets_own_step(finding):
         yield (
             "`retain_graph=True` only turns the freed-graph error into this one, `inplace=False` does not help, and "
             "`fused=True` hides the error but leaves the gradients wrong."

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..._facts import Finding, Mutation, Route, Site
 from . import advice
 from .message import Excerpt, Message, Remedy, Severity
-from .phrases import code_of, count, listing, module, named, near, percent, place, shape
+from .phrases import BEFORE_THE_CHECK, code_of, count, listing, module, named, near, percent, place, shape
 
 _LONGEST_QUOTE = 48
 
@@ -31,7 +31,10 @@ def message_for(finding: Finding, remedies: tuple[Remedy, ...], in_notebook: boo
         headline=_headline(finding),
         excerpts=(_saved(finding), _overwritten(finding), _needed(finding)),
         notes=tuple(_notes(finding)),
-        advice=(*advice.for_unobserved(finding, in_notebook), *advice.for_overwrite(finding)),
+        advice=(
+            *advice.for_unobserved(finding, in_notebook),
+            *advice.for_overwrite(finding),
+        ),
         remedies=remedies,
         warnings=tuple(advice.harmful(finding)),
     )
@@ -88,6 +91,8 @@ def _is_quotable(site: Site) -> bool:
 
 def _headline(finding: Finding) -> str:
     tensor = _tensor(finding)
+    if advice.is_left_over(finding) and finding.kind == "stale_parameter" and finding.status != "caught":
+        return f"{advice.holds_old_graph(finding)}, and {tensor} has changed since that graph was made"
     writer = _writer(finding.mutation)
     change = f"{writer} changed {tensor}" if writer else f"{tensor} was changed in place"
     loss = "backward"
@@ -115,7 +120,10 @@ def _saved(finding: Finding) -> Excerpt:
     if tensor.saved_version not in (None, tensor.current_version):
         note += f", at version {tensor.saved_version}"
     layer = module(consumer.module, consumer.module_type)
-    return Excerpt(role="saved", title="saved", site=consumer.site, place=place(consumer.site, layer), notes=(note,))
+    where = place(consumer.site, layer)
+    if consumer.site is None and advice.is_left_over(finding):
+        where = BEFORE_THE_CHECK
+    return Excerpt(role="saved", title="saved", site=consumer.site, place=where, notes=(note,))
 
 
 def _overwritten(finding: Finding) -> Excerpt:
@@ -164,6 +172,9 @@ def _write_notes(finding: Finding) -> Iterator[str]:
     if tensor.current_version not in (None, tensor.saved_version):
         action += f" (now version {tensor.current_version})"
     yield action
+    if tensor.optimizers:
+        optimizers = [f"`{name}`" for name in tensor.optimizers]
+        yield f"it belongs to {listing(optimizers, most=4)}, whose `step()` writes in place"
     if mutation.disjoint:
         yield "the saved part keeps its values, but all parts of a tensor share one version, so torch cannot tell"
     yield from _other_saves(finding)
@@ -219,12 +230,19 @@ def _backward_notes(finding: Finding) -> Iterator[str]:
         write = "the step" if finding.mutation.optimizer else "the write"
         made = near(carrier.made, finding.backward.site)
         yield f"it gets there through `{carrier.name}`, computed on {made}, before {write}"
+    elif finding.unwatched:
+        yield f"it gets there through `{carrier.name}`"
     else:
         yield f"it gets there through `{carrier.name}`, which was computed before this check began"
 
 
 def _notes(finding: Finding) -> Iterator[str]:
     """Why torch did or did not raise, and what its own message means."""
+    if finding.partly_freed:
+        yield (
+            "This time torch speaks of a freed graph, since an earlier backward freed a part of it. "
+            "`retain_graph=True` would only bring back the in-place error."
+        )
     if finding.status == "waiting":
         yield "Torch stops at the first error, so it has not complained about this one yet."
     if finding.status == "caught":

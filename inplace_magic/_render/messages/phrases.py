@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ..._facts import Kind, Site
 
 NOT_OBSERVED = "not observed"
+BEFORE_THE_CHECK = "before this check"
 
 
 def count(number: int, singular: str, plural: str | None = None) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..._facts import Finding, Kind, Site
+from .advice import LEFT_BY_FAILURE, WATCH_IT, create_again, is_left_over
 from .message import Excerpt, Message, Remedy, Role
 from .phrases import code_of, module, named, near, place
 
@@ -48,6 +49,8 @@ def message_for(finding: Finding, remedies: tuple[Remedy, ...]) -> Message:
     message = _WRITERS[finding.kind](finding)
     if any(remedy.edits for remedy in remedies):
         message = replace(message, advice=())
+    if finding.unwatched:
+        return replace(message, advice=(WATCH_IT, *message.advice), remedies=remedies)
     return replace(message, remedies=remedies)
 
 
@@ -166,7 +169,14 @@ def _freed(finding: Finding) -> Message:
     if finding.backward.loss != carrier_name:
         loss = named(finding.backward.loss, "backward")
 
-    if finding.stepped_between:
+    if is_left_over(finding):
+        unseen = "If the error comes back, check the code that creates it too."
+        advice = f"{create_again(finding)} {LEFT_BY_FAILURE if finding.consumer.site else unseen}"
+        warning = None
+    elif finding.unwatched:
+        advice = "`.detach()` a result that is carried from one pass to the next, or add up losses that share one."
+        warning = "After an optimizer step, `retain_graph=True` would only bring on the in-place error."
+    elif finding.stepped_between:
         advice = f"`.detach()` {shared} if no gradient should flow back through it, or compute it again each time."
         warning = (
             f"`retain_graph=True` would only bring on the in-place error: `{finding.stepped_between}` has "

@@ -99,6 +99,8 @@ def _outcome(diagnosis: Diagnosis) -> str | None:
     if diagnosis.outcome == "unchecked" and diagnosis.ended_by:
         so_far = "nothing was found before that" if tally.backwards else "no backward pass had finished"
         return f"the {checked} ended in {diagnosis.ended_by}, and no in-place error was seen; {so_far}."
+    if diagnosis.outcome == "unchecked" and (program := diagnosis.other_process):
+        return f"`!python` starts another process, which a cell's check cannot see. Run `!inplace-magic {program}`."
     if diagnosis.outcome == "unchecked" and not diagnosis.incomplete:
         return f"no backward pass ran, so nothing was checked. Check the {checked} that calls `backward()`."
     if len(diagnosis.findings) > 1:

@@ -1,0 +1,87 @@
+"""`%autograd_check last`: explains the shell's last error, with no rerun."""
+
+from __future__ import annotations
+
+import sys
+from typing import NamedTuple
+
+from IPython.display import display
+
+from .._compat.ipython_private import Shell
+from .._diagnose.torch_messages import is_autograd_error
+from .._options import Options
+from .._report import Report, remember
+from .._session import Audience, Session
+from .._util.tracebacks import causes_of
+from .._verify.program import Program
+
+_POINTER = "inplace_magic: `%autograd_check last` explains the last error, with no rerun."
+
+
+class _Checked(NamedTuple):
+    """An error that a check has explained. It goes by its id, since it would keep its frames' tensors alive."""
+
+    error: int
+    report: Report
+
+
+class LastError:
+    """The error that `%debug` would open."""
+
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._checked: _Checked | None = None
+
+    def note_check(self, report: Report, error: BaseException | None) -> None:
+        if error is not None:
+            self._checked = _Checked(id(error), report)
+
+    def cell_ended(self) -> None:
+        if self._checked and self._checked.error != id(_last_error()):
+            self._checked = None  # a later error could get its id
+
+    def point_to_it(self) -> None:
+        if _is_explicable(_last_error()):
+            print(_POINTER)
+
+    def explain(self, options: Options) -> None:
+        """Having nothing to explain is no `UsageError`, which would take the last error's place for `%debug`."""
+        error = _last_error()
+        if error is None:
+            print("autograd_check: no cell has failed yet, so there is no error to explain.")
+        elif not _is_explicable(error):
+            print(
+                f"autograd_check: the last error, {type(error).__name__}, is not one of autograd's. "
+                "For an earlier one, put `%%autograd_check` on the first line of its cell and run that again."
+            )
+        elif self._checked and self._checked.error == id(error):
+            _show_again(self._checked.report, options)  # it knows more than the traceback does
+        else:
+            self._explain_from_traceback(error, options)
+
+    def _explain_from_traceback(self, error: BaseException, options: Options) -> None:
+        program = Program(self._shell.user_ns, source="", find_file=lambda: None)
+        session = Session(options, Audience(in_notebook=True, is_quiet=True, is_automatic=True), lambda: program)
+        session.recording.examine_unchecked(error)
+        session.finish(error)
+        if not session.diagnosis.findings:
+            print(
+                "autograd_check: the last error's traceback no longer holds the graph. "
+                "Put `%%autograd_check` on the first line of its cell and run that again."
+            )
+
+
+def _last_error() -> BaseException | None:
+    return getattr(sys, "last_value", None)
+
+
+def _is_explicable(error: BaseException | None) -> bool:
+    return any(map(is_autograd_error, causes_of(error)))
+
+
+def _show_again(report: Report, options: Options) -> None:
+    remember(report)
+    bundle = {"text/plain": str(report)}
+    if not options.text:
+        bundle["text/html"] = report.to_html()
+    display(bundle, raw=True)
