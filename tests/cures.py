@@ -81,9 +81,9 @@ def same(ours, theirs):
 
 
 def verdict(shell, fixed, original):
-    """Beside a run of the original in which every backward sees what its forward saw; None if that fails."""
+    """Beside a run of the original in which every backward sees what its forward saw; None if that gives no numbers."""
     reference = learned(shell, original, keeping_copies)
-    if reference is None:
+    if reference is None or reference.isnan().any():
         return None
     return "same" if same(learned(shell, fixed), reference) else "different"
 
