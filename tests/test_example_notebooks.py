@@ -7,6 +7,8 @@ import nbformat
 import pytest
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+# Their cure makes the updates take turns, which gives other gradients.
+CHANGED_TRAINING = {"encoder_shared_by_three_optimizers", "vae_gan_with_a_shared_encoder"}
 
 
 def report_in(cell):
@@ -29,6 +31,7 @@ def test_it_runs_as_it_says(path, tmp_path):
 
     reports = {cell.source: report_in(cell) for cell in cells if cell.source.startswith("%%autograd_check")}
     (verified,) = [report for source, report in reports.items() if "--verify" in source]
-    assert "(verified: runs clean" in verified["text/plain"]
+    verdict = "(changes the training: gradients differ" if path.stem in CHANGED_TRAINING else "(verified: runs clean"
+    assert verdict in verified["text/plain"]
     assert "mutated" in verified["text/html"]
     assert "no overwritten values" in list(reports.values())[-1]["text/plain"]
