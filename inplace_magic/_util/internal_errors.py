@@ -20,10 +20,8 @@ class InternalErrors:
         if _comes_from_signal_handler(error):
             raise error
         if self.first is None:
-            last = error.__traceback__
-            while last and last.tb_next:
-                last = last.tb_next
-            place = f" at {last.tb_frame.f_code.co_filename}:{last.tb_lineno}" if last else ""
+            entries = entries_of(error)
+            place = f" at {entries[-1].tb_frame.f_code.co_filename}:{entries[-1].tb_lineno}" if entries else ""
             self.first = f"{type(error).__name__}: {error}{place}"
 
     @contextlib.contextmanager
