@@ -25,7 +25,7 @@ define test_on
 	rm -rf $(1)
 endef
 
-.PHONY: test test-quick lint demo bench screenshot test-ipython7 matrix matrix-oldest matrix-colab matrix-newest
+.PHONY: test test-quick lint demo bench screenshot test-device-thread test-ipython7 matrix matrix-oldest matrix-colab matrix-newest
 .NOTPARALLEL:
 
 test: .venv/ready
@@ -33,6 +33,9 @@ test: .venv/ready
 
 test-quick: .venv/ready
 	$(BIN)/pytest $(PYTEST_FLAGS) $(QUICK_TESTS)
+
+test-device-thread: .venv/ready
+	$(BIN)/pytest $(PYTEST_FLAGS) -p device_thread tests/diagnosis tests/test_cases.py
 
 lint: .venv/ready
 	$(BIN)/ruff check
