@@ -83,6 +83,18 @@ def test_a_fused_step_that_the_scaler_skips():
     assert_clean(run)
 
 
+def test_a_fused_step_of_one_of_cudnns_flat_weights():
+    """All the weights of the RNN share a storage, and the second backward needs only one of them."""
+    rnn, series = nn.GRU(4, 4).cuda(), rows(5, 2, 4).requires_grad_()
+    optimizer = torch.optim.Adam([rnn.bias_ih_l0], fused=True)
+    with check() as run:
+        rnn(series)[0].sum().backward()
+        loss = (series @ rnn.weight_ih_l0.T).sum()
+        optimizer.step()
+        loss.backward()
+    assert_clean(run)
+
+
 def train(way, build, fused):
     """Returns the check, the weights, and the peak memory."""
     torch.manual_seed(0)

@@ -45,8 +45,11 @@ def _checksum(storage: UntypedStorage, dtype: torch.dtype, layout: Layout) -> in
         return 0
     width = dtype.itemsize
     memory = (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())
-    strides = [stride * width for stride in layout.strides]
-    elements = numpy.ndarray(layout.shape, f"V{width}", memory, layout.offset * width, strides)
+    start = layout.offset * width
+    shape, strides = list(layout.shape), [stride * width for stride in layout.strides]
+    if strides[-1] == width:  # whole rows copy twice as fast
+        width = shape.pop() * strides.pop()
+    elements = numpy.ndarray(shape, f"V{width}", memory, start, strides)
     return zlib.crc32(elements.copy())
 
 

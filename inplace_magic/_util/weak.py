@@ -1,7 +1,8 @@
 """Weak tables that run no Python code when an object dies.
 
 Python drops an exception that is raised in a finalizer, so an interrupt that landed in one of ours would be lost. That
-rules out `__del__`, `weakref.finalize` and the standard library's weak containers.
+rules out `__del__`, `weakref.finalize` and the standard library's weak containers. The one exception is in
+`deep_graphs.py`, where the alternative is a crash.
 """
 
 from __future__ import annotations
