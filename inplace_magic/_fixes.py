@@ -16,7 +16,8 @@ from ._verify.verification import Verification
 
 
 def with_fixes(diagnosis: Diagnosis, recording: Recording, verification: Verification | None) -> Diagnosis:
-    workspace = Workspace.of(recording.sources.filenames)
+    sources = recording.sources
+    workspace = Workspace.of(sources.filenames, sources.changed_files(), sources.present_lines)
     findings, offered = [], []
     with collector_paused():
         for finding in diagnosis.findings:

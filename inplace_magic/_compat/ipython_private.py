@@ -15,6 +15,8 @@ Shell: TypeAlias = Any
 
 CELL_MAGIC_CALL = "get_ipython().run_cell_magic("
 TIMED_FILES = ("<timed exec>", "<timed eval>")
+# `%autoreload` compiles an edited method by itself, within a class of this name.
+RELOADED_CLASS = "__autoreload_class__"
 
 
 def body_of_magic(code: str) -> str | None:

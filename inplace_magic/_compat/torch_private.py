@@ -129,6 +129,12 @@ def is_call_of_compiled_graph(caller: CodeType, callee: CodeType) -> bool:
     return is_rewritten and "_dynamo" in callee.co_filename
 
 
+def is_rewritten_by_compiler(code: CodeType) -> bool:
+    """Whether dynamo made this code out of one of the user's functions."""
+    has_additions = any(name.startswith(("__compiled_fn", "__resume_at")) for name in code.co_names)
+    return has_additions or name_before_compiling(code) != code.co_name
+
+
 def name_before_compiling(code: CodeType) -> str:
     """The name that the user gave a function. After a graph break, dynamo goes on in one of its own making."""
     return re.sub(r"^torch_dynamo_resume_in_(.*)_at_\d+$", r"\1", code.co_name)

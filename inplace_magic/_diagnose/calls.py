@@ -1,24 +1,22 @@
-"""Picks the calls that matter out of a recorded stack, and finds the syntax that each was running."""
+"""Picks the calls that matter out of a recorded stack."""
 
 from __future__ import annotations
 
-import ast
-import dis
 import itertools
-from types import SimpleNamespace
-from typing import Any
-
-import executing
+from collections.abc import Iterable
 
 from .._compat.torch_private import MODULE_CALL, SINGLE_OP_FILE, is_call_of_compiled_graph
 from .._record.reader import Call, CallStack
 from .._util.ownership import is_users, owner_of
 
+_DEEP = 100  # calls at each end of a stack
+
 
 def user_calls(stack: CallStack) -> list[Call]:
-    """The calls on the user's own lines, innermost first."""
+    """The calls on the user's own lines, innermost first. The middle of a deep recursion is left out."""
     calls = []
-    for position, call in enumerate(stack.calls):
+    for position in _positions_to_read(stack):
+        call = stack.calls[position]
         if is_users(call.code) and not _calls_compiled_graph(stack, position):
             calls.append(call)
     return calls
@@ -52,41 +50,14 @@ def visits_are_passes(stack: CallStack) -> bool:
     return all(SINGLE_OP_FILE.search(call.code.co_filename) for call in _inside_users_line(stack))
 
 
-def syntax_at(call: Call) -> ast.AST | None:
-    """The expression that a call was running, or None where `executing` is not sure."""
-    frame: Any = SimpleNamespace(f_code=call.code, f_lasti=call.instruction, f_lineno=call.line, f_globals={})
-    node: ast.AST | None = executing.Source.executing(frame).node
-    if node is None:
-        node = _at_position(call) or _augmented_assignment(call)
-    if isinstance(node, (ast.Subscript, ast.Attribute)) and isinstance(node.ctx, ast.Store):
-        parent = getattr(node, "parent", None)
-        if isinstance(parent, (ast.Assign, ast.AugAssign)):  # the write is all of `y[0] = x`
-            return parent
-    return node
-
-
-def _at_position(call: Call) -> ast.AST | None:
-    """The node with exactly the instruction's span. `executing` gives up on a cell's line of several statements."""
-    if not hasattr(call.code, "co_positions"):  # Python 3.10
-        return None
-    span = next(itertools.islice(call.code.co_positions(), call.instruction // 2, None))
-    statements = executing.Source.for_filename(call.code.co_filename).statements_at_line(call.line)
-    for node in (node for statement in statements for node in ast.walk(statement)):
-        is_op = isinstance(node, (ast.Call, ast.BinOp, ast.AugAssign, ast.Subscript))
-        if is_op and (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset) == span:  # type: ignore[attr-defined]
-            return node
-    return None
-
-
-def statement_at(call: Call) -> ast.stmt | None:
-    """The statement that a call was running, or None where that is not sure."""
-    node: Any = syntax_at(call)
-    if node is None:
-        statements = statements_on_line(call)
-        return statements[0] if len(statements) == 1 else None
-    while node is not None and not isinstance(node, ast.stmt):
-        node = node.parent
-    return node
+def _positions_to_read(stack: CallStack) -> Iterable[int]:
+    """A recursion has a place for each depth, so reading all of each stack would take quadratic time."""
+    depth = len(stack.calls)
+    if depth > 2 * _DEEP:
+        innermost = [id(call) for call in stack.calls[:_DEEP] if is_users(call.code)]
+        if len(set(innermost)) < len(innermost):
+            return [*range(_DEEP), *range(depth - _DEEP, depth)]
+    return range(depth)
 
 
 def _calls_compiled_graph(stack: CallStack, position: int) -> bool:
@@ -99,15 +70,3 @@ def _calls_compiled_graph(stack: CallStack, position: int) -> bool:
 def _inside_users_line(stack: CallStack) -> list[Call]:
     """The calls that the user's innermost line led to, innermost first."""
     return list(itertools.takewhile(lambda call: not is_users(call.code), stack.calls))
-
-
-def _augmented_assignment(call: Call) -> ast.AugAssign | None:
-    """The `y += x` that a call was running on Python 3.10, where `executing` does not find it."""
-    if not dis.opname[call.code.co_code[call.instruction]].startswith("INPLACE_"):
-        return None
-    augmented = [statement for statement in statements_on_line(call) if isinstance(statement, ast.AugAssign)]
-    return augmented[0] if len(augmented) == 1 else None
-
-
-def statements_on_line(call: Call) -> list[Any]:
-    return list(executing.Source.for_filename(call.code.co_filename).statements_at_line(call.line))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from .._facts import Carrier, Graph
 from .._record.reader import Call, Moment
-from .calls import statement_at, user_calls
+from .calls import user_calls
+from .expressions import statement_at
 from .live_graph import LiveGraph
 from .sites import Sources
 

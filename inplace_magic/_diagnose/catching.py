@@ -7,7 +7,7 @@ import re
 
 from .._record.reader import Call, CallStack
 from .._util.ownership import is_users
-from .calls import statements_on_line
+from .expressions import statements_on_line
 
 _TEST_RUNNER = re.compile(r"[/\\](_pytest[/\\]|unittest[/\\]case\.py$)")
 _SWALLOWS = re.compile(r"raises|suppress", re.IGNORECASE)

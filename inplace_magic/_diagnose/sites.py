@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 from dataclasses import replace
 from typing import Any
@@ -11,8 +10,11 @@ from .._compat.ipython_private import CELL_MAGIC_CALL, TIMED_FILES, body_of_magi
 from .._compat.torch_private import name_before_compiling
 from .._facts import Site
 from .._record.reader import Call, CallStack, Moment
+from .._util.file_versions import Version, current_version
 from .._util.ownership import installed_path
-from .calls import compiled_call, is_in_layer, library_call, syntax_at, user_calls, visits_are_passes
+from .calls import compiled_call, is_in_layer, library_call, user_calls, visits_are_passes
+from .expressions import syntax_in
+from .origins import Origin, origin_of
 
 _MOST_CALLERS = 6
 
@@ -22,6 +24,10 @@ class Sources:
 
     def __init__(self) -> None:
         self._sites: dict[CallStack, Site | None] = {}
+        self._lines: dict[tuple[int, int], tuple[Call, Site]] = {}  # the call keeps the id in its key valid
+        self._quoted: dict[str, Version] = {}  # by `Site.where`
+        self._outdated: set[str] = set()
+        self.present_lines: dict[tuple[str, int], int] = {}  # by file name and the line that running code gives
         self.filenames: dict[str, str] = {}  # by `Site.where`
         self.labels: dict[str, str] = {}  # each `Site.where` by file name, for a trial, which has no shell to ask
 
@@ -47,16 +53,44 @@ class Sources:
 
     def of_call(self, call: Call) -> Site:
         """The line of one call, with its running expression underlined."""
+        key = (id(call.code), call.instruction)
+        if key not in self._lines:
+            self._lines[key] = call, self._read(call)
+        return self._lines[key][1]
+
+    def changed_files(self) -> frozenset[str]:
+        """Each `Site.where` whose present text is not what ran."""
+        edited = {where for where, version in self._quoted.items() if _is_replaced(version)}
+        return frozenset(self._outdated | edited)
+
+    def _read(self, call: Call) -> Site:
         filename = call.code.co_filename
         where = self.labels.get(filename) or where_is(filename)
         self.filenames[where] = filename
         name = name_before_compiling(call.code)
         is_top_level = name.startswith(("<module>", "<cell line"))
-        text = linecache.getline(filename, call.line).rstrip()
-        site = Site(where=where, line=call.line, code=text.strip(), function=None if is_top_level else name)
-        if not text:
+        origin = origin_of(call)
+        self._note(where, call, origin)
+        text = origin.version.line(origin.call.line).rstrip() if origin.version else ""
+        site = Site(
+            where=where,
+            line=origin.call.line,
+            code=text.strip(),
+            function=None if is_top_level else name,
+            outdated=origin.is_outdated,
+        )
+        if origin.version is None or not text:
             return site
-        return _underlined(site, call, indent=len(text) - len(site.code))
+        return _underlined(site, syntax_in(origin), origin.version, indent=len(text) - len(site.code))
+
+    def _note(self, where: str, call: Call, origin: Origin) -> None:
+        """Remember what the fixes must know of a file that may have been edited."""
+        line = self.present_lines.setdefault((call.code.co_filename, call.line), origin.call.line)
+        is_ambiguous = line != origin.call.line  # each function that `%autoreload` has patched counts from line 1
+        if origin.version is None or origin.is_outdated or is_ambiguous:
+            self._outdated.add(where)
+        elif origin.version.written:
+            self._quoted.setdefault(where, origin.version)
 
     def _resolve(self, stack: CallStack) -> Site | None:
         calls = user_calls(stack)
@@ -67,7 +101,7 @@ class Sources:
 
         site = self._users_line(calls[0], calls)
         is_anonymous = site.function is not None and site.function.startswith("<")
-        if is_anonymous and len(calls) > 1 and calls[1].line == site.line:  # a comprehension, or a lambda
+        if is_anonymous and len(calls) > 1 and calls[1].line == calls[0].line:  # a comprehension, or a lambda
             site = replace(site, function=self.of_call(calls[1]).function)
         if compiled := compiled_call(stack, within=calls[0]):
             site = replace(site, opaque=f"the compiled {name_before_compiling(compiled.code)}()")
@@ -102,21 +136,23 @@ def where_is(filename: str) -> str:
     return cell_label(filename) or installed_path(filename) or filename.removeprefix(os.getcwd() + os.sep)
 
 
-def _underlined(site: Site, call: Call, indent: int) -> Site:
+def _is_replaced(version: Version) -> bool:
+    return current_version(version.filename) is not version
+
+
+def _underlined(site: Site, node: Any, version: Version, indent: int) -> Site:
     """The site with the extent of the running expression, where that is known."""
-    node: Any = syntax_at(call)
-    if node is None or not node.lineno <= call.line <= node.end_lineno:
+    if node is None or not node.lineno <= site.line <= node.end_lineno:
         return site
-    filename = call.code.co_filename
-    start = _column(filename, node.lineno, node.col_offset)
-    end = _column(filename, node.end_lineno, node.end_col_offset)
+    start = _column(version.line(node.lineno), node.col_offset)
+    end = _column(version.line(node.end_lineno), node.end_col_offset)
     # The expression may begin on an earlier line, or end on a later one.
-    left = start - indent if node.lineno == call.line else 0
-    right = end - indent if node.end_lineno == call.line else len(site.code)
+    left = start - indent if node.lineno == site.line else 0
+    right = end - indent if node.end_lineno == site.line else len(site.code)
     return replace(site, underline=(left, right), extent=(node.lineno, start, node.end_lineno, end))
 
 
-def _column(filename: str, line: int, byte_offset: int) -> int:
+def _column(text: str, byte_offset: int) -> int:
     """A position in characters, where `ast` counts bytes."""
-    before = linecache.getline(filename, line).encode()[:byte_offset]
+    before = text.encode()[:byte_offset]
     return len(before.decode(errors="ignore"))

@@ -6,7 +6,8 @@ import ast
 import re
 
 from .._record.reader import CallStack
-from .calls import is_in_layer, library_call, statement_at, syntax_at, user_calls
+from .calls import is_in_layer, library_call, user_calls
+from .expressions import statement_at, syntax_at
 
 _LONGEST_LABEL = 40
 _TORCH_NAMESPACE = re.compile(r"torch\b.*|F|(nn\.)?(init|functional)")

@@ -55,8 +55,7 @@ class WriteNotes:
         """The notes of the writes on a line."""
         found = []
         for stack, notes in self._notes.items():
-            is_on_line = site is not None and any(call.line == site.line for call in stack.calls)
-            if is_on_line and (own := sources.of(stack)) and own.same_line(site):
+            if (own := sources.of(stack)) and own.same_line(site):
                 found += [replace(facts, site=own) for facts in notes]
         return tuple(found)
 

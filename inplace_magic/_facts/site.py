@@ -21,6 +21,7 @@ class Site:
     opaque: str | None = None  # compiled code that this line calls, whose own lines cannot be observed
     visit: int | None = None  # this was the n-th of `visits` passes, where there were several
     visits: int | None = None
+    outdated: bool = False  # the file has changed since; `code` is the old line, or empty where that is not known
 
     @property
     def expression(self) -> str:

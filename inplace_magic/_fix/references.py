@@ -35,7 +35,8 @@ class References:
         """Whether the name, written at this node, is that frame's variable."""
         filename, scope = document_of(node).filename, scope_of(node)
         if frame.line is not None:
-            return frame.filename == filename and _function_at(document_of(node).tree, frame.line) is scope
+            line = self._workspace.present_lines.get((frame.filename, frame.line), frame.line)
+            return frame.filename == filename and _function_at(document_of(node).tree, line) is scope
         shares_globals = frame.filename == filename or {frame.filename, filename} <= self._cell_files
         return shares_globals and name not in local_names(scope)
 

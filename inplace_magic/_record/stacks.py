@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from torch.nn import Module
 
 from .._compat.torch_private import MODULE_CALL, is_in_backward
-from .._util.ownership import is_our_file
+from .._util.file_versions import versions_of
+from .._util.ownership import is_our_file, is_users_file
 from .._util.tracebacks import entries_of
 from .events import Call, CallStack, Moment, OptimizerStep, next_tick
 
@@ -198,6 +199,8 @@ def _note_call(frame: FrameType, instruction: int, line: int | None) -> tuple[Co
     call = None
     if not is_our_file(code.co_filename):
         call = Call(code=code, instruction=_call_instruction(code, instruction), line=line or 0)
+    if is_users_file(code.co_filename):
+        versions_of(code.co_filename)  # keeps the text, which may be edited before a report quotes it
     return _calls.setdefault((id(code), instruction), (code, call))
 
 

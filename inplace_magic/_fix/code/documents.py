@@ -5,15 +5,16 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
-import linecache
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..._compat.ipython_private import cell_files, typed_source
 from ..._facts import Site
+from ..._util.file_versions import current_version
 
 _SHARED_NODES = (ast.expr_context, ast.operator, ast.unaryop, ast.boolop, ast.cmpop)  # one object for all trees
+_Lines = Mapping[tuple[str, int], int]  # where a frame's line is now, by its file name and the line that it gives
 
 
 class NoEdit(Exception):
@@ -75,12 +76,29 @@ class Document:
         return self.start_of_line(line) + len(self.lines[line - 1].encode()[:byte].decode())
 
     def node_at(self, site: Site) -> ast.AST:
+        key = (site.line, site.code, site.extent)
+        if key not in self._nodes_at:
+            self._nodes_at[key] = self._find_node(site)
+        return self._nodes_at[key]
+
+    @functools.cached_property
+    def _nodes_at(self) -> dict[object, ast.AST]:
+        return {}
+
+    @functools.cached_property
+    def _nodes_by_line(self) -> dict[int, list[ast.AST]]:
+        """The expressions and statements that cover each line, outermost first."""
+        by_line: dict[int, list[ast.AST]] = {}
+        for node in ast.walk(self.tree):
+            if isinstance(node, (ast.expr, ast.stmt)):
+                for line in range(node.lineno, (node.end_lineno or node.lineno) + 1):
+                    by_line.setdefault(line, []).append(node)
+        return by_line
+
+    def _find_node(self, site: Site) -> ast.AST:
         if site.line > len(self.lines) or self.lines[site.line - 1].strip() != site.code:
             raise NoEdit("the file has changed since it ran")
-        nodes: list[ast.AST] = [self.tree]
-        for node in nodes:  # it grows as we go, outermost first
-            nodes += [child for child in ast.iter_child_nodes(node) if _may_cover(child, site.line)]
-        nodes = [node for node in nodes if isinstance(node, (ast.expr, ast.stmt))]
+        nodes = self._nodes_by_line.get(site.line, [])
         if site.extent:
             line, column, end_line, end_column = site.extent
             wanted = (self.start_of_line(line) + column, self.start_of_line(end_line) + end_column)
@@ -101,28 +119,26 @@ def _imported_by(node: ast.AST) -> Iterator[tuple[str, str]]:
             yield (alias.asname, alias.name) if alias.asname else (package, package)
 
 
-def _may_cover(node: ast.AST, line: int) -> bool:
-    return getattr(node, "lineno", line) <= line <= getattr(node, "end_lineno", line)
-
-
 @dataclass(frozen=True)
 class Workspace:
     """Every document that a fix may read or edit, by `Site.where`."""
 
     filenames: dict[str, str]
     cells: tuple[str, ...]  # the latest first
+    changed: frozenset[str] = frozenset()  # the files whose present text is not what ran
+    present_lines: _Lines = field(default_factory=dict)
     edited: Mapping[str, Document] = field(default_factory=dict)
     _loaded: dict[str, Document] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, filenames: Mapping[str, str]) -> Workspace:
+    def of(cls, filenames: Mapping[str, str], changed: frozenset[str], present_lines: _Lines) -> Workspace:
         cells = cell_files()
-        return cls({**cells, **filenames}, tuple(cells))
+        return cls({**cells, **filenames}, tuple(cells), changed, present_lines)
 
     def load(self, where: str) -> Document | None:
         """The document as the user has it."""
         if where not in self._loaded and (filename := self.filenames.get(where)):
-            text = "".join(linecache.getlines(filename)).replace("\r\n", "\n")
+            text = current_version(filename).text.replace("\r\n", "\n")
             if text and where in self.cells:
                 self._loaded[where] = Document(where, filename, text, typed_source(text) or text, self._all_cells)
             elif text:
@@ -133,6 +149,8 @@ class Workspace:
         return filter(None, map(self.load, self.cells))
 
     def __getitem__(self, where: str) -> Document:
+        if where in self.changed:
+            raise NoEdit(f"{where} has changed since Python loaded it")
         document = self.edited.get(where) or self.load(where)
         if document is None:
             raise NoEdit(f"the source of {where} is not available")

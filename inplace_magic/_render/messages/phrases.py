@@ -54,7 +54,8 @@ def code_of(kind: Kind) -> str:
 
 def line_of(site: Site) -> str:
     """A line in full: "Cell In[3], line 7, in forward"."""
-    line = f"{site.where}, line {site.line}"
+    where = f"{site.where} (before it was edited)" if site.outdated else site.where
+    line = f"{where}, line {site.line}"
     return f"{line}, in {site.function}" if site.function else line
 
 

@@ -28,10 +28,12 @@ def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
         message = overwrites.message_for(finding, remedies, diagnosis.in_notebook)
     else:
         message = related_errors.message_for(finding, remedies)
-    if finding.declined and not remedies:
+    if finding.declined and not remedies and not _changed_files(finding):
         message = replace(message, advice=(*message.advice, f"No edit is offered, since {finding.declined}."))
     if finding.outdated:  # any other advice would ask for the edit that the user has made
         message = replace(message, advice=(_outdated(finding.outdated),))
+    if changed := _changed_files(finding):
+        message = replace(message, advice=(_reload(changed), *message.advice))
     if _more_may_follow(finding, diagnosis):
         message = replace(message, outlook=_MORE_MAY_FOLLOW)
     if finding.uncovered:
@@ -129,6 +131,18 @@ def _outdated(outdated: Outdated) -> str:
     if outdated.run_again:
         return f"{cause} Run these cells again, in order: {listing(outdated.run_again)}."
     return f"{cause} Build it again from the new one."
+
+
+def _changed_files(finding: Finding) -> list[str]:
+    sites = (finding.consumer.site, finding.mutation.site, finding.backward.site)
+    return list(dict.fromkeys(site.where for site in sites if site and site.outdated))
+
+
+def _reload(files: list[str]) -> str:
+    return (
+        f"The file has changed since Python loaded it, so the old code of {listing(files)} ran, and no edit to it is "
+        "offered. Restart Python or reload the module, and check again."
+    )
 
 
 def _remedy_among(fix: Fix, problems: int) -> Remedy:
