@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable
@@ -18,7 +19,10 @@ from ._record.reader import Reader
 from ._record.recorder import Recorder
 from ._record.transparency import remove_our_frames
 from ._render.messages.wording import message_for
+from ._render.terminal import write
 from ._util.ownership import is_users
+
+_running: dict[contextlib.ExitStack, int] = {}  # what stops each recording, and the process that started it
 
 
 class Recording:
@@ -26,6 +30,7 @@ class Recording:
 
     def __init__(self, options: Options, outermost: FrameType | None = None, runner: CodeType | None = None) -> None:
         """Starts recording. Stacks end at the frame `outermost`, or just inside a frame that runs `runner`."""
+        _stop_inherited_recordings()
         self.options = options
         self._recorder = Recorder.shared(outermost, runner)
         self._analyzer = Analyzer(Reader(self._recorder), _strict_error if options.strict else None)
@@ -42,6 +47,7 @@ class Recording:
             if options.keep_going:
                 recording.enter_context(self._recorder.save_hooks.keeping_copies())
             self._recording = recording.pop_all()
+        _running[self._recording] = os.getpid()
 
     def examine(self, error: BaseException | None) -> None:
         """Learn what an error's traceback can tell, then take our frames out of it."""
@@ -62,8 +68,16 @@ class Recording:
         with self.internal_errors.contained():
             self._analyzer.note_uncaught(error)
 
+    def note_end_of_thread(self, error: BaseException) -> None:
+        """Note an error that has ended a thread, and take our frames out of it."""
+        with self.internal_errors.contained():
+            self._analyzer.examine(error)
+            self._analyzer.note_uncaught(error)
+            remove_our_frames(error)
+
     def finish(self, error: BaseException | None) -> Diagnosis:
         """Stop recording, and diagnose."""
+        _running.pop(self._recording, None)
         self._recording.close()
         return self.diagnose(error)
 
@@ -101,8 +115,16 @@ class Recording:
         message = f"inplace_magic failed, and its report may be incomplete; your code ran as usual ({cause})"
         try:
             warnings.warn(message, RuntimeWarning, stacklevel=1)
-        except RuntimeWarning:  # a filter has made warnings into errors
-            print(message, file=sys.stderr)
+        except Exception:  # a filter has made warnings into errors, or stderr is closed
+            write(message + "\n", sys.stderr)
+
+
+def _stop_inherited_recordings() -> None:
+    """A forked worker has copies of its parent's, which record nothing, and which a check of its own would share."""
+    for recording, process in reversed(list(_running.items())):
+        if process != os.getpid():
+            del _running[recording]
+            recording.close()
 
 
 def _scopes_at_start(outermost: FrameType | None) -> Iterable[dict[str, object]]:

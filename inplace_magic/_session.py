@@ -23,7 +23,7 @@ class Audience:
     """Who gets the report, and when."""
 
     in_notebook: bool = False
-    is_quiet: bool = False  # the report is shown only if it has findings
+    is_quiet: bool = False  # the report is shown only if it tells of a problem
     is_automatic: bool = False  # nobody asked for this very check, so one that saw nothing is not remembered
     label: str | None = None  # "rank 1"
     other_process: str | None = None  # what the cell runs with `!python`
@@ -56,11 +56,12 @@ class Session:
         diagnosis = replace(diagnosis, other_process=audience.other_process)
         self.diagnosis, was_interrupted = self._with_fixes(diagnosis, error)
         self.report = self._make_report()
-        if not (audience.is_automatic and diagnosis.outcome == "unchecked"):
+        has_news = bool(diagnosis.findings) or diagnosis.raised_in in ("worker", "compiler")
+        if has_news or not (audience.is_automatic and diagnosis.outcome == "unchecked"):
             remember(self.report)
         if audience.deliver:
             audience.deliver(self.diagnosis, self.report)
-        elif diagnosis.findings or not audience.is_quiet:
+        elif has_news or not audience.is_quiet:
             self._show()
         self.recording.warn_of_internal_error()
         if was_interrupted:

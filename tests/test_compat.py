@@ -1,6 +1,7 @@
 """Each private name that we rely on, so that a release which moves one fails here by that name."""
 
 import operator
+import threading
 import warnings
 
 import pytest
@@ -11,6 +12,7 @@ from inplace_magic._compat import ipython_private, torch_private
 SEAMS = [
     torch_private.FORMAT_STACK,
     torch_private.RUN_BACKWARD,
+    torch_private.WORKER_ENTRY,
     torch_private.PUSH_SAVE_HOOKS,
     torch_private.DISABLE_SAVE_HOOKS,
     torch_private.ENABLE_SAVE_HOOKS,
@@ -19,6 +21,7 @@ SEAMS = [
     *torch_private.SCRIPT_CALLS,
     *torch_private.BUFFER_BROADCASTS,
     (warnings, "_showwarnmsg"),
+    (threading, "_shutdown"),
 ]
 
 # The others are looked up when `torch_private` is imported.

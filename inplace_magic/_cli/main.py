@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from importlib.metadata import version
 from pathlib import Path
 
 from .._options import Options
-from .._render.text import printable
-from .outputs import Outputs, UsageFault
+from .outputs import USAGE_FAULT, Outputs, UsageFault
+from .streams import say
 
 _USAGE = """%(prog)s [options] script.py [args ...]
        %(prog)s [options] -m module [args ...]
@@ -40,8 +39,8 @@ def main() -> int:
 
         return (check_module if is_module else check_script)(target, arguments, options, outputs)
     except UsageFault as fault:
-        print(f"inplace-magic: {printable(str(fault))}", file=sys.stderr)
-        return 2
+        say(str(fault))
+        return USAGE_FAULT
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import importlib.util
 import json
@@ -13,9 +14,11 @@ from typing import Any
 
 from .._facts import Diagnosis, merged, serial
 from .._options import Options
+from .._render.terminal import write
 from .._report import Report
 from .notebook_files import read_notebook
-from .outputs import Outputs, UsageFault
+from .outputs import USAGE_FAULT, Outputs, UsageFault
+from .streams import copy_of, say
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
@@ -47,14 +50,20 @@ def check_notebook(path: Path, options: Options, outputs: Outputs) -> int:
     notebook = read_notebook(path)
     if not all(map(importlib.util.find_spec, ("nbclient", "ipykernel"))):
         raise UsageFault("running a notebook needs two more packages: pip install nbclient ipykernel")
+    with contextlib.redirect_stdout(copy_of(sys.stdout)), contextlib.redirect_stderr(copy_of(sys.stderr)):
+        return _check(notebook, path, options, outputs)
+
+
+def _check(notebook: Any, path: Path, options: Options, outputs: Outputs) -> int:
     with tempfile.TemporaryDirectory() as folder:
         log = _Log(Path(folder, "reports.jsonl"))
         status = _execute(notebook, path, options, log)
     diagnosis = merged(log.diagnoses)
     if status and not diagnosis.findings:
         diagnosis = dataclasses.replace(diagnosis, outcome="unchecked", ended_by=diagnosis.ended_by or "an error")
-    outputs.write(diagnosis, Report(diagnosis), json.dumps(notebook, indent=1, ensure_ascii=False) + "\n")
-    return status or int(bool(diagnosis.findings))
+    if not outputs.write(diagnosis, Report(diagnosis), json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"):
+        return USAGE_FAULT
+    return status or int(bool(diagnosis.findings or diagnosis.raised_in))
 
 
 def _execute(notebook: Any, path: Path, options: Options, log: _Log) -> int:
@@ -77,13 +86,13 @@ def _execute(notebook: Any, path: Path, options: Options, log: _Log) -> int:
         if reply["content"]["status"] != "ok":
             raise UsageFault(f"the kernel could not start the check: {reply['content'].get('evalue')}")
         for number, (index, cell) in enumerate(cells, 1):
-            print(f"inplace-magic: {path.name}, cell {number} of {len(cells)}", file=sys.stderr, flush=True)
+            say(f"{path.name}, cell {number} of {len(cells)}")
             try:
                 client.execute_cell(cell, index, execution_count=number)
             except CellExecutionError:
                 return 1
             except DeadKernelError:
-                print("inplace-magic: the kernel died", file=sys.stderr)
+                say("the kernel died")
                 return 1
             finally:
                 log.read()
@@ -94,12 +103,12 @@ def _execute(notebook: Any, path: Path, options: Options, log: _Log) -> int:
 def _echo(cell: Any, log: _Log) -> None:
     for output in cell.outputs:
         if output.output_type == "stream":
-            print(output.text, end="", file=sys.stdout if output.name == "stdout" else sys.stderr, flush=True)
+            write(output.text, sys.stdout if output.name == "stdout" else sys.stderr)
         elif output.output_type == "error" and log.repeats_an_error(output.evalue):
             # The report tells of the first failure, and this one's message has other versions in it.
-            print(f"inplace-magic: {output.ename} again, from the same cause", file=sys.stderr)
+            say(f"{output.ename} again, from the same cause")
         elif output.output_type == "error":
-            print(_COLOURS.sub("", "\n".join(output.traceback)), file=sys.stderr)
+            write(_COLOURS.sub("", "\n".join(output.traceback)) + "\n", sys.stderr)
 
 
 def log_every_cell(options: dict[str, bool], log: str) -> None:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+import stat
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from .._facts import Diagnosis
-from .._render.graph.layout import LayoutError
 from .._render.text import print_text
 from .._report import NO_PATCH, SUFFIXES, Report
+from .streams import say
+
+USAGE_FAULT = 2  # the exit status
 
 
 class UsageFault(Exception):
@@ -20,39 +24,73 @@ class UsageFault(Exception):
 @dataclass(frozen=True)
 class Outputs:
     paths: tuple[Path, ...]
-    label: str | None
+    label: str | None = None
 
     @classmethod
     def checked(cls, names: list[str], target: Path | None, is_notebook: bool) -> Outputs:
         """Before the program runs, so that no long run is lost to a mistyped name."""
         suffixes = (*SUFFIXES, ".ipynb") if is_notebook else SUFFIXES
-        rank = os.environ.get("RANK") if "LOCAL_RANK" in os.environ else None  # as torchrun sets them
-        paths = [Path(name).expanduser().absolute() for name in names]  # the program may change directory
-        for name, path in zip(names, paths, strict=True):
-            if path.suffix.lower() not in suffixes:
+        for name in names:
+            if Path(name).suffix.lower() not in suffixes:
                 raise UsageFault(f"cannot save a report as {name}: end the name in one of {', '.join(suffixes)}")
-            if not path.parent.is_dir() or path.is_dir():
-                raise UsageFault(
-                    f"cannot save {name}: {'it is a folder' if path.is_dir() else 'its folder is missing'}"
-                )
-            if target and target.exists() and path.exists() and path.samefile(target):
-                raise UsageFault(f"cannot save {name}: that would overwrite the file being checked")
-        if rank is None:
-            return cls(tuple(paths), None)
-        return cls(tuple(path.with_stem(f"{path.stem}.rank{rank}") for path in paths), f"rank {rank}")
+        # Absolute, since the program may change directory.
+        outputs = cls(tuple(Path(os.path.expanduser(name)).absolute() for name in names))
+        if "LOCAL_RANK" in os.environ and "RANK" in os.environ:  # as torchrun sets them
+            outputs = outputs.of_rank(os.environ["RANK"])
+        for name, path in zip(names, outputs.paths, strict=True):
+            if obstacle := _obstacle_to_saving(path, target):
+                raise UsageFault(f"cannot save {name}: {obstacle}")
+        return outputs
 
-    def write(self, diagnosis: Diagnosis, report: Report, notebook: str = "") -> None:
-        sys.stdout.flush()
+    def of_rank(self, rank: int | str) -> Outputs:
+        paths = tuple(path.with_stem(f"{path.stem}.rank{rank}") for path in self.paths)
+        return Outputs(paths, f"{self.label}.{rank}" if self.label else f"rank {rank}")
+
+    def write(self, diagnosis: Diagnosis, report: Report, notebook: str = "") -> bool:
+        """Returns whether no file failed."""
         print_text(diagnosis, sys.stderr)
+        has_failed = False
         for path in self.paths:
             if path.suffix.lower() == ".patch" and not diagnosis.patch:  # no fault: nobody could know before the run
-                print(f"inplace-magic: did not save {path}: {NO_PATCH}", file=sys.stderr)
+                say(f"did not save {path}: {NO_PATCH}")
                 continue
             try:
-                if path.suffix.lower() == ".ipynb":
-                    path.write_bytes(notebook.encode("utf-8", "backslashreplace"))
-                else:
-                    report.save(path)
-            except (OSError, LayoutError) as error:
-                raise UsageFault(f"cannot save {path}: {getattr(error, 'strerror', None) or error}") from None
-            print(f"inplace-magic: saved {path}", file=sys.stderr)
+                _save(path, report, notebook)
+            except Exception as error:  # whatever it is, the run is over and the other files are still wanted
+                say(f"cannot save {path}: {getattr(error, 'strerror', None) or error}")
+                has_failed = True
+            else:
+                say(f"saved {path}")
+        return not has_failed
+
+
+def _save(path: Path, report: Report, notebook: str) -> None:
+    if path.suffix.lower() == ".ipynb":
+        path.write_bytes(notebook.encode("utf-8", "backslashreplace"))
+    else:
+        report.save(path)
+
+
+def _obstacle_to_saving(path: Path, target: Path | None) -> str | None:
+    """Found out without making or changing the file."""
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        return _obstacle_to_new_files(path.resolve().parent)  # it may be a link to another folder
+    except OSError as error:
+        return error.strerror
+    if stat.S_ISDIR(mode):
+        return "it is a folder"
+    if target and os.path.exists(target) and path.samefile(target):
+        return "that would overwrite the file being checked"
+    return None if os.access(path, os.W_OK) else "it is read-only"
+
+
+def _obstacle_to_new_files(folder: Path) -> str | None:
+    if not folder.is_dir():
+        return "its folder is missing"
+    try:
+        tempfile.TemporaryFile(dir=folder).close()  # permissions alone do not tell, for root or on a network drive
+    except OSError:
+        return "no file can be made in its folder"
+    return None

@@ -5,18 +5,15 @@ from __future__ import annotations
 import builtins
 import importlib.util
 import os
-import signal
 import sys
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from .._options import Options
 from .outputs import Outputs, UsageFault
-
-_INTERRUPTED = 128 + signal.SIGINT
 
 
 def check_script(name: str, arguments: list[str], options: Options, outputs: Outputs) -> int:
@@ -48,52 +45,8 @@ def check_module(name: str, arguments: list[str], options: Options, outputs: Out
 
 
 def _check(load: Callable[[], CodeType], names: dict[str, Any], options: Options, outputs: Outputs) -> int:
-    from .._session import Audience, Session
-    from .._verify.program import Program
+    from .run import check_program  # only now, so that a usage fault does not wait for torch
 
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(names, __builtins__=builtins)
-    if outputs.label:  # torchrun ends the other ranks as soon as one has failed
-        signal.signal(signal.SIGTERM, _terminated)
-    program = Program(vars(module), source="", find_file=lambda: names["__file__"])  # it starts with no variables
-    session = Session(options, Audience(label=outputs.label, deliver=outputs.write), lambda: program, sys._getframe())
-    error: BaseException | None = None
-    try:
-        exec(load(), vars(module))
-    except BaseException as raised:
-        error = None if isinstance(raised, SystemExit) and raised.code in (None, 0) else raised
-    if outputs.label:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    session.recording.examine(error)
-    status = _announce(error) if error else 0
-    if isinstance(session.finish(error), KeyboardInterrupt):
-        return _INTERRUPTED
-    return status or int(bool(session.diagnosis.findings))
-
-
-def _terminated(number: int, _: object) -> NoReturn:
-    raise SystemExit(128 + number)
-
-
-def _announce(error: BaseException) -> int:
-    """Print the error as Python would, and return the status that it would exit with."""
-    sys.stdout.flush()
-    if not isinstance(error, SystemExit):
-        _print_traceback(error)
-        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
-    if isinstance(error.code, int):
-        return error.code
-    print(error.code, file=sys.stderr)
-    return 1
-
-
-def _print_traceback(error: BaseException) -> None:
-    """Torch's frames add nothing to an error that the report explains. A hook of the program's gets them all."""
-    from .._diagnose.torch_messages import is_autograd_error
-    from .._util.tracebacks import without_machinery
-
-    whole = error.__traceback__
-    if is_autograd_error(error) and sys.excepthook is sys.__excepthook__:
-        error.__traceback__ = without_machinery(whole)
-    sys.excepthook(type(error), error, error.__traceback__)
-    error.__traceback__ = whole
+    return check_program(load, vars(module), options, outputs)

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import operator
 import re
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -353,3 +354,13 @@ def peek(node: Node, slot: str, message: str) -> list[Tensor | None]:
     found = seen[:]
     seen.clear()  # the hooks outlive this call
     return found
+
+
+# Each process of `spawn` and `start_processes` starts in this, with the function, its index, its arguments and a file.
+WORKER_ENTRY: Seam = (sys.modules["torch.multiprocessing.spawn"], "_wrap")
+run_worker: Callable[..., None] = getattr(*WORKER_ENTRY)
+
+
+def is_compilers_error(error: BaseException) -> bool:
+    """Whether `torch.compile` raised it, as it does in place of any error that it meets while it traces."""
+    return type(error).__module__.startswith((COMPILER_PACKAGE, "torch._inductor"))

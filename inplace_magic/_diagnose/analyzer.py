@@ -19,6 +19,7 @@ from .._facts import (
     Finding,
     FixContext,
     Graph,
+    Origin,
     Outcome,
     Status,
     Tally,
@@ -42,7 +43,8 @@ from .saved_tensors import StaleTensor
 from .scopes import locals_of
 from .sites import Sources
 from .stale import find_stale
-from .torch_messages import is_backward_error, node_that_gave_nan, read_stale, text_of
+from .torch_messages import is_autograd_error, is_backward_error, node_that_gave_nan, read_stale, text_of
+from .wrapped_errors import origin_of
 from .write_facts import WriteNotes
 
 _MOST_GRAPH_SNAPSHOTS = 4
@@ -79,6 +81,7 @@ class Analyzer:
         self._failures: dict[object, list[Finding]] = {}  # by where it happened
         self._last_failure: _Failure | None = None
         self._uncaught: list[list[Finding]] = []  # of errors that ended a script or a test, though not the check
+        self._uncaught_origin: Origin | None = None  # of such an error that only wraps one of autograd's
         self._kept_going = False
         self._graphs: list[Graph] = []  # of the findings
         self._fix_contexts: dict[int, FixContext] = {}  # by the id of a graph
@@ -115,6 +118,8 @@ class Analyzer:
 
     def examine(self, error: BaseException) -> None:
         """Look at an error that has left the checked code, while its traceback still holds our frames."""
+        if origin_of(error):  # its frames lead to the line that passed it on, which is innocent
+            return
         with without_torch_function():
             for link in causes_of(error):
                 if finding := forward_error(link, self._reader, self.sources):
@@ -123,6 +128,8 @@ class Analyzer:
 
     def examine_unchecked(self, error: BaseException) -> None:
         """Look at an error from code that ran unchecked. The frames of its traceback still hold the graph."""
+        if origin_of(error):
+            return
         with without_torch_function():
             for link in causes_of(error):
                 if is_backward_error(link) and (builder := self._builder_from_traceback(link)):
@@ -132,7 +139,10 @@ class Analyzer:
 
     def note_uncaught(self, error: BaseException) -> None:
         """Note an error that the host has shown, as `%run` does. It is not the program that caught it."""
-        self._keep_uncaught(self._findings_behind(error))
+        findings = self._findings_behind(error)
+        self._keep_uncaught(findings)
+        if not findings:
+            self._uncaught_origin = origin_of(error) or self._uncaught_origin
 
     def conclude(self, error: BaseException | None) -> Diagnosis:
         """The verdict, given what ended the run. A clean run's graphs come from `clean_graphs`."""
@@ -142,6 +152,7 @@ class Analyzer:
         findings = _first_of_each_cause([*fatal, *survived, *self._caught_findings([last, *self._uncaught])])
         findings, graphs = _with_their_graphs(findings, self._graphs)
         is_unexplained = error is not None and not fatal
+        raised_in = _origin_of_unexplained(error) if is_unexplained else None
         return Diagnosis(
             outcome=self._outcome(findings, fatal, error),
             findings=tuple(findings),
@@ -152,6 +163,7 @@ class Analyzer:
                 steps=self._reader.step_count,
             ),
             ended_by=type(error).__name__ if is_unexplained else None,
+            raised_in=raised_in or self._uncaught_origin,
         )
 
     def clean_graphs(self) -> Callable[[], tuple[Graph, ...]]:
@@ -334,9 +346,14 @@ class Analyzer:
             return "error" if fatal[0].kind in OVERWRITES else "related"
         if findings:
             return "error" if self._kept_going else "silent"
-        if error is not None or self._backwards_completed == 0 or self._reader.internal_errors.first:
+        has_failed = error is not None or self._uncaught_origin is not None
+        if has_failed or self._backwards_completed == 0 or self._reader.internal_errors.first:
             return "unchecked"
         return "clean"
+
+
+def _origin_of_unexplained(error: BaseException | None) -> Origin | None:
+    return origin_of(error) or ("unknown" if any(map(is_autograd_error, causes_of(error))) else None)
 
 
 def _unwatched(finding: Finding) -> Finding:

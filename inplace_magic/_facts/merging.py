@@ -55,4 +55,6 @@ def merged(diagnoses: Sequence[Diagnosis]) -> Diagnosis:
         diagnoses[-1].ended_by if diagnoses else None,
         kept_going=any(diagnosis.kept_going for diagnosis in diagnoses),
         incomplete=any(diagnosis.incomplete for diagnosis in diagnoses),
+        raised_in=next((diagnosis.raised_in for diagnosis in diagnoses if diagnosis.raised_in), None),
+        is_lost=any(diagnosis.is_lost for diagnosis in diagnoses),
     )

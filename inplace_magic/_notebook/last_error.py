@@ -9,6 +9,7 @@ from IPython.display import display
 
 from .._compat.ipython_private import Shell
 from .._diagnose.torch_messages import is_autograd_error
+from .._diagnose.wrapped_errors import origin_of
 from .._options import Options
 from .._report import Report, remember
 from .._session import Audience, Session
@@ -64,7 +65,7 @@ class LastError:
         session = Session(options, Audience(in_notebook=True, is_quiet=True, is_automatic=True), lambda: program)
         session.recording.examine_unchecked(error)
         session.finish(error)
-        if not session.diagnosis.findings:
+        if not (session.diagnosis.findings or origin_of(error)):
             print(
                 "autograd_check: the last error's traceback no longer holds the graph. "
                 "Put `%%autograd_check` on the first line of its cell and run that again."
@@ -76,7 +77,7 @@ def _last_error() -> BaseException | None:
 
 
 def _is_explicable(error: BaseException | None) -> bool:
-    return any(map(is_autograd_error, causes_of(error)))
+    return any(map(is_autograd_error, causes_of(error))) or origin_of(error) is not None
 
 
 def _show_again(report: Report, options: Options) -> None:

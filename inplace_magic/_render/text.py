@@ -14,6 +14,7 @@ from .._facts import Diagnosis, Edit, Site
 from .diffs import diff_lines
 from .messages.message import Excerpt, Message, Remedy
 from .messages.wording import call_chain, joint_remedy, message_for, summary
+from .terminal import is_terminal, write
 
 WIDTH = 100
 _EXCERPT_INDENT = " " * 17
@@ -42,8 +43,8 @@ def to_text(diagnosis: Diagnosis, colour: bool = False) -> str:
 
 def print_text(diagnosis: Diagnosis, stream: TextIO) -> None:
     """Print the report, in colour if the stream is a terminal."""
-    colour = stream.isatty() and not os.environ.get("NO_COLOR")
-    print(to_text(diagnosis, colour), file=stream, flush=True)
+    colour = is_terminal(stream) and not os.environ.get("NO_COLOR")
+    write(to_text(diagnosis, colour) + "\n", stream)
 
 
 def printable(text: str) -> str:

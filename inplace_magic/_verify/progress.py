@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from .._compat.ipython_private import running_shell
+from .._render.terminal import is_terminal, write
 from .._render.text import printable
 
 ShowProgress = Callable[[str], None]
@@ -34,11 +35,11 @@ def _in_notebook() -> Iterator[ShowProgress]:
 
 @contextlib.contextmanager
 def _on_stderr() -> Iterator[ShowProgress]:
-    if not sys.stderr.isatty():
-        yield lambda text: print(text, file=sys.stderr, flush=True)
+    if not is_terminal(sys.stderr):
+        yield lambda text: write(text + "\n", sys.stderr)
         return
     width = shutil.get_terminal_size().columns - 1  # a line that wraps cannot be erased
     try:
-        yield lambda text: print(_ERASE_LINE + text[:width], end="", file=sys.stderr, flush=True)
+        yield lambda text: write(_ERASE_LINE + text[:width], sys.stderr)
     finally:
-        print(_ERASE_LINE, end="", file=sys.stderr)
+        write(_ERASE_LINE, sys.stderr)

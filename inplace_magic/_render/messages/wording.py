@@ -11,6 +11,22 @@ from .phrases import count, line_of, listing, named, percent
 
 _UNCOVERED = "Your run did not get this far. `--verify` met this problem once an earlier one was fixed."
 _MORE_MAY_FOLLOW = "torch stops at the first error, so more may follow. `--keep-going` looks for the rest."
+_WHERE_IT_WAS_RAISED = {
+    "worker": (
+        "the autograd error comes from a worker process, which this check cannot see into. "
+        "To get the lines, put the body of the function that the worker runs under `with inplace_magic.check():`."
+    ),
+    "compiler": (
+        "`torch.compile` met the autograd error while compiling, where no line can be observed. "
+        'To get the lines, run `torch.compiler.set_stance("force_eager")` first, and check again. '
+        'The stance `"default"` turns compiling back on.'
+    ),
+    "unknown": (
+        "the autograd error was raised out of this check's sight, so its lines were not observed. "
+        "To get them, put the forward pass and its `backward()` under `with inplace_magic.check():`."
+    ),
+}
+_LOST = "A worker process ended without handing in its report, so what it found is unknown."
 _WHY_NOT_COMPARED = {
     None: "the code as written gives no gradients to compare with",
     "unseeded": (
@@ -51,6 +67,8 @@ def summary(diagnosis: Diagnosis) -> str | None:
     sentences = []
     if outcome := _outcome(diagnosis):
         sentences.append(outcome)
+    if diagnosis.is_lost:
+        sentences.append(_LOST)
     if diagnosis.kept_going:
         sentences.append(_kept_going(diagnosis))
     if diagnosis.incomplete:
@@ -91,6 +109,8 @@ def _outcome(diagnosis: Diagnosis) -> str | None:
     """How the run ended, where the findings do not show it."""
     tally = diagnosis.tally
     checked = "cell" if diagnosis.in_notebook else "code"
+    if diagnosis.raised_in:
+        return _WHERE_IT_WAS_RAISED[diagnosis.raised_in]
     if diagnosis.outcome == "clean":
         seen = [
             count(tally.backwards, "backward pass", "backward passes"),
@@ -103,7 +123,7 @@ def _outcome(diagnosis: Diagnosis) -> str | None:
         return f"the {checked} ended in {diagnosis.ended_by}, and no in-place error was seen; {so_far}."
     if diagnosis.outcome == "unchecked" and (program := diagnosis.other_process):
         return f"`!python` starts another process, which a cell's check cannot see. Run `!inplace-magic {program}`."
-    if diagnosis.outcome == "unchecked" and not diagnosis.incomplete:
+    if diagnosis.outcome == "unchecked" and not (diagnosis.incomplete or diagnosis.is_lost):
         return f"no backward pass ran, so nothing was checked. Check the {checked} that calls `backward()`."
     if len(diagnosis.findings) > 1:
         return f"{len(diagnosis.findings)} separate problems."

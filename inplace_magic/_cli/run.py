@@ -1,0 +1,92 @@
+"""One run of a program under a check, from its first line to the exit status."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from types import CodeType, FrameType
+from typing import Any
+
+from .._compat.python_private import wait_for_threads
+from .._facts import Diagnosis
+from .._options import Options
+from .._report import Report
+from .._session import Audience, Session
+from .._verify.program import Program
+from .endings import INTERRUPTED, announce, failure_in, noting_failed_threads, outlast
+from .outputs import USAGE_FAULT, Outputs
+from .streams import OwnStderr
+from .termination import Termination
+from .workers import Workers
+
+
+def check_program(load: Callable[[], CodeType], namespace: dict[str, Any], options: Options, outputs: Outputs) -> int:
+    """Run the code in the namespace, hand out the reports, and return the exit status."""
+    process = os.getpid()
+    workers = Workers(options)
+    run = _Run(namespace, options, outputs, workers, outermost=sys._getframe())
+    termination = Termination(run.finish) if outputs.label else None
+    error: BaseException | None = None
+    with workers.checked(), noting_failed_threads(run.recording):
+        try:
+            exec(load(), namespace)
+        except BaseException as raised:
+            error = failure_in(raised)
+        run.recording.examine(error)
+        status = announce(error) if error else 0
+        if os.getpid() != process:  # a child of `os.fork()`, whose parent reports
+            return status
+        if interruption := outlast(wait_for_threads, workers.wait):
+            status = status or announce(interruption)
+    with termination.held_off() if termination else contextlib.nullcontext():
+        return run.finish(error or interruption, status)
+
+
+class _Run:
+    def __init__(
+        self, namespace: dict[str, Any], options: Options, outputs: Outputs, workers: Workers, outermost: FrameType
+    ) -> None:
+        self._outputs, self._workers = outputs, workers
+        self._stderr = OwnStderr()
+        self._has_findings = self._has_lost_a_file = False
+        filename = namespace["__file__"]
+        program = Program(namespace, source="", find_file=lambda: filename)  # it starts with no variables
+        audience = Audience(label=outputs.label, deliver=self._deliver)
+        self._session = Session(options, audience, lambda: program, outermost)
+        self.recording = self._session.recording
+
+    def finish(self, error: BaseException | None, status: int = 0) -> int:
+        """Report, and return the exit status. `status` is the program's own."""
+        with self._stderr.restored():
+            to_raise = self._session.finish(error)
+        if self._has_lost_a_file:
+            return USAGE_FAULT
+        if isinstance(to_raise, KeyboardInterrupt):
+            return INTERRUPTED
+        return status or int(self._has_findings)
+
+    def _deliver(self, own: Diagnosis, report: Report) -> None:
+        ranks = self._workers.take_diagnoses()
+        if not ranks:
+            self._write(self._outputs, own, report)
+            return
+        for rank, diagnosis in ranks.items():
+            outputs = self._outputs.of_rank(rank)
+            labelled = replace(diagnosis, label=outputs.label)
+            self._write(outputs, labelled, Report(labelled))
+        if _adds_to(own, list(ranks.values())):
+            self._write(self._outputs, replace(own, label=own.label or "main process"), report)
+
+    def _write(self, outputs: Outputs, diagnosis: Diagnosis, report: Report) -> None:
+        self._has_findings |= bool(diagnosis.findings or diagnosis.raised_in)
+        self._has_lost_a_file |= not outputs.write(diagnosis, report)
+
+
+def _adds_to(own: Diagnosis, ranks: list[Diagnosis]) -> bool:
+    """Whether the main process has more to tell than that it started the workers, and passed on their error."""
+    if own.raised_in == "worker" and any(rank.findings or rank.raised_in for rank in ranks):
+        return bool(own.findings)
+    return bool(own.findings or own.tally.backwards or own.raised_in or own.incomplete)
