@@ -14,19 +14,25 @@ from ._recording import Recording
 from ._util.collector import collector_paused
 from ._verify.verification import Verification
 
+_MOST_FIXED = 20  # findings; the search for each one's fixes reads the whole graph and the whole file
+_TOO_MANY = f"only the first {_MOST_FIXED} problems get one. Fix those, and check again"
+
 
 def with_fixes(diagnosis: Diagnosis, recording: Recording, verification: Verification | None) -> Diagnosis:
     sources = recording.sources
     workspace = Workspace.of(sources.filenames, sources.changed_files(), sources.present_lines)
     findings, offered = [], []
     with collector_paused():
-        for finding in diagnosis.findings:
+        for finding in diagnosis.findings[:_MOST_FIXED]:
             finding = replace(finding, outdated=outdated(finding, workspace))
             graph = None if finding.graph is None else diagnosis.graphs[finding.graph]
             request = FixRequest(finding, graph, recording.fix_context(finding, graph), workspace)
             proposals = Proposals() if finding.outdated else propose(request, recording.internal_errors)
             findings.append(_with_proposals(finding, proposals, workspace))
             offered.append(proposals.offered)
+    for finding in diagnosis.findings[_MOST_FIXED:]:
+        findings.append(replace(finding, declined=_TOO_MANY))
+        offered.append([])
     diagnosis = replace(diagnosis, findings=tuple(findings), all_fixes=combined(offered, workspace))
     if verification and any(offered):
         calls = recording.failing_calls

@@ -126,8 +126,7 @@ def never_compile(code: CodeType) -> None:
 
 def is_call_of_compiled_graph(caller: CodeType, callee: CodeType) -> bool:
     """Whether `caller` is a function that dynamo has rewritten, in the act of calling its graph."""
-    is_rewritten = any(name.startswith("__compiled_fn") for name in caller.co_names)
-    return is_rewritten and "_dynamo" in callee.co_filename
+    return "_dynamo" in callee.co_filename and any(name.startswith("__compiled_fn") for name in caller.co_names)
 
 
 def is_rewritten_by_compiler(code: CodeType) -> bool:

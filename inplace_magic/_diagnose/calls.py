@@ -9,7 +9,7 @@ from .._compat.torch_private import MODULE_CALL, SINGLE_OP_FILE, is_call_of_comp
 from .._record.reader import Call, CallStack
 from .._util.ownership import is_users, owner_of
 
-_DEEP = 100  # calls at each end of a stack
+_DEEP = 25  # calls at each end of a stack
 
 
 def user_calls(stack: CallStack) -> list[Call]:

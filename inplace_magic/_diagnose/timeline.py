@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
 from dataclasses import replace
 
-from .._facts import Event, Finding, Graph, GraphNode
+from .._facts import Event, Finding, Graph
 from .._record.reader import BackwardCall, OptimizerStep, Write
+from .forward_runs import ForwardRuns, Run
 from .names import Names
 from .sites import Sources
 
@@ -24,12 +24,14 @@ class TimelineBuilder:
         self._activity = activity
         self._names = names
         self._sources = sources
+        self._runs: ForwardRuns | None = None  # of the latest graph, which its findings share
 
     def around(self, finding: Finding, graph: Graph, culprit: int | None, writes: list[Write]) -> tuple[Event, ...]:
         """A finding's timeline. `culprit` is the tick of the blamed event; `writes` are those to its tensor."""
         end = self._call.moment.tick
-        node_ticks = [node.tick for node in graph.nodes if node.tick]
-        start = min([*node_ticks, culprit or end])
+        if self._runs is None or self._runs.graph is not graph:
+            self._runs = ForwardRuns(graph)
+        start = min([*self._runs.ticks[:1], culprit or end])
         saved_at = graph.nodes[finding.path[-1]].tick if finding.path else None
 
         events = [self._action(entry) for entry in self._activity if start <= entry.moment.tick < end]
@@ -39,7 +41,7 @@ class TimelineBuilder:
             if matters and write.tick not in action_ticks:
                 events.append(self._write(write))
         events = [replace(event, role="overwritten") if culprit in event.ticks else event for event in events]
-        events += _forwards(graph, events, saved_at)
+        events += _forwards(self._runs, events, saved_at)
 
         events.sort(key=lambda event: (event.ticks[1], event.kind != "forward"))
         events.append(replace(self._action(self._call), role="needed"))
@@ -62,33 +64,23 @@ class TimelineBuilder:
         return Event("write", label=site.expression if site else write.op, ticks=ticks, site=site)
 
 
-def _forwards(graph: Graph, others: list[Event], saved_at: int | None) -> list[Event]:
+def _forwards(runs: ForwardRuns, others: list[Event], saved_at: int | None) -> list[Event]:
     """One event for each run of nodes between two other events; the saving op is a run of its own."""
     shown_as_writes = {event.ticks[1] for event in others if event.kind == "write" and event.site} - {saved_at}
-    nodes = [node for node in reversed(graph.nodes) if node.tick and node.tick not in shown_as_writes]
-    nodes.sort(key=_tick_of)
-
     cuts: list[float] = [event.ticks[1] for event in others]
     if saved_at:
         cuts += [saved_at - 0.5, saved_at + 0.5]
-    cuts.sort()
-    runs = itertools.groupby(nodes, key=lambda node: bisect.bisect_left(cuts, _tick_of(node)))
-    return [_forward(graph, list(run), saved_at) for _, run in runs]
+    return [_forward(runs.graph, run, saved_at) for run in runs.between(cuts, left_out=shown_as_writes)]
 
 
-def _forward(graph: Graph, run: list[GraphNode], saved_at: int | None) -> Event:
+def _forward(graph: Graph, run: Run, saved_at: int | None) -> Event:
     """The event for a run of nodes, which goes by the last one that has a name."""
-    last = next((node for node in reversed(run) if node.label), run[-1])
+    ticks, last = run
     site = None if last.site is None else graph.sites[last.site]
-    ticks = (_tick_of(run[0]), _tick_of(run[-1]))
     if ticks[0] == saved_at:
         op = site.expression if site else last.name
         return Event("forward", label=last.module or op, ticks=ticks, site=site, role="saved")
     return Event("forward", label=f"forward to {last.label}" if last.label else "forward", ticks=ticks, site=site)
-
-
-def _tick_of(node: GraphNode) -> int:
-    return node.tick or 0
 
 
 def _with_versions(events: list[Event], writes: list[Write], finding: Finding) -> list[Event]:

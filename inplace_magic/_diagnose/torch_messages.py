@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -57,7 +58,12 @@ def text_of(error: BaseException) -> str:
 
 def read_stale(error: BaseException) -> StaleMessage | None:
     """The parts of torch's in-place error; None for any other error."""
-    found = _STALE.search(text_of(error))
+    return _read_stale(text_of(error))
+
+
+@functools.lru_cache(maxsize=64)  # an unrolled loop gives one message thousands of times
+def _read_stale(text: str) -> StaleMessage | None:
+    found = _STALE.search(text)
     if found is None:
         return None
     return StaleMessage(

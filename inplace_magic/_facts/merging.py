@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Sequence
 from dataclasses import astuple, replace
 
@@ -15,9 +16,13 @@ _MOST_CLEAN_GRAPHS = 4
 def with_steps_merged(findings: Sequence[Finding], graph: Graph) -> list[Finding]:
     """Steps with no part of the forward pass between them spoil it together, and have one cure."""
     kept: list[Finding] = []
+    node_ticks = sorted(node.tick for node in graph.nodes if node.tick)
+    first_in_gap: dict[int, int] = {}  # a position in `kept`, by the number of nodes before its step
     for finding in findings:
-        position = next((n for n, other in enumerate(kept) if _are_consecutive_steps(other, finding, graph)), None)
-        if position is None or finding.mutation.site is None:
+        position = len(kept)
+        if (tick := _tick_of_step(finding)) is not None:
+            position = first_in_gap.setdefault(bisect.bisect_left(node_ticks, tick), position)
+        if position == len(kept) or finding.mutation.site is None:
             kept.append(finding)
             continue
         first = kept[position]
@@ -27,12 +32,9 @@ def with_steps_merged(findings: Sequence[Finding], graph: Graph) -> list[Finding
     return kept
 
 
-def _are_consecutive_steps(first: Finding, second: Finding, graph: Graph) -> bool:
-    events = [event for each in (first, second) for event in each.timeline if event.role == "overwritten"]
-    if not (first.mutation.optimizer and second.mutation.optimizer) or len(events) != 2:
-        return False
-    start, end = sorted(event.ticks[1] for event in events)
-    return not any(start < (node.tick or 0) < end for node in graph.nodes)
+def _tick_of_step(finding: Finding) -> int | None:
+    ticks = [event.ticks[1] for event in finding.timeline if event.role == "overwritten"]
+    return ticks[0] if finding.mutation.optimizer and len(ticks) == 1 else None
 
 
 def merged(diagnoses: Sequence[Diagnosis]) -> Diagnosis:

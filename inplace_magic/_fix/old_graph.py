@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from .._facts import BackwardInfo, Finding, FixContext, Graph, StepInfo
 from .code.documents import NoEdit, Workspace
@@ -33,8 +33,12 @@ class OldGraph:
         return self._context.places[number]
 
     @functools.cached_property
-    def users(self) -> dict[int, list[int]]:
-        users: dict[int, list[int]] = {number: [] for number in range(len(self.nodes))}
+    def _inputs(self) -> list[tuple[int, ...]]:
+        return [node.inputs for node in self.nodes]
+
+    @functools.cached_property
+    def users(self) -> list[list[int]]:
+        users: list[list[int]] = [[] for _ in self.nodes]
         for number, node in enumerate(self.nodes):
             for following in node.inputs:
                 users[following].append(number)
@@ -57,25 +61,11 @@ class OldGraph:
 
     def behind(self, starts: Iterable[int], cut: Collection[Edge] = ()) -> set[int]:
         """These nodes, and all that their gradients reach without crossing a cut edge."""
-        found = set(starts)
-        ahead, cut = list(found), set(cut)
-        while ahead:
-            number = ahead.pop()
-            fresh = {each for each in self.nodes[number].inputs if (number, each) not in cut} - found
-            found |= fresh
-            ahead += fresh
-        return found
+        return _reached(starts, self._inputs, set(cut))
 
     def computed_from(self, starts: Iterable[int], cut: Collection[Edge] = ()) -> set[int]:
         """These nodes, and all whose results came through one of them without crossing a cut edge."""
-        found = set(starts)
-        ahead, cut = list(found), set(cut)
-        while ahead:
-            number = ahead.pop()
-            fresh = {user for user in self.users[number] if (user, number) not in cut} - found
-            found |= fresh
-            ahead += fresh
-        return found
+        return _reached(starts, self.users, {(made, user) for user, made in cut})
 
     @functools.cached_property
     def tainted(self) -> set[int]:
@@ -99,7 +89,7 @@ class OldGraph:
     def statements(self, numbers: Iterable[int]) -> set[ast.stmt]:
         """Every statement that was running when one of these nodes was made."""
         one_for_each_site = {self.nodes[number].site: number for number in numbers}
-        running = [node for number in one_for_each_site.values() for node in self.chain(number)]
+        running = {node for number in one_for_each_site.values() for node in self.chain(number)}
         return {statement for node in running for statement in enclosing(node)}
 
     @functools.cached_property
@@ -159,3 +149,15 @@ class OldGraph:
     def backwards_since(self, tick: int) -> list[BackwardInfo]:
         """Without the failing one."""
         return [call for call in self._context.backwards[:-1] if call.tick > tick]
+
+
+def _reached(starts: Iterable[int], neighbours: Sequence[Sequence[int]], cut: set[tuple[int, int]]) -> set[int]:
+    """The starts, and all that can be reached from them without going from the first of a cut pair to its second."""
+    found = set(starts)
+    ahead = list(found)
+    for number in ahead:  # it grows as we go
+        for neighbour in neighbours[number]:
+            if neighbour not in found and not (cut and (number, neighbour) in cut):
+                found.add(neighbour)
+                ahead.append(neighbour)
+    return found

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from .._facts import Frame, Reference
 from .code.documents import Workspace
-from .code.syntax import FUNCTIONS, document_of, scope_of
-from .code.variables import local_names, reads
+from .code.syntax import FUNCTIONS, document_of, kept_on_node, scope_of
+from .code.variables import local_names, read_in
 
 _INDEX = re.compile(r"\[[^\[\]]*\]")
 
@@ -45,12 +45,12 @@ class References:
 
     def matching(self, expression: ast.AST, references: Iterable[Reference]) -> list[Reference]:
         """Those that the expression may be. An index is not compared, since it changes from pass to pass."""
-        text = without_indices(ast.unparse(expression))
+        text = without_indices(_text_of(expression))
         return self.visible((each for each in references if without_indices(each.path) == text), expression)
 
     def denotes(self, expression: ast.AST, references: Iterable[Reference]) -> bool:
         """Whether the expression was one of these at the failing backward, with its indices as they were then."""
-        text = ast.unparse(expression)
+        text = _text_of(expression)
         for frame, name, value in self._indices:
             if f"[{name}]" in text and self.is_visible(frame, name, expression):
                 text = text.replace(f"[{name}]", f"[{value}]")
@@ -58,13 +58,25 @@ class References:
 
     def spelling(self, references: Iterable[Reference], node: ast.AST) -> str | None:
         """The best way to write the object at this node: through a variable that the code there uses already."""
-        used = reads(scope_of(node))
+        used = read_in(scope_of(node))
         paths = [each.path for each in self.visible(references, node)]
         return min(paths, key=lambda path: (root_name(path) not in used, len(path), path), default=None)
 
 
 def _function_at(tree: ast.Module, line: int) -> ast.AST | None:
     """The innermost function whose body has the line."""
-    functions = [node for node in ast.walk(tree) if isinstance(node, FUNCTIONS)]
-    around = [each for each in functions if each.body[0].lineno <= line <= (each.end_lineno or 0)]
-    return max(around, key=lambda function: function.lineno, default=None)
+    return _functions_by_line(tree).get(line)
+
+
+@kept_on_node
+def _functions_by_line(tree: ast.AST) -> dict[int, ast.AST]:
+    by_line: dict[int, ast.AST] = {}
+    for node in ast.walk(tree):  # outer ones first
+        if isinstance(node, FUNCTIONS):
+            by_line.update(dict.fromkeys(range(node.body[0].lineno, (node.end_lineno or 0) + 1), node))
+    return by_line
+
+
+@kept_on_node
+def _text_of(expression: ast.AST) -> str:
+    return ast.unparse(expression)

@@ -300,3 +300,25 @@ def test_state_on_a_lightning_module_is_detached_in_its_step(first_fix, tmp_path
 def test_a_saved_result_is_the_one_cloned_under_keep_going(findings_of):
     fixes = findings_of("y = w.exp()\ny += 1\ny.sum().backward()", X, "--keep-going")[0]["fixes"]
     assert [fix["edits"][0]["new"] for fix in fixes] == ["y = y + 1", "y = w.exp().clone()"]
+
+
+def test_only_the_first_twenty_problems_get_edits(findings_of):
+    mistakes = "".join(f"h{n} = w.exp()\nh{n} += 1\nloss = loss + h{n}.sum()\n" for n in range(22))
+    found = findings_of(f"w, loss = torch.ones(3, requires_grad=True), 0\n{mistakes}loss.backward()", flags="")
+    assert [bool(finding["fixes"]) for finding in found] == [True] * 20 + [False] * 2
+    assert "check again" in found[-1]["declined"]
+
+
+def test_a_deep_recursion_keeps_its_callers_and_its_fix(findings_of):
+    cell = """
+        def down(y, depth):
+            if depth:
+                return down(y.sin(), depth - 1)
+            result = y.exp()
+            result *= 2
+            return result
+        down(torch.ones(3, requires_grad=True), 120).sum().backward()
+        """
+    (finding,) = findings_of(cell, flags="")
+    assert finding["mutation"]["site"]["callers"][0]["line"] == 4
+    assert finding["fixes"]

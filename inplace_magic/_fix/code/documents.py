@@ -14,6 +14,7 @@ from ..._facts import Site
 from ..._util.file_versions import current_version
 
 _SHARED_NODES = (ast.expr_context, ast.operator, ast.unaryop, ast.boolop, ast.cmpop)  # one object for all trees
+_BLOCKS = ("body", "orelse", "finalbody")
 _Lines = Mapping[tuple[str, int], int]  # where a frame's line is now, by its file name and the line that it gives
 
 
@@ -51,6 +52,9 @@ class Document:
             for child in ast.iter_child_nodes(node):
                 if not isinstance(child, _SHARED_NODES):
                     child.outer = node
+            for block in (getattr(node, name, None) for name in _BLOCKS):
+                for position, child in enumerate(block if isinstance(block, list) else ()):
+                    child.block, child.position = block, position
         return tree
 
     @functools.cached_property

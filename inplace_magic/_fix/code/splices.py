@@ -124,10 +124,12 @@ def _own_lines(statement: ast.stmt) -> tuple[int, int, str]:
     """The first and last line of a statement that shares them with no other, and its indentation."""
     document = document_of(statement)
     start, end = document.span(statement)
-    indent, rest = document.text[document.start_of_line(statement.lineno) : start], document.text[end:].split("\n")[0]
+    last = statement.end_lineno or statement.lineno
+    indent = document.text[document.start_of_line(statement.lineno) : start]
+    rest = document.text[end : document.start_of_line(last + 1)]
     if indent.strip() or rest.partition("#")[0].strip() or getattr(statement, "decorator_list", None):
         raise NoEdit("the statement shares its line with another")
-    return statement.lineno, statement.end_lineno or statement.lineno, indent
+    return statement.lineno, last, indent
 
 
 def _with_comments(statement: ast.stmt) -> tuple[int, int, str]:
@@ -158,7 +160,7 @@ def _lines(statement: ast.stmt, first: int, last: int, lines: Iterable[str]) -> 
 
 
 def insert_before(statement: ast.stmt, lines: Iterable[str]) -> Splice:
-    if any(other.end_lineno == statement.lineno for other in before(statement)):
+    if any(other.end_lineno == statement.lineno for other in before(statement)[-1:]):
         raise NoEdit("the statement shares its line with another")
     first = _with_comments(statement)[0] if not _is_followed_on_line(statement) else statement.lineno
     return _lines(statement, first, first - 1, lines)
@@ -172,7 +174,7 @@ def insert_after(statement: ast.stmt, lines: Iterable[str]) -> Splice:
 
 
 def _is_followed_on_line(statement: ast.stmt) -> bool:
-    return any(other.lineno == statement.end_lineno for other in after(statement))
+    return any(other.lineno == statement.end_lineno for other in after(statement)[:1])
 
 
 def remove(statement: ast.stmt) -> Splice:

@@ -3,13 +3,30 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from .documents import Document, NotApplicable
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.While)
+
+_Answer = TypeVar("_Answer")
+
+
+def kept_on_node(question: Callable[[ast.AST], _Answer]) -> Callable[[ast.AST], _Answer]:
+    """Remembers each answer for as long as its tree lives. Rules ask about one large scope again and again."""
+    key = f"answer to {question.__name__}"
+
+    @functools.wraps(question)
+    def ask(node: ast.AST) -> _Answer:
+        answers: dict[str, _Answer] = vars(node)
+        if key not in answers:
+            answers[key] = question(node)
+        return answers[key]
+
+    return ask
 
 
 def document_of(node: Any) -> Document:
@@ -34,6 +51,7 @@ def statement_of(node: ast.AST) -> ast.stmt:
     return next(each for each in (node, *ancestors(node)) if isinstance(each, ast.stmt))
 
 
+@kept_on_node
 def scope_of(node: ast.AST) -> ast.AST:
     return next(each for each in ancestors(node) if isinstance(each, (*FUNCTIONS, ast.Module)))
 
@@ -53,24 +71,29 @@ def loops_around(node: ast.AST) -> list[ast.For | ast.While]:
     return [each for each in enclosing(node)[1:] if isinstance(each, LOOPS)]
 
 
-def block_of(statement: ast.stmt) -> list[ast.stmt]:
-    outer = parent(statement)
-    blocks: list[list[ast.stmt]] = [getattr(outer, name, []) for name in ("body", "orelse", "finalbody")]
-    return next(block for block in blocks if statement in block)
+def block_of(statement: Any) -> list[ast.stmt]:
+    block: list[ast.stmt] = statement.block
+    return block
+
+
+def _position(statement: Any) -> int:
+    position: int = statement.position
+    return position
 
 
 def before(statement: ast.stmt) -> list[ast.stmt]:
-    block = block_of(statement)
-    return block[: block.index(statement)]
+    return block_of(statement)[: _position(statement)]
 
 
 def after(statement: ast.stmt) -> list[ast.stmt]:
-    block = block_of(statement)
-    return block[block.index(statement) + 1 :]
+    return block_of(statement)[_position(statement) + 1 :]
 
 
 def between(first: ast.stmt, last: ast.stmt) -> list[ast.stmt]:
-    return [statement for statement in after(first) if statement in before(last)]
+    """Empty unless they are in one block."""
+    if block_of(first) is not block_of(last):
+        return []
+    return block_of(first)[_position(first) + 1 : _position(last)]
 
 
 def following(node: ast.AST) -> list[ast.stmt]:
@@ -97,10 +120,11 @@ def _parted(first: ast.AST, second: ast.AST) -> tuple[ast.stmt, ast.stmt] | None
     return None
 
 
-def statements_in(scope: ast.AST) -> list[ast.stmt]:
+@kept_on_node
+def statements_in(scope: ast.AST) -> tuple[ast.stmt, ...]:
     """In source order, without those of inner functions."""
     found = [node for node in ast.walk(scope) if isinstance(node, ast.stmt) and node is not scope]
-    return sorted((node for node in found if scope_of(node) is scope), key=lambda node: node.lineno)
+    return tuple(sorted((node for node in found if scope_of(node) is scope), key=lambda node: node.lineno))
 
 
 def source_of(node: ast.AST) -> str:

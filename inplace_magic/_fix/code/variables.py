@@ -17,6 +17,7 @@ from .syntax import (
     document_of,
     dotted,
     enclosing,
+    kept_on_node,
     parent,
     scope_of,
     statements_in,
@@ -29,7 +30,12 @@ def uses(name: str, node: ast.AST) -> list[ast.expr]:
 
 
 def reads(*nodes: ast.AST) -> set[str]:
-    return {name for node in nodes for each in ast.walk(node) if (name := dotted(each)) and _is_read(each)}
+    return set[str]().union(*map(read_in, nodes))
+
+
+@kept_on_node
+def read_in(node: ast.AST) -> frozenset[str]:
+    return frozenset(name for each in ast.walk(node) if (name := dotted(each)) and _is_read(each))
 
 
 def _is_read(node: ast.AST) -> bool:
@@ -38,11 +44,16 @@ def _is_read(node: ast.AST) -> bool:
 
 def sets(*nodes: ast.AST) -> set[str]:
     """The variables that the nodes assign, and the containers that they add to."""
-    found = [dotted(getattr(call.func, "value", None)) for call in calls_in(nodes, "append", "extend")]
-    for each in (each for node in nodes for each in ast.walk(node)):
+    return set[str]().union(*map(_set_in, nodes))
+
+
+@kept_on_node
+def _set_in(node: ast.AST) -> frozenset[str]:
+    found = [dotted(getattr(call.func, "value", None)) for call in calls_in([node], "append", "extend")]
+    for each in ast.walk(node):
         if isinstance(getattr(each, "ctx", None), ast.Store) and not _is_local_to_comprehension(each):
             found.append(dotted(each.value if isinstance(each, ast.Subscript) else each))
-    return {name for name in found if name}
+    return frozenset(filter(None, found))
 
 
 def _is_local_to_comprehension(target: ast.AST | None) -> bool:
@@ -67,7 +78,7 @@ def is_read_after(name: str, statement: ast.stmt) -> bool:
 def _first_use(name: str, nodes: Iterable[ast.AST]) -> bool | None:
     """True if it is read first, False if it is assigned first."""
     for node in nodes:
-        if uses(name, node):
+        if name in read_in(node):
             return True
         if isinstance(node, (ast.Assign, ast.expr)) and name in sets(node):
             return False
@@ -92,16 +103,18 @@ def parameters(scope: ast.AST) -> list[str]:
     return names[1:] if names[:1] == ["self"] else names
 
 
-def local_names(scope: ast.AST) -> set[str]:
+@kept_on_node
+def local_names(scope: ast.AST) -> frozenset[str]:
     """The variables that are a function's own; none for a module."""
     if not isinstance(scope, (*FUNCTIONS, ast.Lambda)):
-        return set()
+        return frozenset()
     nodes = list(ast.walk(scope))
     names = {node.arg for node in ast.walk(scope.args) if isinstance(node, ast.arg)}
     for node in nodes:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and not _is_local_to_comprehension(node):
             names.add(node.id)
-    return names - {name for node in nodes if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
+    declared = {name for node in nodes if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
+    return frozenset(names - declared)
 
 
 def definition(name: str, used_at: ast.AST, workspace: Workspace) -> ast.Assign:

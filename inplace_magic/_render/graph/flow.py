@@ -151,8 +151,11 @@ def _running_times(graph: Graph, inputs_first: list[int]) -> list[int]:
     ran_at = [0] * len(graph.nodes)
     for number in inputs_first:
         node = graph.nodes[number]
-        inputs_ready = [ran_at[source] for source in node.inputs]
-        ran_at[number] = max([node.tick or 0, *inputs_ready])
+        latest = node.tick or 0
+        for source in node.inputs:
+            if ran_at[source] > latest:
+                latest = ran_at[source]
+        ran_at[number] = latest
     return ran_at
 
 

@@ -148,9 +148,9 @@ def _with_repeats_folded(flow: Flow, pieces: list[Piece], depth: int) -> list[Pi
 
 def _signature(flow: Flow, piece: Piece) -> Hashable:
     """A value that is equal for the same piece in each pass of a loop, also of a loop over numbered layers."""
-    ops = ops_of(piece)
-    last = flow.nodes[ops[-1]]
-    return len(ops), last.name, last.site, _without_numbers(last.module)
+    size, last_op = (1, piece) if isinstance(piece, int) else (len(piece.ops), piece.ops[-1])
+    last = flow.nodes[last_op]
+    return size, last.name, last.site, _without_numbers(last.module)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -46,11 +46,11 @@ def picture_of(view: View, diagram: Diagram, focus: str | None = None) -> Pictur
 
 def pictures_of(subjects: Subjects, number: int) -> list[Picture | NoPicture]:
     """A subject's views, up to the first that fails: the later ones are larger, and timeouts would add up."""
+    if number >= _MOST_DRAWN and subjects.has_graph(number):
+        return [NoPicture("cause", hints.too_many_findings(_MOST_DRAWN))]
     subject = subjects.get(number)
     if subject is None:
         return []
-    if number >= _MOST_DRAWN:
-        return [NoPicture("cause", hints.too_many_findings(_MOST_DRAWN))]
     pictures = []
     for view in views_of(subject):
         picture = picture_of(view, _diagram(subject, view))

@@ -98,6 +98,10 @@ class Subjects:
     def __len__(self) -> int:
         return len(self._diagnosis.findings or self._diagnosis.graphs)
 
+    def has_graph(self, number: int) -> bool:
+        findings = self._diagnosis.findings
+        return not findings or findings[number].graph is not None
+
     def get(self, number: int) -> Subject | None:
         """The subject with that number; None where it has no graph."""
         if not self._diagnosis.findings:
