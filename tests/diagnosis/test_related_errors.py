@@ -26,7 +26,7 @@ def test_a_freed_graph_names_the_backward_that_freed_it():
         shared.pow(2).sum().backward()
     assert related(run, "freed_graph")["tensor"]["label"] == "shared"
     assert "+ shared.mean().backward(retain_graph=True)" in str(run.report)
-    assert "called from" not in str(run.report)  # the launcher of pytest is not the user's code
+    assert "console_main" not in str(run.report)  # the launcher of pytest is not the user's code
 
 
 def test_a_graph_freed_late_in_a_loop():

@@ -148,7 +148,7 @@ def test_the_copy_computes_the_same(copied, folder, scratch, name):
     assert repr(eval(expression, copy.namespace)) == repr(eval(expression, original))
 
 
-@pytest.mark.skipif(not hasattr(torch._C, "ScriptModule"), reason="this release has no TorchScript")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this release has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_script_module_keeps_the_weights_that_its_optimizer_holds(copied):
     setup = "net = torch.jit.script(nn.Sequential(nn.Linear(2, 1)))\nweights = list(net.parameters())"

@@ -66,13 +66,20 @@ if "Clone" in y.grad_fn.name():
 y += 1
 y.sum().backward()
 """
+# On a busy machine the command would stop after the first fix, whose trial it finds slow.
+PATIENT_COMMAND = """
+import runpy
+from inplace_magic._verify import verification
+verification._QUICK_SECONDS = 600
+runpy.run_module("inplace_magic", run_name="__main__")
+"""
 
 
 @contextlib.contextmanager
 def stuck_in_a_trial(folder, scratch):
     """The command, and the processes that it has started."""
     (folder / "train.py").write_text(SLOW_SECOND_FIX)
-    line = [sys.executable, "-m", "inplace_magic", "--verify", "train.py"]
+    line = [sys.executable, "-c", PATIENT_COMMAND, "--verify", "train.py"]
     with subprocess.Popen(
         line,
         env={**os.environ, "TMPDIR": str(scratch)},

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import pathlib
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
+
+from ..._compat.python_private import PATH_HELPERS
 
 # Importing reads files through these, and must go on seeing the real ones.
 _LEFT_ALONE = ("posix", "nt", "_io", "_frozen_importlib", "_frozen_importlib_external")
@@ -60,10 +61,14 @@ class Patches:
                 continue
             for name, replacement in self._found_in(module):
                 vars(module)[name] = replacement
-        if accessor := vars(pathlib).get("_NormalAccessor"):  # Python 3.10 keeps its own references there
-            for name, replacement in self._found_in(accessor):
-                setattr(accessor, name, staticmethod(replacement))
+        for helper in PATH_HELPERS:
+            for name, replacement in self._found_in(helper):
+                setattr(helper, name, staticmethod(replacement))
 
     def _found_in(self, owner: object) -> list[tuple[str, Any]]:
-        members = list(vars(owner).items())
-        return [(name, self._replacements[id(value)]) for name, value in members if id(value) in self._replacements]
+        members = [(name, id(_plain(value))) for name, value in list(vars(owner).items())]
+        return [(name, self._replacements[key]) for name, key in members if key in self._replacements]
+
+
+def _plain(member: object) -> object:
+    return member.__func__ if type(member) is staticmethod else member
