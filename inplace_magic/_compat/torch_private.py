@@ -63,6 +63,8 @@ INTERNAL_ATTRIBUTES = frozenset(
 )
 # The file names of code that fx and the compiler write.
 GENERATED_FILE = re.compile(r"^<eval_with_key|codegen\(|fx_generated|torchinductor_")
+# FSDP2 frees a parameter's memory after the forward, and these files fill it again.
+FSDP_GATHERING_FILE = re.compile(r"_fsdp_(collectives|param)\.py$")
 # Torch's files whose functions run an op once for each call.
 SINGLE_OP_FILE = re.compile(r"[/\\](overrides|functional|_tensor|autograd.\w+|optimizer|lr_scheduler)\.py$")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import FOREACH_COPY_OP, Node, is_custom, ran_in_training_mode, unobserved
+from .._compat.torch_private import FOREACH_COPY_OP, FSDP_GATHERING_FILE, Node, is_custom, ran_in_training_mode, unobserved
 from .._record.reader import Moment, Reader, Write
 from .._util.snapshots import Snapshot, can_snapshot
 from .._util.tensors import Layout, flat_view, layout_of, memory_of, overlap
@@ -42,7 +42,7 @@ def find_change(
         writes = [write for write in writes if write.route != "batch_norm"]
     if made and is_custom(node):  # its node is made before its forward runs, and its saves after
         writes = [write for write in writes if not write.moment.stack.is_inside(made.stack)]
-    writes = [write for write in writes if write.dtype == tensor.dtype]
+    writes = [write for write in writes if write.dtype == tensor.dtype and not _refills_parameter(write)]
 
     storage = memory_of(tensor)
     if not writes or not isinstance(storage, UntypedStorage) or not can_snapshot(tensor):
@@ -52,6 +52,11 @@ def find_change(
         return None
     with unobserved():
         return _compare(storage, layout, tensor.dtype, writes)
+
+
+def _refills_parameter(write: Write) -> bool:
+    """Whether FSDP gathers its shards. What that replaces is fresh memory, and not the values that were saved."""
+    return any(FSDP_GATHERING_FILE.search(call.code.co_filename) for call in write.moment.stack.calls)
 
 
 def _compare(storage: UntypedStorage, layout: Layout, dtype: torch.dtype, writes: list[Write]) -> Change | None:

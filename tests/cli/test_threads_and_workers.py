@@ -3,6 +3,9 @@
 import json
 import os
 
+import pytest
+import torch
+
 THREADS = """
 import threading, torch
 from concurrent.futures import ThreadPoolExecutor
@@ -55,6 +58,26 @@ def train(rank):
 torch.multiprocessing.start_processes(train, nprocs=3, start_method="fork", join=False)
 """
 
+SHARDED = """
+import pathlib, torch
+from torch.distributed.fsdp import fully_shard
+from torch.utils.checkpoint import checkpoint
+
+def train(rank):
+    torch.distributed.init_process_group("gloo", pathlib.Path("store").absolute().as_uri(), rank=rank, world_size=2)
+    mesh = torch.distributed.init_device_mesh("cpu", (2,))
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh(), torch.nn.Linear(4, 4))
+    fully_shard(model, mesh=mesh, reshard_after_forward=True)
+    for _ in range(2):
+        scores = checkpoint(model, torch.randn(2, 4, requires_grad=True), use_reentrant=False).exp()
+        if rank == 1:
+            scores.data *= 2
+        scores.sum().backward()
+    torch.distributed.destroy_process_group()
+
+torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
+"""
+
 
 def blamed(path):
     findings = json.loads(path.read_text())["findings"]
@@ -89,3 +112,11 @@ def test_forked_workers_that_nobody_joins(command, tmp_path):
     assert "(rank 0): no overwritten values in 1 backward pass" in result.stderr
     assert blamed(tmp_path / "report.rank1.json") == [("y.data += 1", "silent")]
     assert "(rank 2): A worker process ended without handing in its report" in result.stderr
+
+
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="FSDP2 needs a GPU on torch 2.6, and is untried up to 2.10")
+def test_fsdp_gathering_its_shards_is_no_overwrite(command, tmp_path):
+    (tmp_path / "train.py").write_text(SHARDED)
+    command("-o", "report.json", "train.py")
+    assert json.loads((tmp_path / "report.rank0.json").read_text())["outcome"] == "clean"
+    assert blamed(tmp_path / "report.rank1.json") == [("scores.data *= 2", "silent")]
