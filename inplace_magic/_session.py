@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -92,7 +93,7 @@ class Session:
 
     def _show(self) -> None:
         with self.recording.internal_errors.contained():
-            if self._audience.in_notebook or hasattr(running_shell(), "kernel"):
+            if self._audience.in_notebook or _is_in_kernel():
                 self._display()
             else:
                 print_text(self.diagnosis, sys.stderr)
@@ -105,3 +106,8 @@ class Session:
             with self.recording.internal_errors.contained():
                 bundle["text/html"] = Report(self.diagnosis).to_html()
         display(bundle, raw=True)
+
+
+def _is_in_kernel() -> bool:
+    """A worker that a kernel has forked has its shell too, but only what it prints reaches the notebook."""
+    return hasattr(running_shell(), "kernel") and multiprocessing.parent_process() is None

@@ -40,6 +40,7 @@ def check_program(load: Callable[[], CodeType], namespace: dict[str, Any], optio
         if os.getpid() != process:  # a child of `os.fork()`, whose parent reports
             return status
         if interruption := outlast(wait_for_threads, workers.wait):
+            run.recording.examine(interruption)
             status = status or announce(interruption)
     with termination.held_off() if termination else contextlib.nullcontext():
         return run.finish(error or interruption, status)
@@ -77,16 +78,11 @@ class _Run:
             outputs = self._outputs.of_rank(rank)
             labelled = replace(diagnosis, label=outputs.label)
             self._write(outputs, labelled, Report(labelled))
-        if _adds_to(own, list(ranks.values())):
+        if own.raised_in == "worker" and any(rank.findings or rank.raised_in for rank in ranks.values()):
+            own = replace(own, raised_in=None, ended_by=None)  # that error is the worker's, and has its report
+        if own.findings or own.outcome == "clean" or own.raised_in or own.incomplete:
             self._write(self._outputs, replace(own, label=own.label or "main process"), report)
 
     def _write(self, outputs: Outputs, diagnosis: Diagnosis, report: Report) -> None:
         self._has_findings |= bool(diagnosis.findings or diagnosis.raised_in)
         self._has_lost_a_file |= not outputs.write(diagnosis, report)
-
-
-def _adds_to(own: Diagnosis, ranks: list[Diagnosis]) -> bool:
-    """Whether the main process has more to tell than that it started the workers, and passed on their error."""
-    if own.raised_in == "worker" and any(rank.findings or rank.raised_in for rank in ranks):
-        return bool(own.findings)
-    return bool(own.findings or own.tally.backwards or own.raised_in or own.incomplete)

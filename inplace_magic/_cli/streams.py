@@ -30,8 +30,8 @@ def copy_of(stream: TextIO | None) -> TextIO:
 
 def flush_programs_streams() -> None:
     """As Python does when a script ends, so that its output comes before what follows."""
-    flush(sys.stderr)
-    flush(sys.stdout)
+    for name in ("stderr", "stdout"):
+        flush(vars(sys).setdefault(name, None))  # Python takes a deleted stream as None
 
 
 class OwnStderr:

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import FOREACH_COPY_OP, FSDP_GATHERING_FILE, Node, is_custom, ran_in_training_mode, unobserved
+from .._compat.torch_private import (
+    FOREACH_COPY_OP,
+    FSDP_GATHERING_FILE,
+    Node,
+    is_custom,
+    ran_in_training_mode,
+    unobserved,
+)
 from .._record.reader import Moment, Reader, Write
 from .._util.snapshots import Snapshot, can_snapshot
 from .._util.tensors import Layout, flat_view, layout_of, memory_of, overlap

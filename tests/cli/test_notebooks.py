@@ -69,6 +69,23 @@ def test_a_cause_that_fails_two_cells_has_one_traceback(command, tmp_path):
     assert "_engine_run_backward" not in said
 
 
+CHECK_IN_A_WORKER = """
+import inplace_magic
+def work(rank):
+    with inplace_magic.check():
+        z = torch.ones(3, requires_grad=True).exp()
+        z.data += 1
+        z.sum().backward()
+torch.multiprocessing.start_processes(work, start_method="fork")
+__import__("time").sleep(1)  # the kernel passes a worker's output on from another thread
+"""
+
+
+def test_a_check_in_a_forked_worker_reaches_the_notebook(command, tmp_path):
+    (tmp_path / "a.ipynb").write_text(json.dumps(notebook(FORWARD, CHECK_IN_A_WORKER)))
+    assert "`z.data += 1` changed `z`" in command("a.ipynb").stderr
+
+
 def test_a_clean_notebook_keeps_its_graph(command, tmp_path):
     (tmp_path / "a.ipynb").write_text(json.dumps(notebook(FORWARD, "y.sum().backward()")))
     assert command("a.ipynb", "-o", "graph.dot").returncode == 0
