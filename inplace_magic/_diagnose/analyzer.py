@@ -179,7 +179,7 @@ class Analyzer:
 
     def _builder(self, monitor: BackwardMonitor, effort: int = THOROUGH) -> FindingBuilder:
         names = Names.in_frames(running_frames(), effort)
-        return FindingBuilder(self._reader, monitor.graph, monitor.call, self.sources, names)
+        return FindingBuilder(self._reader, monitor.graph, monitor.call, self.sources, names, self._write_notes)
 
     def _builder_from_traceback(self, error: BaseException) -> FindingBuilder | None:
         """The builder for the innermost backward in an error's traceback, if its frame is still whole."""
@@ -192,7 +192,8 @@ class Analyzer:
         call = BackwardCall(
             moment=Moment(self._reader.stack_of(error), self._reader.now()), retains_graph=retains_graph
         )
-        return FindingBuilder(self._reader, LiveGraph(outputs, inputs), call, self.sources, Names.in_frames(frames))
+        live, names = LiveGraph(outputs, inputs), Names.in_frames(frames)
+        return FindingBuilder(self._reader, live, call, self.sources, names, self._write_notes)
 
     def _keep_uncaught(self, findings: list[Finding]) -> None:
         if findings and not any(findings is each for each in self._uncaught):

@@ -18,9 +18,10 @@ from .._facts import (
 )
 from .._record.reader import BackwardCall, Reader, Write
 from . import tensor_facts
-from .carrier import find_carrier
+from .carrier import Carriers
 from .graph_snapshot import GraphSnapshot, SoundSaves
-from .left_over import left_over_carrier, nearest_named
+from .labels import Labels
+from .left_over import left_over_carrier
 from .live_graph import LiveGraph, name_of
 from .mutations import describe_mutation, is_optimizers_write, optimizers_holding
 from .names import Names
@@ -28,12 +29,21 @@ from .saved_tensors import StaleTensor
 from .sites import Sources
 from .source_names import calls_a_transform, loss_name
 from .timeline import TimelineBuilder
+from .write_facts import WriteNotes
 
 
 class FindingBuilder:
     """Builds the findings of one backward call. It holds the user's objects, so it must not outlive that call."""
 
-    def __init__(self, reader: Reader, live: LiveGraph, call: BackwardCall, sources: Sources, names: Names) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        live: LiveGraph,
+        call: BackwardCall,
+        sources: Sources,
+        names: Names,
+        write_notes: WriteNotes,
+    ) -> None:
         self.reader = reader
         self.live = live
         self.call = call
@@ -41,7 +51,9 @@ class FindingBuilder:
         self._activity = reader.activity()
         self.names = names
         self.timeline = TimelineBuilder(call, self._activity, self.names, sources)
-        self._labels: dict[object, str | None] = {}  # by storage and layout
+        self.carriers = Carriers(live, call.moment, names, sources)
+        self._labels = Labels(live, call.moment, names, write_notes)
+        self._short_labels: dict[object, str | None] = {}  # by storage and layout
 
     def snapshot(self, saves: SoundSaves | None = None) -> GraphSnapshot:
         """A copy of the graph. Pass `saves` where they were read before backward freed them."""
@@ -102,15 +114,13 @@ class FindingBuilder:
     def _finding(self, stale: StaleTensor, status: Status, graph: Graph) -> Finding:
         kind = tensor_facts.kind_of(stale, self.names)
         consumer = self.consumer(stale.node, stale.slot)
-        maker = self._maker(stale, kind, graph)
-        assigned_to = None if maker is None else graph.nodes[maker].label
-        tensor, whole = tensor_facts.describe(stale, self.names, saved_at=consumer.site, assigned_to=assigned_to)
+        tensor, whole = tensor_facts.describe(stale, self.names, self._labels, self._maker(stale, kind, graph))
         path = [] if stale.node is None else self.live.path_to(stale.node)
         optimizers = () if stale.write else optimizers_holding(stale, self.names)
         finding = Finding(
             kind=kind,
             status=status,
-            tensor=replace(tensor, maker=maker, optimizers=optimizers),
+            tensor=replace(tensor, optimizers=optimizers),
             consumer=consumer,
             mutation=describe_mutation(stale, whole, status, self.names, self.sources),
             backward=self.backward(graph),
@@ -129,14 +139,14 @@ class FindingBuilder:
         if not is_spoiled_in_check and (left_over := self._left_over(graph, path)):
             return left_over
         if stale.write is None and kind == "stale_parameter":
-            return nearest_named(graph, path, self.backward(graph).loss)
+            return self.carriers.nearest_named(path, self.backward(graph).loss)
         return self._carrier_past_update(stale, kind, graph, path)
 
     def _left_over(self, graph: Graph, path: list[int]) -> Carrier | None:
         """The result from before the check on which a newer loss was built."""
         if not path or self.live.tick(path[0]) < self.reader.started:
             return None
-        return left_over_carrier(self.live, graph, path, self.reader.started, self.sources)
+        return left_over_carrier(self.live, path, self.reader.started, self.carriers)
 
     def _carrier_past_update(self, stale: StaleTensor, kind: Kind, graph: Graph, path: list[int]) -> Carrier | None:
         """The carrier, where the write was observed and was an update."""
@@ -146,7 +156,7 @@ class FindingBuilder:
         is_manual_update = kind == "stale_parameter" and write.moment.stack.module is None
         if not (is_manual_update or is_optimizers_write(write, stale)):
             return None
-        return find_carrier(self.live, graph, path, lambda number: self.live.tick(number) < write.tick, self.sources)
+        return self.carriers.find(path, lambda number: self.live.tick(number) < write.tick)
 
     def _maker(self, stale: StaleTensor, kind: Kind, graph: Graph) -> int | None:
         """The node that made the saved tensor, where we can be sure of it."""
@@ -184,10 +194,10 @@ class FindingBuilder:
         if stale.saved is None:
             return None
         key = (stale.saved.history.key, stale.saved.layout)
-        if key not in self._labels:
+        if key not in self._short_labels:
             aliases = tensor_facts.known_aliases(stale, self.names)
-            self._labels[key] = self.names.best(aliases[0]) if aliases else None
-        return self._labels[key]
+            self._short_labels[key] = self.names.best(aliases[0]) if aliases else None
+        return self._short_labels[key]
 
 
 def _writes_to(stale: StaleTensor) -> list[Write]:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from .._facts import Carrier, Finding, Graph, Mutation, TensorFacts
 from .._record.reader import BackwardCall, Moment, Write, probing
-from .carrier import find_carrier
 from .finding_builder import FindingBuilder
 from .left_over import left_over_carrier
 from .live_graph import LiveGraph, leaf_of, name_of
@@ -35,7 +34,7 @@ def freed_graph(
         return finding
     freed_by = _stamped_by(builder, failing) or _first_since(builder, failing, unstamped)
     path = builder.live.path_to(failing)
-    carrier = _carrier(builder, graph, path, freed_by, loss=finding.backward.loss)
+    carrier = _carrier(builder, path, freed_by, loss=finding.backward.loss)
     finding = replace(
         finding,
         tensor=_describe(carrier, graph),
@@ -78,7 +77,7 @@ def _first_since(builder: FindingBuilder, number: int, calls: list[BackwardCall]
 
 
 def _carrier(
-    builder: FindingBuilder, graph: Graph, path: list[int], freed_by: BackwardCall | None, loss: str | None
+    builder: FindingBuilder, path: list[int], freed_by: BackwardCall | None, loss: str | None
 ) -> Carrier | None:
     """The tensor through which the loss reaches the freed graph."""
     live = builder.live
@@ -93,11 +92,12 @@ def _carrier(
 
     started = builder.reader.started
     is_freed_in_check = freed_by is not None and freed_by.moment.tick > started
-    if not is_freed_in_check and (left_over := left_over_carrier(live, graph, path, started, builder.sources)):
-        return replace(left_over, name=loss or left_over.name) if left_over.node == root else left_over
-    carrier = find_carrier(live, graph, path, is_freed, builder.sources)
+    if not is_freed_in_check and (left_over := left_over_carrier(live, path, started, builder.carriers)):
+        is_the_loss = loss is not None and left_over.node == root
+        return replace(builder.carriers.called(loss, root), left_over=True) if is_the_loss else left_over
+    carrier = builder.carriers.find(path, is_freed)
     if carrier and carrier.used is None and is_freed(root):  # the same loss a second time
-        return replace(carrier, name=loss, made=builder.sources.at(live.moments[root]), node=root)
+        return builder.carriers.called(loss, root)
     return carrier
 
 

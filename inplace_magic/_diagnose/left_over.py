@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from .._facts import Carrier, Graph
+from dataclasses import replace
+
+from .._facts import Carrier
+from .carrier import Carriers, output_used
 from .live_graph import LiveGraph
 from .names import Names
-from .sites import Sources
 
 _HELD_BY = "inplace_magic.held_by"
 _FAILED = "inplace_magic.failed"
@@ -13,8 +15,8 @@ _FAILED = "inplace_magic.failed"
 
 def note_holders(names: Names, started: int) -> None:
     """Note in each node the variable that holds it as a check starts. A loop will have rebound that by its backward."""
-    for node, tensor in names.by_node.items():
-        node.metadata[_HELD_BY] = (started, names.best(tensor))
+    for (node, output), tensor in names.by_output.items():
+        node.metadata[_HELD_BY, output] = (started, names.best(tensor))
 
 
 def note_failure(live: LiveGraph) -> None:
@@ -23,7 +25,7 @@ def note_failure(live: LiveGraph) -> None:
         node.metadata[_FAILED] = True
 
 
-def left_over_carrier(live: LiveGraph, graph: Graph, path: list[int], started: int, sources: Sources) -> Carrier | None:
+def left_over_carrier(live: LiveGraph, path: list[int], started: int, carriers: Carriers) -> Carrier | None:
     """The first result on a path from the loss that is older than the check.
 
     None if there is none, or if an earlier cell made it under a check that did not fail: that is part of this run.
@@ -34,19 +36,7 @@ def left_over_carrier(live: LiveGraph, graph: Graph, path: list[int], started: i
     old = path[crossing]
     if live.moments[old] and _FAILED not in live.nodes[old].metadata:
         return None
-    noted_at, holder = live.nodes[old].metadata.get(_HELD_BY, (0, None))
-    return Carrier(
-        name=holder if noted_at >= started else graph.nodes[old].label,
-        made=sources.at(live.moments[old]),
-        used=sources.at(live.moments[path[crossing - 1]]) if crossing else None,
-        node=old,
-        left_over=True,
-    )
-
-
-def nearest_named(graph: Graph, path: list[int], loss: str | None) -> Carrier | None:
-    """The named result that is closest to the end of a path, for when the order of events was not observed."""
-    for number in reversed(path[1:]):
-        if graph.nodes[number].label not in (None, loss):
-            return Carrier(name=graph.nodes[number].label, node=number)
-    return None
+    new = path[crossing - 1] if crossing else None
+    noted_at, holder = live.nodes[old].metadata.get((_HELD_BY, output_used(live, old, new)), (0, None))
+    carrier = carriers.called(holder, old, new) if noted_at >= started else carriers.result_of(old, new)
+    return replace(carrier, left_over=True)

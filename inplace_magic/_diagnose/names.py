@@ -16,7 +16,7 @@ from torch import Tensor, UntypedStorage
 from torch.nn import Module
 from torch.optim import Optimizer
 
-from .._compat.torch_private import INTERNAL_ATTRIBUTES, Node, base_of, members_of
+from .._compat.torch_private import INTERNAL_ATTRIBUTES, Node, base_of, members_of, result_dtypes
 from .._record.reader import CallStack, OptimizerStep
 from .._util.attributes import AttributeReader
 from .._util.ownership import is_users
@@ -39,6 +39,7 @@ class Names:
     def __init__(self, scopes: Iterable[dict[str, object]], effort: int = THOROUGH) -> None:
         self.by_key = Paths()  # the part that may outlive it
         self.by_node: dict[Node, Tensor] = {}
+        self.by_output: dict[tuple[Node, int], Tensor] = {}  # by a node, and the number of one of its results
         self.optimizers: list[Optimizer] = []
         self._effort = effort
         self._objects: dict[int, object] = {}
@@ -168,9 +169,15 @@ class Names:
             # Asking a view for its node after a write would make torch build a new one.
             is_written_view = base_of(tensor) is not None and version_or_none(tensor)
             if not is_written_view and tensor.grad_fn is not None:
-                self.by_node.setdefault(tensor.grad_fn, tensor)
+                self._note_result(tensor, tensor.grad_fn)
         except (RuntimeError, ValueError):  # a lazy parameter, or a tensor that has escaped its transform
             pass
+
+    def _note_result(self, tensor: Tensor, node: Node) -> None:
+        self.by_output.setdefault((node, tensor.output_nr), tensor)
+        is_piece = base_of(tensor) is not None and len(result_dtypes(node)) > 1
+        if not is_piece:  # one piece of a `split` is no name for them all
+            self.by_node.setdefault(node, tensor)
 
     def _contents(self, holder: Any) -> Iterator[tuple[str, object]]:
         """An object's items and attributes, each with the text that leads to it: `[0]`, `.weight`."""

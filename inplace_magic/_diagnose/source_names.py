@@ -8,6 +8,8 @@ import re
 from .._record.reader import CallStack
 from .calls import is_in_layer, library_call, user_calls
 from .expressions import statement_at, syntax_at
+from .results import receivers
+from .user_lines import lines_of
 
 _LONGEST_LABEL = 40
 _TORCH_NAMESPACE = re.compile(r"torch\b.*|F|(nn\.)?(init|functional)")
@@ -15,17 +17,25 @@ _TORCH_NAMESPACE = re.compile(r"torch\b.*|F|(nn\.)?(init|functional)")
 
 def assigned_name(stack: CallStack) -> str | None:
     """The variable that receives the value of the call at this place, through any number of `return`s."""
-    for call in user_calls(stack):
-        expression, statement = syntax_at(call), statement_at(call)
-        if isinstance(statement, ast.AugAssign) and expression is statement:
-            return _variable(statement.target)
-        if expression is None or expression is not getattr(statement, "value", None):
-            return None
-        if isinstance(statement, ast.Assign):
-            return _variable(statement.targets[0])
-        if not isinstance(statement, ast.Return):
-            return None
-    return None
+    lines = lines_of(stack, tick=0)
+    found = next(receivers(lines[0], comes_out_of=lambda _: False), None) if lines else None
+    return found.name if found else None
+
+
+def only_operand(stack: CallStack) -> str | None:
+    """The `x` of `layer(x)`, `torch.sin(x)`, `x.sin()` and `x ** 2`: all that the user's line hands to the op."""
+    calls = user_calls(stack)
+    node = syntax_at(calls[0]) if calls and not library_call(stack) else None
+    if isinstance(node, ast.BinOp):
+        operands = [node.left, node.right]
+    elif isinstance(node, ast.Call):
+        operands = [*node.args, *(keyword.value for keyword in node.keywords)]
+        if isinstance(node.func, ast.Attribute) and not is_in_layer(stack) and not _is_torchs(node.func):
+            operands.append(node.func.value)
+    else:
+        return None
+    operands = [each for each in operands if not isinstance(each, ast.Constant)]
+    return _variable(operands[0]) if len(operands) == 1 else None
 
 
 def written_name(stack: CallStack) -> str | None:
@@ -71,6 +81,11 @@ def _variable(expression: ast.expr) -> str | None:
     return ast.unparse(expression) if isinstance(expression, (ast.Name, ast.Attribute)) else None
 
 
+def _is_torchs(function: ast.Attribute) -> bool:
+    """Whether it is a function of torch's, and not a tensor's method."""
+    return _TORCH_NAMESPACE.fullmatch(ast.unparse(function.value)) is not None
+
+
 def _write_target(node: ast.AST | None) -> ast.expr | None:
     """What a statement or call writes to in place."""
     if isinstance(node, ast.AugAssign):
@@ -86,6 +101,5 @@ def _write_target(node: ast.AST | None) -> ast.expr | None:
     if "inplace" in keywords:
         return first_argument
     if isinstance(node.func, ast.Attribute) and node.func.attr.endswith("_"):
-        is_function = _TORCH_NAMESPACE.fullmatch(ast.unparse(node.func.value))
-        return first_argument if is_function else node.func.value
+        return first_argument if _is_torchs(node.func) else node.func.value
     return None

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import re
-
 from torch import Tensor, UntypedStorage
 
-from .._facts import Kind, Site, TensorFacts
-from .._record.reader import Write
-from .._util.tensors import Layout, is_leaf, layout_of, overlap
+from .._facts import Kind, TensorFacts
+from .._util.tensors import Layout, is_leaf, layout_of
+from .labels import Labels, covers
 from .names import Names
 from .paths import shortest_first
 from .regions import Relation, as_index, relation
 from .saved_tensors import StaleTensor
-from .source_names import written_name
 
 
 def kind_of(stale: StaleTensor, names: Names) -> Kind:
@@ -41,41 +38,32 @@ def known_aliases(stale: StaleTensor, names: Names) -> list[Tensor]:
         return []
     aliases = names.sharing(stale.saved.history.key)
     if stale.layout is not None:
-        aliases = [alias for alias in aliases if _covers(alias, stale.layout.span)]
+        aliases = [alias for alias in aliases if _covers(alias, stale.layout)]
     return sorted(aliases, key=lambda alias: (not names.is_registered(alias), alias is not stale.root, -alias.numel()))
 
 
-def describe(
-    stale: StaleTensor, names: Names, saved_at: Site | None, assigned_to: str | None
-) -> tuple[TensorFacts, Layout | None]:
+def describe(stale: StaleTensor, names: Names, labels: Labels, maker: int | None) -> tuple[TensorFacts, Layout | None]:
     """The facts of a saved tensor, and the layout of the tensor that they call by name.
 
-    `assigned_to` is the variable that received the result of the op that made it.
+    `maker` is the node that made it.
     """
     aliases = known_aliases(stale, names)
     paths = shortest_first({path for alias in aliases for path in names.paths(alias)})
     whole = _as_user_sees_it(stale, aliases) or stale.layout
-    view = _view_of(stale, whole)
-    if aliases and (names.is_registered(aliases[0]) or _is_trainable(aliases[0])):
-        label = names.best(aliases[0])
-    else:
-        guesses = [
-            *_mentioned(paths, saved_at),
-            assigned_to if view is None else None,
-            _written_whole(stale.write, whole),
-            *paths,
-        ]
-        label = next(filter(None, guesses), None) or _array_name(stale, names)
+    label = labels.choose(stale, aliases, whole, maker)
+    if label:
+        whole = label.layout
     facts = TensorFacts(
-        label=label,
+        label=label.name if label else _array_name(stale, names),
         names=tuple(paths),
         shape=tuple(whole.shape) if whole else stale.shape,
         saved_version=stale.versions.saved,
         current_version=stale.versions.current,
         saved_shape=stale.shape,
-        saved_view=view,
+        saved_view=_view_of(stale, whole),
         saved_region=as_index(stale.layout, whole),
         torch_name=stale.producer,
+        maker=maker,
     )
     return facts, whole
 
@@ -84,9 +72,9 @@ def _is_trainable(tensor: Tensor) -> bool:
     return tensor.requires_grad and is_leaf(tensor)
 
 
-def _covers(tensor: Tensor, span: range) -> bool:
+def _covers(tensor: Tensor, part: Layout) -> bool:
     layout = layout_of(tensor)
-    return layout is not None and len(overlap(layout.span, span)) == len(span)
+    return layout is not None and covers(layout, part)
 
 
 def _as_user_sees_it(stale: StaleTensor, aliases: list[Tensor]) -> Layout | None:
@@ -114,23 +102,6 @@ def _view_of(stale: StaleTensor, whole: Layout | None) -> Relation | None:
     if not stale.shape or stale.shape == whole.shape:
         return None
     return "transpose" if whole.shape[::-1] == stale.shape else "view"
-
-
-def _mentioned(paths: list[str], site: Site | None) -> list[str]:
-    """Those of the paths that a line spells out."""
-    if site is None:
-        return []
-    words = set(re.findall(r"[\w.]+", site.code))
-    return [path for path in paths if path in words]
-
-
-def _written_whole(write: Write | None, whole: Layout | None) -> str | None:
-    """What the writing line calls the tensor, unless it names only a part of it."""
-    if write is None or write.route == "numpy":
-        return None
-    if write.layout and whole and write.layout.size != whole.size:
-        return None
-    return written_name(write.moment.stack)
 
 
 def _array_name(stale: StaleTensor, names: Names) -> str | None:

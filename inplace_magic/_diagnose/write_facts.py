@@ -30,6 +30,7 @@ _AUTOCAST_LEAVES_ALONE = ("add", "sub", "mul", "div", "relu", "dropout", "clamp"
 class WriteNotes:
     def __init__(self) -> None:
         self._notes: dict[CallStack, list[WriteFacts]] = {}
+        self._by_memory: dict[tuple[CallStack, int], WriteFacts] = {}
         self._objects_seen = 0
 
     def wants(self, stack: CallStack) -> bool:
@@ -50,6 +51,11 @@ class WriteNotes:
             within=_within(stack, frames),
         )
         self._notes.setdefault(stack, []).append(facts)
+        self._by_memory[stack, id(memory_of(tensor))] = facts
+
+    def of(self, stack: CallStack, memory_key: int) -> WriteFacts | None:
+        """The note of a write at a place to the storage with this id, if that pass was looked at."""
+        return self._by_memory.get((stack, memory_key))
 
     def at(self, site: Site | None, sources: Sources) -> tuple[WriteFacts, ...]:
         """The notes of the writes on a line."""

@@ -116,6 +116,7 @@ class Carrier:
     used: Site | None = None  # where it entered the newer graph; None where the loss itself is that old
     node: int | None = None
     left_over: bool = False  # its graph was already stale, or freed, when the check began
+    is_named_elsewhere: bool = False  # `made` computed it, but another line gave it this name
 
 
 @dataclass(frozen=True)

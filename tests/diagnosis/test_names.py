@@ -94,3 +94,135 @@ def test_a_large_data_set_does_not_use_up_the_search():
         trainer["model"][0][0][0].weight.detach().zero_()  # <- mutation
         loss.backward()
     assert the_finding(run)["tensor"]["names"] == ["trainer['model'].0.0.0.weight"]
+
+
+class Stage(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix = nn.Linear(3, 3)
+
+    def forward(self, x):
+        x = torch.relu(self.mix(x))
+        return x  # noqa: RET504
+
+
+def label_of(run):
+    return the_finding(run)["tensor"]["label"]
+
+
+def test_the_makers_name_is_not_used_where_it_means_another_tensor():
+    stage, head, drop = Stage(), nn.Linear(3, 1), nn.Dropout(inplace=True)
+
+    def forward(x):
+        bottleneck = stage(x)
+        main = head(bottleneck) + x  # <- consumer
+        return main + drop(bottleneck)  # <- mutation
+
+    with failing() as run:
+        forward(torch.ones(2, 3)).sum().backward()
+    assert label_of(run) == "bottleneck"
+
+
+def test_a_name_that_was_rebound_before_the_write():
+    def forward():
+        state = leaf(3).exp()  # <- consumer
+        previous = state
+        state = state * 2
+        previous += 1  # <- mutation
+        return state.sum()
+
+    with failing() as run:
+        forward().backward()
+    assert label_of(run) == "previous"
+
+
+def test_a_name_that_was_bound_only_after_the_write():
+    with failing() as run:
+        a, inputs = torch.ones(3), torch.ones(3)
+        loss = (leaf(3) * inputs + a).sum()  # <- consumer
+        inputs += a  # <- mutation
+        a = inputs
+        loss.backward()
+    assert label_of(run) == "inputs"
+
+
+@pytest.mark.parametrize("is_passed_as_x", [True, False])
+def test_a_callers_name_counts_only_if_the_function_has_the_same_tensor_under_it(is_passed_as_x):
+    def weigh(x, mask):
+        return leaf(3) * x * mask  # <- consumer
+
+    x, other = torch.ones(3), torch.ones(3)
+    with failing() as run:
+        loss = weigh(x, other) if is_passed_as_x else weigh(other, x)
+        x += 1  # <- mutation
+        loss.sum().backward()
+    assert label_of(run) == ("x" if is_passed_as_x else None)
+
+
+def test_an_earlier_layer_of_a_sequential_does_not_get_the_name_of_its_result():
+    class Squash(nn.Module):
+        def forward(self, x):
+            return x.tanh()  # <- consumer
+
+    model = nn.Sequential(Squash(), nn.ReLU(inplace=True), nn.Linear(3, 1))
+    with failing() as run:
+        score = model(leaf(2, 3))  # <- mutation
+        score.sum().backward()
+    assert label_of(run) is None
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_write_to_one_piece_does_not_name_another(dim):
+    def forward():
+        first, second = torch.ones(4, 4).split(2, dim)
+        loss = (leaf(1) * second).sum()  # <- consumer
+        first += 1  # <- mutation
+        return loss
+
+    with failing() as run:
+        forward().backward()
+    assert label_of(run) in ("second", None)
+
+
+def carrier_of(run):
+    carrier = the_finding(run)["carrier"]
+    return carrier["name"], carrier["made"]["code"].partition(" =")[0], carrier["is_named_elsewhere"]
+
+
+def test_the_carrier_is_the_piece_that_the_loss_uses():
+    layer = nn.Linear(3, 4)
+    with failing() as run:
+        mean, spread = layer(leaf(2, 3)).chunk(2, dim=1)  # <- consumer  # noqa: RUF059
+        pieces = iter([spread])
+        layer.weight.detach().zero_()  # <- mutation
+        next(pieces).sum().backward()
+    assert carrier_of(run) == ("spread", "mean, spread", False)
+
+
+def test_the_carrier_is_computed_on_the_line_that_assigned_its_name():
+    layer = nn.Linear(3, 1)
+
+    def score(x):
+        out = layer(x)  # <- consumer
+        return out  # noqa: RET504
+
+    with failing() as run:
+        fooled = score(
+            leaf(2, 3),
+        )
+        loss = fooled.sum()
+        layer.weight.detach().zero_()  # <- mutation
+        loss.backward()
+    assert carrier_of(run) == ("fooled", "fooled", False)
+
+
+def test_a_carrier_is_not_called_by_a_name_that_it_has_lost():
+    layer = nn.Linear(3, 1)
+    with failing() as run:
+        value = layer(leaf(2, 3))  # <- consumer
+        old = value
+        layer.weight.detach().zero_()  # <- mutation
+        value = layer(leaf(2, 3))
+        (old - value).sum().backward()
+    assert carrier_of(run) == ("old", "value", True)
+    assert "`old`, which holds a result computed on line" in " ".join(str(run.report).split())

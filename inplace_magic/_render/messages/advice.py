@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._facts import Finding
-from .phrases import named
+from ..._facts import Carrier, Finding, Site
+from .phrases import named, near
 
 WATCH_IT = (
     "The cell ran unchecked, so only the line that failed was observed. For the other lines and a fix, run it again "
@@ -23,6 +23,14 @@ def is_left_over(finding: Finding) -> bool:
 def holds_old_graph(finding: Finding) -> str:
     name = finding.carrier.name if finding.carrier else None
     return f"{named(name, 'a tensor')} still holds a graph from before this check"
+
+
+def origin(carrier: Carrier, reader_at: Site | None) -> str:
+    """The clause after a carrier's name that says where it comes from, if that was observed."""
+    if carrier.made is None:
+        return ""
+    computed = "which holds a result computed" if carrier.is_named_elsewhere else "computed"
+    return f", {computed} on {near(carrier.made, reader_at)}"
 
 
 def create_again(finding: Finding) -> str:

@@ -228,8 +228,8 @@ def _backward_notes(finding: Finding) -> Iterator[str]:
         return
     if carrier.made:
         write = "the step" if finding.mutation.optimizer else "the write"
-        made = near(carrier.made, finding.backward.site)
-        yield f"it gets there through `{carrier.name}`, computed on {made}, before {write}"
+        origin = advice.origin(carrier, finding.backward.site)
+        yield f"it gets there through `{carrier.name}`{origin}, before {write}"
     elif finding.unwatched:
         yield f"it gets there through `{carrier.name}`"
     else:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..._facts import Finding, Kind, Site
-from .advice import LEFT_BY_FAILURE, WATCH_IT, create_again, is_left_over
+from .advice import LEFT_BY_FAILURE, WATCH_IT, create_again, is_left_over, origin
 from .message import Excerpt, Message, Remedy, Role
-from .phrases import code_of, module, named, near, place
+from .phrases import code_of, module, named, place
 
 
 @dataclass(frozen=True)
@@ -202,8 +202,8 @@ def _freed_excerpts(finding: Finding, shared: str) -> list[Excerpt]:
     layer = module(consumer.module, consumer.module_type)
     keeps = f"{named(consumer.node, 'an op')} keeps tensors to compute its gradient"
     returns = f"it goes there again through {shared}"
-    if finding.carrier and finding.carrier.made:
-        returns += f", computed on {near(finding.carrier.made, finding.backward.site)}"
+    if finding.carrier:
+        returns += origin(finding.carrier, finding.backward.site)
     return [
         _excerpt("saved", consumer.site, title="saved", note=keeps, layer=layer),
         _excerpt("overwritten", finding.mutation.site, title="freed", note="this backward used them, then freed them"),

@@ -1,0 +1,113 @@
+"""Judges whether a name means one tensor on the lines that a report quotes.
+
+The run shows the tensor under a name at a few lines only. The source tells how far from there the name keeps it.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from .._facts import Reference
+from .rebinding import assignments_before, assignments_between, assigns
+from .user_lines import Line
+
+
+class Sighting(NamedTuple):
+    """A name that had the tensor as a line began."""
+
+    name: str
+    line: Line
+    is_assigned: bool = False  # it is that line which gave it the tensor
+
+    def reaches(self, line: Line) -> bool:
+        """Whether the name also has the tensor on another line of its scope, as that begins or once it has run."""
+        seen_at, statement = self.line.statement, line.statement
+        if seen_at is None or statement is None or seen_at is statement:
+            return True
+        if line.tick < self.line.tick:
+            return not self.is_assigned and assignments_between(statement, seen_at, self.name) == []
+        is_kept = self.is_assigned or not assigns(seen_at, self.name)
+        return is_kept and assignments_between(seen_at, statement, self.name) == []
+
+
+def sightings_of(references: Iterable[Reference], lines: list[Line]) -> Iterator[Sighting]:
+    """Places each path that was found in the running frames on its frame's line."""
+    for reference in references:
+        frame = reference.frame
+        for line in lines:
+            is_its_frame = (line.call.code.co_filename, line.call.line) == (frame.filename, frame.line)
+            if is_its_frame or (frame.line is None and line.is_top_level):
+                yield Sighting(reference.path, line)
+                break
+
+
+class Meanings:
+    """What is known of one tensor's names on the lines that saved and overwrote it."""
+
+    def __init__(self, sightings: Iterable[Sighting], saving: list[Line], writing: list[Line]) -> None:
+        self._sightings = list(sightings)
+        self._saving = saving
+        self._writing = writing
+
+    def misleads(self, name: str) -> bool:
+        """Whether a reader who looks for the name on those lines would find another tensor."""
+        quoted = [*self._saving[:1], *self._writing[:1]]
+        if not any(line.mentions(name) for line in self._writing[:1]):  # else the write itself shows which is meant
+            quoted += [*_as_far_as_shared(self._saving, self._writing), *_as_far_as_shared(self._writing, self._saving)]
+        if any(line.mentions(name) and not self._holds(name, line) for line in quoted):
+            return True
+        return any(self._seen_near(name, line) and not self._holds(name, line) for line in self._writing[:1])
+
+    def _seen_near(self, name: str, line: Line) -> list[Sighting]:
+        return [each for each in self._sightings if each.name == name and each.line.shares_variables(line)]
+
+    def _holds(self, name: str, line: Line) -> bool:
+        """Whether a name that is known to have had the tensor somewhere has it on this line."""
+        if seen := self._seen_near(name, line):
+            return any(each.reaches(line) for each in seen) or self._is_passed(name, line)
+        if not name.isidentifier():  # an attribute outlives the call that sets it
+            return True
+        owner = next((each for each in line.outwards() if each.owns(name)), None)
+        if owner is None:  # a global, under a check that began within a function
+            return True
+        return self._is_passed(name, line) if owner is line else self._holds(name, owner)
+
+    def _is_passed(self, name: str, line: Line) -> bool:
+        """Whether it is a parameter, for which the caller gave the tensor."""
+        argument = _argument_for(name, line)
+        if argument is None or line.caller is None or line.statement is None:
+            return False
+        if assignments_before(line.statement, name):
+            return False
+        is_known = argument.isidentifier() or any(each.name == argument for each in self._sightings)
+        return is_known and self._is_argument(argument, line.caller)
+
+    def _is_argument(self, name: str, line: Line) -> bool:
+        """Like `_holds`, but in `x = f(x)` only the old `x` counts."""
+        seen = self._seen_near(name, line)
+        if seen and line.statement and assigns(line.statement, name):
+            earlier = [each for each in seen if each.line.tick < line.tick or each.line.statement is line.statement]
+            return any(each.reaches(line) for each in earlier if each.line.tick < line.tick or not each.is_assigned)
+        return self._holds(name, line)
+
+
+def _as_far_as_shared(lines: list[Line], others: list[Line]) -> list[Line]:
+    """The lines out to the first whose scope the others are in too. All that matters happens within that one."""
+    for position, line in enumerate(lines):
+        if any(map(line.shares_variables, others)):
+            return lines[: position + 1]
+    return lines
+
+
+def _argument_for(parameter: str, line: Line) -> str | None:
+    """What the caller of a line's function wrote for one of its parameters."""
+    call = line.caller.expression if line.caller and line.is_called_directly else None
+    if not isinstance(call, ast.Call) or any(isinstance(each, ast.Starred) for each in call.args):
+        return None
+    code = line.call.code
+    positional = [name for name in code.co_varnames[: code.co_argcount] if name not in ("self", "cls")]
+    given = dict(zip(positional, call.args, strict=False))
+    given.update((keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg)
+    return ast.unparse(given[parameter]) if parameter in given else None
