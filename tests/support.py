@@ -82,6 +82,7 @@ def torch_state():
         torch_private.PUSH_SAVE_HOOKS,
         torch_private.DISABLE_SAVE_HOOKS,
         torch_private.ENABLE_SAVE_HOOKS,
+        torch_private.REPLICATE,
         *torch_private.SCRIPT_CALLS,
         *torch_private.BUFFER_BROADCASTS,
         (torch, "set_anomaly_enabled"),

@@ -37,6 +37,8 @@ ENABLE_SAVE_HOOKS: Seam = (_C._autograd, "_saved_tensors_hooks_enable")
 SCRIPT_CALLS: tuple[Seam, ...] = ((_C.ScriptFunction, "__call__"), (_C.ScriptMethod, "__call__"))
 # DistributedDataParallel overwrites its buffers through this before each forward.
 BUFFER_BROADCASTS: tuple[Seam, ...] = ((torch.distributed, "_broadcast_coalesced"),) * torch.distributed.is_available()
+# DataParallel copies each layer through this, for each device and each forward.
+REPLICATE: Seam = (torch.nn.Module, "_replicate_for_data_parallel")
 # `functional.dropout` ends in one of these.
 DROPOUT: Seam = (torch._VF, "dropout")
 DROPOUT_IN_PLACE: Seam = (torch._VF, "dropout_")

@@ -42,8 +42,15 @@ from .nan_backward import nan_backward
 from .saved_tensors import StaleTensor
 from .scopes import locals_of
 from .sites import Sources
-from .stale import find_stale
-from .torch_messages import is_autograd_error, is_backward_error, node_that_gave_nan, read_stale, text_of
+from .stale import find_broken, find_stale
+from .torch_messages import (
+    is_autograd_error,
+    is_backward_error,
+    met_broken_view,
+    node_that_gave_nan,
+    read_stale,
+    text_of,
+)
 from .wrapped_errors import origin_of
 from .write_facts import WriteNotes
 
@@ -122,6 +129,8 @@ class Analyzer:
             return
         with without_torch_function():
             for link in causes_of(error):
+                if any(finding.kind in OVERWRITES for finding in self._findings_behind(link)):
+                    continue  # backward raised it
                 if finding := forward_error(link, self._reader, self.sources):
                     self._last_failure = _Failure(text_of(link), [finding], self._reader.now())
                     self._note_failing_call(self._backwards_started)  # the one that this forward was leading to
@@ -272,6 +281,9 @@ class Analyzer:
         if stale_message := read_stale(error):
             stale = find_stale(self._reader, builder.live, stale_message, failed_at, builder.names)
             return self._explain_stale(builder, snapshot, stale)
+        if met_broken_view(error):
+            stale = find_broken(self._reader, builder.live, builder.names)
+            return self._explain_stale(builder, snapshot, stale) if stale else []
         graph = snapshot.to_graph(self.sources)
         if nan_node := node_that_gave_nan(error):
             finding = nan_backward(builder, graph, failed_at, nan_node, infinity_from)

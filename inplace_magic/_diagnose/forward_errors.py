@@ -8,18 +8,16 @@ from dataclasses import replace
 from torch import Tensor
 from torch.nn import Parameter
 
-from .._facts import Consumer, Finding, Kind, Mutation, TensorFacts
+from .._facts import Consumer, Finding, Kind, Mutation, Site, TensorFacts
 from .._record.reader import CallStack, Reader, Write
+from .._util.ownership import is_users_file
 from .._util.tensors import is_broken_view, parameters_of, root_of, shape_of, version_or_none
 from .._util.tracebacks import entries_of
 from .live_graph import LiveGraph, moment_of
 from .names import Names
-from .sites import Sources
+from .sites import Sources, where_is
 from .source_names import written_name
-from .torch_messages import read_refusal, text_of
-
-# Torch let the write pass, and raised when a view of the tensor was next used.
-_NOTICED_LATER = "has been modified inplace"
+from .torch_messages import frames_in_replica, met_broken_view, read_refusal, text_of
 
 
 def forward_error(error: BaseException, reader: Reader, sources: Sources) -> Finding | None:
@@ -31,9 +29,20 @@ def forward_error(error: BaseException, reader: Reader, sources: Sources) -> Fin
     text = text_of(error)
     explainer = _Explainer(error, reader, sources)
     finding = Finding(kind, message=text, detail=detail)
-    if _NOTICED_LATER in text:
-        return explainer.use_of_broken_view(finding)
-    return explainer.refused_op(finding)
+    in_replica = _site_in_replica(error)
+    if met_broken_view(error):
+        finding = explainer.use_of_broken_view(finding)
+        return replace(finding, noticed=in_replica or finding.noticed)
+    finding = explainer.refused_op(finding)
+    return replace(finding, mutation=Mutation(site=in_replica)) if in_replica else finding
+
+
+def _site_in_replica(error: BaseException) -> Site | None:
+    """The user's line at which one of DataParallel's replicas failed."""
+    for frame in reversed(frames_in_replica(error)):
+        if is_users_file(frame.filename):
+            return Site(where_is(frame.filename), frame.lineno or 0, frame.line or "", function=frame.name)
+    return None
 
 
 class _Explainer:

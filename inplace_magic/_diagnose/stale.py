@@ -7,6 +7,7 @@ from collections import Counter
 from .._compat.torch_private import run_on_ones, sequence_number, unobserved
 from .._record.reader import CallStack, Moment, Operand, Reader, probing
 from .blame import blame
+from .broken_views import broken_saves
 from .live_graph import LiveGraph, name_of
 from .names import Names
 from .saved_tensors import StaleTensor, stale_saves
@@ -34,6 +35,18 @@ def find_stale(
     for stale in found:
         blame(reader, stale, graph, names)
     return found
+
+
+def find_broken(reader: Reader, graph: LiveGraph, names: Names) -> list[StaleTensor]:
+    """The stale saves, where backward has stopped at one of a view that torch forbids writing to; else none."""
+    with probing():
+        broken = broken_saves(reader, graph)
+    if not broken:
+        return []
+    for stale in broken:
+        blame(reader, stale, graph, names)
+    broken.sort(key=lambda stale: -sequence_number(graph.nodes[stale.node or 0]))
+    return broken + find_stale(reader, graph, None, None, names)
 
 
 def _raised_for(

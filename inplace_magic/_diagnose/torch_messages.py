@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from dataclasses import dataclass
+from traceback import FrameSummary
 from typing import NamedTuple
 
 from .._facts import Kind
@@ -16,11 +17,14 @@ _STALE = re.compile(
     re.DOTALL,
 )
 _NAN = re.compile(r"Function '(.+?)' returned nan values")
+_REPLICA_FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)\n(?:    (.*))?', re.MULTILINE)
 FREED = "Trying to backward through the graph a second time"
 # The first pattern that torch's message matches gives the kind, and the detail that our own message needs.
 _REFUSALS: list[tuple[str, Kind, str | None]] = [
     (r"a view of a leaf Variable that requires grad is being used in an in-place", "leaf_inplace", "view"),
     (r"a leaf Variable that requires grad (is being|has been) used in an in-place", "leaf_inplace", None),
+    # Under DataParallel, a replica's parameter is such a view.
+    (r"of Broadcast\w* is a view and is being modified", "leaf_inplace", None),
     (r"of BackwardHookFunction\w* is a view", "view_inplace", "hook"),
     (r"This view was created inside a custom Function", "view_inplace", "function"),
     (r"output of a function that returns multiple views", "view_inplace", "multiple"),
@@ -86,6 +90,19 @@ def read_refusal(error: BaseException) -> tuple[Kind, str | None] | None:
     return next(((kind, detail) for pattern, kind, detail in _REFUSALS if re.search(pattern, text)), None)
 
 
+def met_broken_view(error: BaseException) -> bool:
+    """Whether torch let a write pass, and raised when a view of the tensor was next used."""
+    return "has been modified inplace" in text_of(error)
+
+
+def frames_in_replica(error: BaseException) -> list[FrameSummary]:
+    """Where an error arose that DataParallel has raised anew, outermost first. Only its text still tells."""
+    text = text_of(error)
+    if not re.match(r"Caught \w+ in replica", text):
+        return []
+    return [FrameSummary(file, int(line), name, line=code) for file, line, name, code in _REPLICA_FRAME.findall(text)]
+
+
 def is_autograd_error(error: BaseException) -> bool:
     """Whether it is one of the errors that a report explains."""
     return is_backward_error(error) or read_refusal(error) is not None
@@ -93,7 +110,7 @@ def is_autograd_error(error: BaseException) -> bool:
 
 def is_backward_error(error: BaseException) -> bool:
     """Whether it is one of those that backward raises."""
-    return bool(read_stale(error) or node_that_gave_nan(error)) or FREED in text_of(error)
+    return bool(read_stale(error) or node_that_gave_nan(error)) or met_broken_view(error) or FREED in text_of(error)
 
 
 def _read_shape(text: str) -> tuple[int, ...] | None:

@@ -23,6 +23,7 @@ from .._compat.torch_private import OPTIMIZER_STEP, revive, unobserved
 from .._facts import Route
 from .._util.snapshots import Snapshot
 from .._util.tensors import Layout, Memory, overlap
+from .replicas import original_of
 
 WHOLE = ...  # the index of a write to all of its tensor
 SCATTERED = object()  # the index of a write through a mask or a list of positions
@@ -53,16 +54,18 @@ class CallStack:
     module: weakref.ref[Module] | None = None  # the innermost module that was running
     module_type: str | None = None
     visits: int = 0
+    original: weakref.ref[Module] | None = None  # where that module is a replica
 
     @classmethod
     def within(cls, module: Module | None, calls: tuple[Call, ...]) -> CallStack:
         if module is None:
             return cls(calls)
-        return cls(calls, module=weakref.ref(module), module_type=type(module).__name__)
+        return cls(calls, module=weakref.ref(module), module_type=type(module).__name__, original=original_of(module))
 
     def live_module(self) -> Module | None:
-        """The innermost module that was running, if it still exists."""
-        return None if self.module is None else self.module()
+        """The innermost module that was running, or the one that it is a replica of, if that still exists."""
+        module = self.original or self.module
+        return None if module is None else module()
 
     def runs(self, code: CodeType | None) -> bool:
         return any(call.code is code for call in self.calls)

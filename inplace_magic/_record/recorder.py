@@ -25,7 +25,7 @@ from .._compat.torch_private import (
 from .._util.collector import collector_paused
 from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
-from . import threads, transparency
+from . import replicas, threads, transparency
 from .anomaly import AnomalyMode
 from .events import BackwardCall, CallStack, Moment, OptimizerStep, next_tick
 from .log import WriteLog
@@ -127,6 +127,7 @@ class Recorder:
             self.save_hooks.wrapped(),
             threads.into_threads(self.mode, self.stacks),
             threads.into_native_calls(self.mode),
+            replicas.noted(),
             transparency.fast_paths_kept(self.mode),
             transparency.warnings_readdressed(),
         ):
