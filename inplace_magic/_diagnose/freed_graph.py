@@ -165,7 +165,7 @@ def _leaf_behind(live: LiveGraph, number: int) -> Tensor | None:
 
 def _writer(builder: FindingBuilder, write: Write) -> str:
     """The code that made a write, as the user would know it."""
-    if write.step:
+    if write.step and write.step.made(write.moment.stack):
         return f"{builder.names.of_optimizer(write.step)}.step()"
     site = builder.sources.of(write.moment.stack)
     return site.expression if site else write.op

@@ -72,9 +72,10 @@ def optimizers_holding(stale: StaleTensor, names: Names, besides: object = None)
     for optimizer in names.optimizers:
         if optimizer is besides or not _holds(optimizer, stale):
             continue
-        if name := names.best(optimizer):
+        name = names.best(optimizer)
+        if name and name != names.best(besides):  # a wrapper has the name of the optimizer in it
             found.append(name)
-    return tuple(found)
+    return tuple(dict.fromkeys(found))
 
 
 def _holds(optimizer: object, stale: StaleTensor) -> bool:

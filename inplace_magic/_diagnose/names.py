@@ -21,8 +21,10 @@ from .._record.reader import CallStack, OptimizerStep
 from .._util.attributes import AttributeReader
 from .._util.ownership import is_users
 from .._util.tensors import memory_of, version_or_none
-from .paths import Paths
+from .paths import Paths, has_private_part
 from .scopes import is_hidden_name, scopes_of
+from .source_names import stepped_name
+from .wrappers import is_librarys, stands_in_for
 
 # How many objects to look at behind each variable, besides the members of modules. A data set must not use up the
 # search, and a run that may well be clean gets only a glance.
@@ -75,6 +77,8 @@ class Names:
             holder, name = self.by_key.holders[key][0]
             if holder is None:
                 return name  # a later variable may be a loop's
+            if holder in self.by_key.wrappers.get(key, ()):
+                return self.best(self._objects[holder])
         return self.by_key.best(key)
 
     def of_module(self, stack: CallStack) -> str | None:
@@ -83,7 +87,12 @@ class Names:
 
     def of_optimizer(self, step: OptimizerStep) -> str:
         """The name of the optimizer that took a step; its class where no variable holds it."""
-        return self.best(step.optimizer()) or step.optimizer_type
+        optimizer = step.optimizer()
+        name = self.best(optimizer)
+        if name and self._is_kept_by_user(optimizer):
+            return name
+        public = None if name is None or has_private_part(name) else name
+        return stepped_name(step.moment.stack) or public or step.optimizer_type
 
     def sharing(self, memory_key: int) -> list[Tensor]:
         """The user's tensors in the storage with this id."""
@@ -120,6 +129,15 @@ class Names:
         holders = self.by_key.holders.get(id(target), ())
         return [(self._objects[key], suffix) for key, suffix in holders if key is not None]
 
+    def _is_kept_by_user(self, target: object) -> bool:
+        """Whether the way on which an object was first found leads through no object of a library's but a wrapper."""
+        key = id(target)
+        while holder := self.by_key.holders[key][0][0]:
+            if is_librarys(type(self._objects[holder])) and holder not in self.by_key.wrappers.get(key, ()):
+                return False
+            key = holder
+        return True
+
     def _explore(self, scope: dict[str, object]) -> None:
         # Choose first, so that an object with two names in this scope keeps both.
         variables = [(name, value) for name, value in scope.items() if self._is_worth_exploring(name, value)]
@@ -153,6 +171,8 @@ class Names:
             if not self._is_data(kind):
                 continue
             self.by_key.holders[key].append((holder, suffix))
+            if holder and issubclass(kind, (Module, Optimizer)):
+                self._note_wrapping(holder, suffix, value)
             if key in self._objects:
                 continue
             self._objects[key] = value
@@ -162,6 +182,10 @@ class Names:
             if issubclass(kind, Optimizer):
                 self.optimizers.append(value)
             queue.append(value)
+
+    def _note_wrapping(self, holder: int, suffix: str, value: object) -> None:
+        if stands_in_for(type(self._objects[holder]), suffix, type(value)):
+            self.by_key.wrappers.setdefault(id(value), set()).add(holder)
 
     def _note_tensor(self, tensor: Tensor) -> None:
         try:

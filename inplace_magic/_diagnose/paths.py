@@ -13,6 +13,10 @@ def shortest_first(paths: Iterable[str]) -> list[str]:
     return sorted(paths, key=lambda path: (len(path), path))
 
 
+def has_private_part(path: str) -> bool:
+    return "._" in path
+
+
 class Paths:
     """What holds what, from which it spells out paths such as `model.layers[0].weight`."""
 
@@ -20,6 +24,7 @@ class Paths:
         # For each object, what holds it (None for a scope) and the text that leads from there to it.
         self.holders: defaultdict[int, list[tuple[int | None, str]]] = defaultdict(list)
         self.registered: dict[int, bool] = {}  # the members of modules, and whether each is a buffer
+        self.wrappers: dict[int, set[int]] = {}  # for a model or an optimizer, those whose names stand for it too
         self._found: dict[int, list[str]] = {}
 
     def to(self, key: int | None, depth: int = 0) -> list[str]:
@@ -34,15 +39,15 @@ class Paths:
             if holder is None:
                 found.add(suffix)
             elif depth < _DEEPEST:
-                found.update(prefix + suffix for prefix in self.to(holder, depth + 1))
+                shown = "" if holder in self.wrappers.get(key, ()) else suffix
+                found.update(prefix + shown for prefix in self.to(holder, depth + 1))
         self._found[key] = shortest_first(found)[:_MOST_PATHS]
         return self._found[key]
 
     def best(self, key: int | None) -> str | None:
         """The path to call an object by. For a layer or its weight, one through the model beats a loop variable."""
         paths = self.to(key)
-        if key in self.registered:
-            for path in paths:
-                if "." in path:
-                    return path
+        if key in self.registered and key not in self.wrappers:
+            dotted = [path for path in paths if "." in path]
+            paths = sorted(dotted, key=has_private_part) or paths
         return paths[0] if paths else None

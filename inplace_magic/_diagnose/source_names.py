@@ -64,6 +64,14 @@ def loss_name(stack: CallStack) -> str | None:
     return None
 
 
+def stepped_name(stack: CallStack) -> str | None:
+    """The `opt` of `opt.step()` on the user's line."""
+    call = _users_call(stack)
+    if call is None or call.args:  # with an argument, it may be `scaler.step(opt)`
+        return None
+    return _variable(call.func.value) if isinstance(call.func, ast.Attribute) and call.func.attr == "step" else None
+
+
 def calls_a_transform(stack: CallStack) -> bool:
     """Whether the user's line reached backward through some other function than `backward` or `autograd.grad`."""
     call = _users_call(stack)

@@ -21,6 +21,7 @@ from torch.optim import Optimizer
 
 from .._compat.torch_private import OPTIMIZER_STEP, revive, unobserved
 from .._facts import Route
+from .._util.ownership import owner_of
 from .._util.snapshots import Snapshot
 from .._util.tensors import Layout, Memory, overlap
 from .replicas import original_of
@@ -33,6 +34,7 @@ _MOST_SERIES = 256
 _MOST_ESCAPES = 64
 _FEWEST_ESCAPES = 4  # are kept however large their snapshots are
 _SNAPSHOT_BYTES = 128 * 1024
+_LEVELS = {"user": 0, "library": 1, "machinery": 2}
 
 # One clock for all checks, since a graph can outlive the check that saw it made.
 next_tick = itertools.count(1).__next__
@@ -155,7 +157,15 @@ class OptimizerStep:
             return True
         if not stack.runs(OPTIMIZER_STEP) or stack.runs(self.closure):
             return False
-        return any(call.code.co_name == "step" for call in stack.calls)
+        codes = [call.code for call in stack.calls]
+        inwards = reversed(list(itertools.takewhile(lambda code: code is not OPTIMIZER_STEP, codes)))
+        in_step = itertools.dropwhile(lambda code: code.co_name != "step", inwards)
+        owners = [owner_of(code.co_filename) for code in in_step if not code.co_name.startswith("__torch_")]
+        if not owners:
+            return False
+        # An optimizer calls down, from the user's code to a library's to torch's. A call back up is a closure's.
+        levels = [_LEVELS[owners[0]], *(_LEVELS[owner] for owner in owners[1:] if owner != "machinery")]
+        return levels == sorted(levels)
 
 
 @dataclass(slots=True, eq=False)

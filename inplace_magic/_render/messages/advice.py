@@ -20,6 +20,14 @@ def is_left_over(finding: Finding) -> bool:
     return bool(carrier and carrier.left_over) and not finding.unwatched
 
 
+def is_update(finding: Finding) -> bool:
+    """Whether a parameter was written to outside any layer's forward, by an optimizer of torch's or by other code."""
+    mutation = finding.mutation
+    if finding.kind != "stale_parameter" or mutation.is_buffer_broadcast or mutation.route == "numpy":
+        return False
+    return mutation.optimizer is not None or mutation.module_type is None
+
+
 def holds_old_graph(finding: Finding) -> str:
     name = finding.carrier.name if finding.carrier else None
     return f"{named(name, 'a tensor')} still holds a graph from before this check"
@@ -72,7 +80,9 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
     if is_left_over(finding):
         return  # the code may well be right
     mutation, tensor = finding.mutation, named(finding.tensor.label, "the tensor")
-    if mutation.site and mutation.site.library:
+    if is_update(finding):
+        yield _for_stale_parameter(finding)
+    elif mutation.site and mutation.site.library:
         yield f"The write is inside a library, so no edit to it is offered. Hand the library a `.clone()` of {tensor}."
     elif mutation.is_buffer_broadcast:
         yield (
@@ -81,8 +91,6 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
         )
     elif mutation.route == "numpy":
         yield "Copy between NumPy and torch: `torch.tensor(array)` one way, `tensor.numpy().copy()` the other."
-    elif finding.kind == "stale_parameter" and not mutation.module_type:
-        yield _for_stale_parameter(finding)
     elif mutation.route == "batch_norm":
         yield "Call `backward()` for the eval-mode pass before the next training-mode pass moves the statistics."
     elif mutation.site and mutation.site.in_layer and finding.kind in ("activation", "input"):

@@ -62,8 +62,9 @@ def _tensor(finding: Finding) -> str:
     return "a saved tensor"
 
 
-def _writer(mutation: Mutation) -> str | None:
+def _writer(finding: Finding) -> str | None:
     """What to call the code that wrote; None where the write was not observed."""
+    mutation = finding.mutation
     if mutation.route == "numpy":
         return "a write through NumPy"
     if mutation.op is None:
@@ -77,7 +78,7 @@ def _writer(mutation: Mutation) -> str | None:
         return f"`{mutation.module}` ({mutation.module_type})"
     if _is_quotable(site):
         return f"`{site.expression}`"
-    return f"the write on line {site.line}"
+    return f"the {'update' if advice.is_update(finding) else 'write'} on line {site.line}"
 
 
 def _is_quotable(site: Site) -> bool:
@@ -93,7 +94,7 @@ def _headline(finding: Finding) -> str:
     tensor = _tensor(finding)
     if advice.is_left_over(finding) and finding.kind == "stale_parameter" and finding.status != "caught":
         return f"{advice.holds_old_graph(finding)}, and {tensor} has changed since that graph was made"
-    writer = _writer(finding.mutation)
+    writer = _writer(finding)
     change = f"{writer} changed {tensor}" if writer else f"{tensor} was changed in place"
     loss = "backward"
     if finding.backward.loss != finding.tensor.label:
@@ -168,7 +169,7 @@ def _place_of_write(mutation: Mutation) -> str:
 def _write_notes(finding: Finding) -> Iterator[str]:
     mutation = finding.mutation
     tensor = finding.tensor
-    action = _action(mutation)
+    action = _action(finding)
     if tensor.current_version not in (None, tensor.saved_version):
         action += f" (now version {tensor.current_version})"
     yield action
@@ -186,13 +187,16 @@ def _write_notes(finding: Finding) -> Iterator[str]:
         yield f"the parameter also belongs to {listing(optimizers, most=4)}"
 
 
-def _action(mutation: Mutation) -> str:
+def _action(finding: Finding) -> str:
     """What the write did to the tensor."""
+    mutation = finding.mutation
     if not mutation.op:
         return "something wrote to it in place"
     target = f"the part `{mutation.region}`" if mutation.region else "it"
     if mutation.optimizer:
         return f"the step updates {target} in place"
+    if mutation.is_a_librarys and advice.is_update(finding):  # its op would mean nothing to the reader
+        return "this call updates the parameter in place"
     if mutation.op in ("__setitem__", "data="):
         return f"the assignment overwrites {target} in place"
     return f"`{mutation.op}` overwrites {target} in place"
