@@ -71,9 +71,12 @@ class FindingBuilder:
 
         findings = []
         for (first, status), *rest in by_cause.values():
+            finding = self._finding(first, status, graph)
+            if first.saved:  # a second name would pass for a second tensor
+                self._short_labels[first.saved.history.key, first.saved.layout] = finding.tensor.label
             counts = Counter(self._as_other_save(stale, graph) for stale, _ in rest)
             others = tuple(replace(other, count=count) for other, count in counts.items())
-            findings.append(replace(self._finding(first, status, graph), others=others))
+            findings.append(replace(finding, others=others))
         return findings, graph
 
     def consumer(self, number: int | None, slot: str | None = None) -> Consumer:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import traceback
 from dataclasses import replace
+from types import FrameType
 
 from torch import Tensor
 from torch.nn import Parameter
 
 from .._facts import Consumer, Finding, Kind, Mutation, Site, TensorFacts
 from .._record.reader import CallStack, Reader, Write
-from .._util.ownership import is_users_file
+from .._util.ownership import is_users, is_users_file
 from .._util.tensors import is_broken_view, parameters_of, root_of, shape_of, version_or_none
 from .._util.tracebacks import entries_of
 from .live_graph import LiveGraph, moment_of
 from .names import Names
+from .scopes import locals_of
 from .sites import Sources, where_is
 from .source_names import written_name
 from .torch_messages import frames_in_replica, met_broken_view, read_refusal, text_of
@@ -52,7 +54,9 @@ class _Explainer:
         self._reader = reader
         self._sources = sources
         self._stack = reader.stack_of(error)
-        self._names = _names_around(error)
+        frames = [frame for frame in _frames_around(error) if is_users(frame.f_code)]
+        self._names = Names.in_frames(frames)
+        self._failing_locals = locals_of(frames[0]) if frames else {}
         failed_op = reader.failed_op(error)
         self._op = failed_op.name if failed_op else None
         self._arguments = failed_op.tensors() if failed_op else []
@@ -102,9 +106,11 @@ class _Explainer:
         if tensor is None:
             return TensorFacts(label=written)
         subject = root_of(tensor) if kind == "leaf_inplace" else tensor
-        variable = self._names.best(subject)
+        # The failing function may have another tensor under a name that its caller has for this one.
+        unshadowed = (path for path in self._names.paths(subject) if self._failing_locals.get(path, subject) is subject)
+        variable = next(unshadowed, None)
         if self._names.is_registered(subject):
-            label = variable
+            label = self._names.best(subject)
         elif subject is tensor:
             label = written or variable
         else:  # the line names only a view of the leaf
@@ -141,8 +147,8 @@ class _Explainer:
         return Consumer(node=view.grad_fn.name(), site=self._sources.at(moment_of(view.grad_fn)))
 
 
-def _names_around(error: BaseException) -> Names:
-    """The names in an error's frames, and in the frames outside them, since `check()` may be inside a helper."""
+def _frames_around(error: BaseException) -> list[FrameType]:
+    """An error's frames, innermost first, and those outside them, since `check()` may be inside a helper."""
     outermost, *inner = [entry.tb_frame for entry in entries_of(error)]
     callers = [frame for frame, _ in traceback.walk_stack(outermost)]
-    return Names.in_frames([*reversed(inner), *callers])
+    return [*reversed(inner), *callers]

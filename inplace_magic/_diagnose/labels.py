@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from .._facts import WriteFacts
 from .._record.reader import Moment, Write
 from .._util.tensors import Layout, is_leaf, layout_of, overlap
 from .live_graph import LiveGraph
@@ -50,22 +51,25 @@ class Labels:
         saving = _lines_at(stale.saved_at(self._live))
         writing = _lines_at(write.moment if write else None)
         received = [] if maker is None else receivers_of(self._live, maker)
-        written, overlapping = self._at_write(stale, write, writing) if write else ([], [])
+        noted = self._write_notes.of(write.moment.stack, stale.saved.history.key) if write and stale.saved else None
+        overlapping = sightings_of(noted.aliases, writing) if noted else ()
+        is_hit = write is not None and not (stale.layout and write.layout and not covers(write.layout, stale.layout))
+        written = _written(writing, noted) if is_hit else []  # else they are names of another piece
         sightings = [*received, *written, *overlapping, *self._at_backward(aliases)]
         sightings += self._at_save(stale, maker, saving, write)
-        meanings = Meanings(sightings, saving, writing)
+        meanings = Meanings(sightings, saving, writing, is_write_seen=is_hit and noted is not None)
 
         held = self._held(aliases)
         guesses = [label for label in held if saving and saving[0].mentions(label.name)]
         if aliases and aliases[0].requires_grad and is_leaf(aliases[0]):  # a write may call it by a loop's variable
             guesses += held
-        if stale.layout is None or stale.layout == whole:
+        if stale.layout in (None, whole) and not self._ran_again(maker, write):
             quoted = [*saving, *writing]
             guesses += [Label(each.name, whole) for each in received if any(map(each.line.in_same_function, quoted))]
         if write and _is_to_all_of(write, whole):
             guesses += [Label(each.name, write.layout or whole) for each in written]
         guesses += held
-        guesses.sort(key=lambda label: _misses(write, label.layout, whole))
+        guesses.sort(key=lambda label: (_is_piece(label.layout, whole), not meanings.is_known_at_write(label.name)))
         return next((label for label in guesses if not meanings.misleads(label.name)), None)
 
     def _held(self, aliases: list[Tensor]) -> list[Label]:
@@ -73,16 +77,13 @@ class Labels:
         layouts = {path: layout_of(alias) for alias in aliases for path in self._names.paths(alias)}
         return [Label(path, layouts[path]) for path in shortest_first(layouts)]
 
-    def _at_write(self, stale: StaleTensor, write: Write, lines: list[Line]) -> tuple[list[Sighting], list[Sighting]]:
-        """What the writing lines call the written tensor, and the names that all its aliases had then."""
-        noted = self._write_notes.of(write.moment.stack, stale.saved.history.key) if stale.saved else None
-        overlapping = list(sightings_of(noted.aliases, lines)) if noted else []
-        if stale.layout and write.layout and not covers(write.layout, stale.layout):
-            return [], overlapping  # it is another piece that they name
-        written = [Sighting(name, lines[0])] if (name := written_name(write.moment.stack)) else []
-        if noted:
-            written += [each for each in sightings_of(noted.target, lines) if each.line.mentions(each.name)]
-        return written, overlapping
+    def _ran_again(self, maker: int | None, write: Write | None) -> bool:
+        """Whether a later pass through the maker's line had given its variable another tensor by the write."""
+        made = None if maker is None else self._live.moments[maker]
+        if made is None or write is None or made.visit == made.stack.visits:
+            return False
+        at_same_place = (each for each in self._live.moments if each and each.stack is made.stack)
+        return any(made.tick < each.tick < write.tick for each in at_same_place)
 
     def _at_save(self, stale: StaleTensor, maker: int | None, lines: list[Line], write: Write | None) -> list[Sighting]:
         """The saving call's only argument, where the tensor comes from outside that call."""
@@ -112,6 +113,15 @@ def covers(whole: Layout, part: Layout) -> bool:
     return not span or whole.size >= len(whole.span) or whole == part or whole.overlaps(part)
 
 
+def _written(lines: list[Line], noted: WriteFacts | None) -> list[Sighting]:
+    """What the writing lines call the written tensor."""
+    name = written_name(lines[0].stack) if lines else None
+    found = [Sighting(name, lines[0])] if name else []
+    if noted:
+        found += [each for each in sightings_of(noted.target, lines) if each.line.mentions(each.name)]
+    return found
+
+
 def _lines_at(moment: Moment | None) -> list[Line]:
     return lines_of(moment.stack, moment.tick) if moment else []
 
@@ -120,9 +130,5 @@ def _is_to_all_of(write: Write, whole: Layout | None) -> bool:
     return write.layout is None or whole is None or write.layout.size == whole.size
 
 
-def _misses(write: Write | None, named: Layout | None, whole: Layout | None) -> bool:
-    """Whether a name is that of a piece which the write left alone."""
-    if write is None or named is None or whole is None or named.size >= whole.size:
-        return False
-    region = write.region
-    return region is not None and not region.overlaps(named)
+def _is_piece(named: Layout | None, whole: Layout | None) -> bool:
+    return named is not None and whole is not None and named.size < whole.size

@@ -46,10 +46,14 @@ def sightings_of(references: Iterable[Reference], lines: list[Line]) -> Iterator
 class Meanings:
     """What is known of one tensor's names on the lines that saved and overwrote it."""
 
-    def __init__(self, sightings: Iterable[Sighting], saving: list[Line], writing: list[Line]) -> None:
+    def __init__(
+        self, sightings: Iterable[Sighting], saving: list[Line], writing: list[Line], is_write_seen: bool
+    ) -> None:
+        """`is_write_seen` says that the sightings have every variable that held the tensor at the write."""
         self._sightings = list(sightings)
         self._saving = saving
         self._writing = writing
+        self._is_write_seen = is_write_seen
 
     def misleads(self, name: str) -> bool:
         """Whether a reader who looks for the name on those lines would find another tensor."""
@@ -58,10 +62,19 @@ class Meanings:
             quoted += [*_as_far_as_shared(self._saving, self._writing), *_as_far_as_shared(self._writing, self._saving)]
         if any(line.mentions(name) and not self._holds(name, line) for line in quoted):
             return True
-        return any(self._seen_near(name, line) and not self._holds(name, line) for line in self._writing[:1])
+        # The reader takes it for the writing function's variable, if that has one of this name.
+        return any(line.owns(name) and not self._holds(name, line) for line in self._writing[:1])
+
+    def is_known_at_write(self, name: str) -> bool:
+        """False for a variable of some other function than those that led to the write."""
+        return not name.isidentifier() or any(self._seen_near(name, line) for line in self._writing)
 
     def _seen_near(self, name: str, line: Line) -> list[Sighting]:
-        return [each for each in self._sightings if each.name == name and each.line.shares_variables(line)]
+        seen = [each for each in self._sightings if each.name == name and each.line.shares_variables(line)]
+        is_assigned = line.statement is not None and assigns(line.statement, name)
+        if self._is_write_seen and line in self._writing and name.isidentifier() and not is_assigned:
+            return [each for each in seen if each.line is line]  # what the run showed beats what the source suggests
+        return seen
 
     def _holds(self, name: str, line: Line) -> bool:
         """Whether a name that is known to have had the tensor somewhere has it on this line."""

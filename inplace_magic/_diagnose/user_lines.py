@@ -87,7 +87,7 @@ class Line:
 
     @functools.cached_property
     def _spelled(self) -> set[str]:
-        parts = ast.walk(self.statement) if self.statement else ()
+        parts = (part for statement in statements_on_line(self.call) for part in ast.walk(statement))
         paths = (part for part in parts if isinstance(part, (ast.Name, ast.Attribute, ast.Subscript)))
         number = origin_of(self.call).call.line
         return {ast.unparse(path) for path in paths if path.lineno == number}

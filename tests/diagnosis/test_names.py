@@ -123,6 +123,36 @@ def test_the_makers_name_is_not_used_where_it_means_another_tensor():
     assert label_of(run) == "bottleneck"
 
 
+def test_a_name_on_the_saving_line_is_not_used_where_the_writing_function_has_its_own():
+    class Down(Stage):
+        def forward(self, x):
+            x = self.mix(x)  # <- consumer
+            return x.relu()
+
+    first, second, drop = Stage(), Down(), nn.Dropout(inplace=True)
+
+    def forward(x):
+        d_5 = first(x)
+        d_4 = second(d_5)
+        return d_4 + drop(d_5)  # <- mutation
+
+    with failing() as run:
+        forward(torch.ones(2, 3)).sum().backward()
+    assert label_of(run) == "d_5"
+
+
+def test_a_loops_variable_has_moved_on_by_the_write():
+    cell, states = nn.Linear(3, 3), []
+    with failing() as run:
+        h = torch.zeros(1, 3)
+        for _ in range(4):
+            h = torch.tanh(cell(h))  # <- consumer
+            states.append(h)
+        states[1].mul_(2)  # <- mutation
+        h.sum().backward()
+    assert label_of(run) == "states[1]"
+
+
 def test_a_name_that_was_rebound_before_the_write():
     def forward():
         state = leaf(3).exp()  # <- consumer
@@ -182,6 +212,16 @@ def test_a_write_to_one_piece_does_not_name_another(dim):
     with failing() as run:
         forward().backward()
     assert label_of(run) in ("second", None)
+
+
+def test_a_refused_write_does_not_use_a_callers_name_that_the_function_has_for_another_tensor():
+    def clear(x, weights):
+        weights[: len(x)].zero_()
+
+    x = leaf(3)
+    with failing("leaf Variable") as run:
+        clear(torch.ones(2), x)
+    assert run.report.to_dict()["findings"][0]["tensor"]["label"] == "weights"
 
 
 def carrier_of(run):
