@@ -25,6 +25,7 @@ class Paths:
         self.holders: defaultdict[int, list[tuple[int | None, str]]] = defaultdict(list)
         self.registered: dict[int, bool] = {}  # the members of modules, and whether each is a buffer
         self.wrappers: dict[int, set[int]] = {}  # for a model or an optimizer, those whose names stand for it too
+        self._second_choices: set[str] = set()  # paths through the wrapper of a model that has its own variable
         self._found: dict[int, list[str]] = {}
 
     def to(self, key: int | None, depth: int = 0) -> list[str]:
@@ -39,15 +40,22 @@ class Paths:
             if holder is None:
                 found.add(suffix)
             elif depth < _DEEPEST:
-                shown = "" if holder in self.wrappers.get(key, ()) else suffix
-                found.update(prefix + shown for prefix in self.to(holder, depth + 1))
+                found.update(self._extended(prefix, holder, suffix, key) for prefix in self.to(holder, depth + 1))
         self._found[key] = shortest_first(found)[:_MOST_PATHS]
         return self._found[key]
 
     def best(self, key: int | None) -> str | None:
         """The path to call an object by. For a layer or its weight, one through the model beats a loop variable."""
-        paths = self.to(key)
+        paths = sorted(self.to(key), key=self._second_choices.__contains__)
         if key in self.registered and key not in self.wrappers:
             dotted = [path for path in paths if "." in path]
             paths = sorted(dotted, key=has_private_part) or paths
         return paths[0] if paths else None
+
+    def _extended(self, prefix: str, holder: int, suffix: str, key: int) -> str:
+        """A path to a holder, made to lead on to what it holds."""
+        is_wrapped = holder in self.wrappers.get(key, ())
+        path = prefix if is_wrapped else prefix + suffix
+        if prefix in self._second_choices or (is_wrapped and any(each is None for each, _ in self.holders[key])):
+            self._second_choices.add(path)
+        return path
