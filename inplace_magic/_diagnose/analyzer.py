@@ -71,7 +71,7 @@ class Analyzer:
 
     def __init__(self, reader: Reader, on_silent: Callable[[Finding], Exception] | None = None) -> None:
         """`on_silent` makes the error that a backward raises if it has met overwritten values."""
-        self.sources = Sources()
+        self.sources = Sources(reader)
         self.failing_calls: dict[int, float] = {}  # the number of each call that had a finding, and when, in seconds
         self._reader = reader
         self._on_silent = on_silent

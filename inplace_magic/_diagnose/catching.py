@@ -10,7 +10,7 @@ from .._util.ownership import is_users
 from .expressions import statements_on_line
 
 _TEST_RUNNER = re.compile(r"[/\\](_pytest[/\\]|unittest[/\\]case\.py$)")
-_SWALLOWS = re.compile(r"raises|suppress", re.IGNORECASE)
+SWALLOWS = re.compile(r"raises|suppress", re.IGNORECASE)
 
 
 def reaches_a_test_runner(stack: CallStack) -> bool:
@@ -32,7 +32,7 @@ def _may_catch(call: Call) -> bool:
         outer = inner.parent
         if isinstance(outer, ast.Try) and outer.handlers and inner in outer.body:
             return True
-        if isinstance(outer, ast.With) and any(_SWALLOWS.search(ast.unparse(item)) for item in outer.items):
+        if isinstance(outer, ast.With) and any(SWALLOWS.search(ast.unparse(item)) for item in outer.items):
             return True
         inner = outer
     return False

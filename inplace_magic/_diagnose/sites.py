@@ -9,12 +9,13 @@ from typing import Any
 from .._compat.ipython_private import CELL_MAGIC_CALL, TIMED_FILES, body_of_magic, cell_label
 from .._compat.torch_private import name_before_compiling
 from .._facts import Site
-from .._record.reader import Call, CallStack, Moment
+from .._record.reader import Call, CallStack, Moment, Reader
 from .._util.file_versions import Version, current_version
 from .._util.ownership import installed_path
 from .calls import compiled_call, is_in_layer, library_call, user_calls, visits_are_passes
 from .expressions import syntax_in
 from .origins import Origin, origin_of
+from .training_loops import TrainingLoops
 
 _MOST_CALLERS = 6
 
@@ -22,7 +23,8 @@ _MOST_CALLERS = 6
 class Sources:
     """Makes the `Site` of a moment, a stack or a call, and remembers which file each site is in."""
 
-    def __init__(self) -> None:
+    def __init__(self, reader: Reader) -> None:
+        self._loops = TrainingLoops(reader)
         self._sites: dict[CallStack, Site | None] = {}
         self._lines: dict[tuple[int, int], tuple[Call, Site]] = {}  # the call keeps the id in its key valid
         self._quoted: dict[str, Version] = {}  # by `Site.where`
@@ -32,7 +34,7 @@ class Sources:
         self.labels: dict[str, str] = {}  # each `Site.where` by file name, for a trial, which has no shell to ask
 
     def at(self, moment: Moment | None) -> Site | None:
-        """The site of a moment, which also tells which pass through the line it was."""
+        """The site of a moment, which also tells which run of the line and which pass of the loop it was."""
         if moment is None:
             return None
         stack = moment.stack
@@ -43,6 +45,9 @@ class Sources:
             site = replace(site, opaque="TorchScript")
         if moment.visit and stack.visits > 1 and visits_are_passes(stack):
             site = replace(site, visit=moment.visit, visits=stack.visits)
+        if found := self._loops.pass_of(moment):
+            loop = Site(where=self.of_call(found.call).where, line=found.loop.lineno, code="")
+            site = replace(site, loop=loop, loop_pass=found.number)
         return site
 
     def of(self, stack: CallStack) -> Site | None:

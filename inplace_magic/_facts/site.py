@@ -19,8 +19,10 @@ class Site:
     library: Site | None = None  # the line inside a library other than torch that did the work
     in_layer: bool = False  # the op ran inside a layer that this line calls, not on the line itself
     opaque: str | None = None  # compiled code that this line calls, whose own lines cannot be observed
-    visit: int | None = None  # this was the n-th of `visits` passes, where there were several
+    visit: int | None = None  # of the line's `visits` runs that wrote or made a node, where there were several
     visits: int | None = None
+    loop: Site | None = None  # where the user's training loop starts, if it is certain which pass of it this was
+    loop_pass: int | None = None
     outdated: bool = False  # the file has changed since; `code` is the old line, or empty where that is not known
 
     @property

@@ -19,7 +19,7 @@ class Excerpt:
     role: Role  # which colour and shape it takes
     title: str  # "saved", "overwritten", "needed", or a related error's own word
     site: Site | None
-    place: str  # "Cell In[1], line 23 · pass 2 of 3 · Conv2d model.layers.2", or "not observed"
+    place: str  # "Cell In[1], line 23 · 2nd of 3 recorded runs · Conv2d model.layers.2", or "not observed"
     notes: tuple[str, ...] = ()
 
 

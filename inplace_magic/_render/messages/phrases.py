@@ -71,12 +71,23 @@ def module(path: str | None, module_type: str | None) -> str | None:
     return joined(module_type, path, by=" ") or None
 
 
+def _ordinal(number: int) -> str:
+    endings = {} if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}
+    return f"{number:,}{endings.get(number % 10, 'th')}"
+
+
+def _when(site: Site) -> str | None:
+    """A run of a line that neither writes nor makes a node is not recorded, so those are not called passes."""
+    if site.loop and site.loop_pass:
+        return f"pass {site.loop_pass:,} of the loop on {near(site.loop, site)}"
+    if site.visit and site.visits:
+        return f"{_ordinal(site.visit)} of {site.visits:,} recorded runs"
+    return None
+
+
 def place(site: Site | None, *details: str | None) -> str:
     """The heading of an excerpt: its line, which pass through it this was, and any further details."""
     if site is None:
         return joined(NOT_OBSERVED, *details)
-    visit = None
-    if site.visit and site.visits:
-        visit = f"pass {site.visit:,} of {site.visits:,}"
     opaque = f"somewhere inside {site.opaque}" if site.opaque else None
-    return joined(line_of(site), visit, *details, opaque)
+    return joined(line_of(site), _when(site), *details, opaque)
