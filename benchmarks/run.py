@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import io
-import resource
 import statistics
 import sys
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 import torch
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
+from scaling import numpy_growth, peak_megabytes, report_growth
 from traitlets.config import Config
 from verifying import verify_costs
 from workloads import WORKLOADS, Step, Unrolled, mlp
@@ -21,10 +21,13 @@ from workloads import WORKLOADS, Step, Unrolled, mlp
 from inplace_magic import check, last_report
 
 ROUNDS, STEPS = 15, 5
+ANOMALY_ROUNDS = 3  # that mode is slow, and only there for comparison
 SEED_BYTES, UNROLLED_BYTES, UNROLLED_SECONDS = 150_000, 400_000, 2.0
 
+Way = Callable[[], contextlib.AbstractContextManager[object]]
 
-def cpu_seconds(way: Callable[[], contextlib.AbstractContextManager[object]], step: Step) -> float:
+
+def cpu_seconds(way: Way, step: Step) -> float:
     start = time.process_time()
     with way():
         for _ in range(STEPS):
@@ -32,13 +35,20 @@ def cpu_seconds(way: Callable[[], contextlib.AbstractContextManager[object]], st
     return time.process_time() - start
 
 
+def against_plain(way: Way, step: Step, rounds: int) -> tuple[float, float]:
+    """The seconds of a plain step, and the other way as a multiple of that."""
+    pairs = [(cpu_seconds(contextlib.nullcontext, step), cpu_seconds(way, step)) for _ in range(rounds)]
+    seconds = statistics.median(plain for plain, _ in pairs) / STEPS
+    return seconds, statistics.median(other / plain for plain, other in pairs)
+
+
 def recording_time() -> None:
     print("| Step | Plain | Anomaly mode | Checked |\n|---|---|---|---|")
     for name, build in WORKLOADS.items():
-        step, ways = build(), (contextlib.nullcontext, torch.autograd.detect_anomaly, check)
-        _, *rounds = ([cpu_seconds(way, step) for way in ways] for _ in range(1 + ROUNDS))
-        plain = statistics.median(times[0] for times in rounds) / STEPS
-        anomaly, checked = (statistics.median(times[way] / times[0] for times in rounds) for way in (1, 2))
+        step = build()
+        against_plain(check, step, rounds=1)  # to warm up
+        plain, checked = against_plain(check, step, ROUNDS)
+        _, anomaly = against_plain(torch.autograd.detect_anomaly, step, ANOMALY_ROUNDS)
         print(f"| {name} | {plain * 1e3:.1f} ms | {anomaly:.2f} × | {checked:.2f} × |")
 
 
@@ -48,8 +58,8 @@ def memory() -> None:
         for number in range(1, 3_001):
             step()
             if number in (300, 3_000):
-                peaks[number] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    megabytes = (peaks[3_000] - peaks[300]) / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+                peaks[number] = peak_megabytes()
+    megabytes = peaks[3_000] - peaks[300]
     print(f"Peak memory grew by {megabytes:.1f} MB from step 300 to step 3,000.\n")
 
 
@@ -73,7 +83,7 @@ def diagnosis_time() -> bool:
     print("\n| Unrolled steps | Graph nodes | Failure to HTML | HTML |\n|---|---|---|---|")
     failure_to_html(10)
     # The node count is the same each time, so sorting the runs sorts their times.
-    results = {length: sorted(failure_to_html(length) for _ in range(3))[1] for length in (2_000, 20_000)}
+    results = {2_000: sorted(failure_to_html(2_000) for _ in range(3))[1], 20_000: failure_to_html(20_000)}
     for length, (nodes, seconds, size) in results.items():
         print(f"| {length:,} | {nodes:,} | {seconds:.1f} s | {size / 1e3:.0f} kB |")
     _, seconds, size = results[2_000]
@@ -102,4 +112,4 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     memory()  # first, while the peak is still its own
     recording_time()
-    sys.exit(not all([diagnosis_time(), seed_sizes(), verify_costs()]))
+    sys.exit(not all([numpy_growth(), diagnosis_time(), report_growth(), seed_sizes(), verify_costs()]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -35,6 +36,22 @@ def mlp() -> Step:
 
 def rnn() -> Step:
     return training(Unrolled(32, 64), torch.randn(200, 16, 32))
+
+
+class OverColumns(nn.RNNCell):
+    def forward(self, series: Tensor) -> Tensor:
+        hidden = None
+        for t in range(series.shape[1]):
+            hidden = super().forward(series[:, t], hidden)
+        return hidden
+
+
+def rnn_over_numpy(megabytes: int) -> Step:
+    """Each `X[:, t]` spans nearly all of an array that NumPy could write to."""
+    steps, features = 100, 32
+    rows = megabytes * 1_000_000 // (4 * steps * features)
+    series = np.random.default_rng(0).standard_normal((rows, steps, features), np.float32)
+    return training(OverColumns(features, 32), torch.from_numpy(series))
 
 
 def conv() -> Step:

@@ -1,0 +1,129 @@
+"""How cost grows with a program: each shape at its usual size and at ten times that, in a process of its own."""
+
+import contextlib
+import gc
+import io
+import multiprocessing
+import resource
+import runpy
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from workloads import Step, rnn_over_numpy
+
+from inplace_magic import check
+
+Result = TypeVar("Result")
+
+GROWTH = 10
+MOST_TIME_GROWTH = 20  # linear is 10 at most, and quadratic is 100
+MOST_TIMES_PLAIN = 3.0
+ROUNDS = 3
+NUMPY_MEGABYTES = 20
+START = "import torch\nh = w = torch.ones(3, requires_grad=True)\nloss = 0\n"
+
+
+def many_lines(size: int) -> str:
+    return "h = h.tanh()\n" * size + "h *= 2\nloss = h.sum()\n"
+
+
+def many_findings(size: int) -> str:
+    return "".join(f"h{n} = w.exp()\nh{n} += 1\nloss = loss + h{n}.sum()\n" for n in range(size))
+
+
+def deep_recursion(size: int) -> str:
+    return f"def f(y, n):\n    return f(y.tanh(), n - 1) if n else y\nh = f(w, {size})\nh *= 2\nloss = h.sum()\n"
+
+
+SHAPES = {"Lines": (many_lines, 400), "Findings": (many_findings, 20), "Calls deep": (deep_recursion, 200)}
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+
+
+def _measured(measure: Callable[..., Result], *arguments: object) -> tuple[Result, float]:
+    torch.set_num_threads(1)
+    sys.setrecursionlimit(20_000)
+    return measure(*arguments), peak_megabytes()
+
+
+def in_own_process(measure: Callable[..., Result], *arguments: object) -> tuple[Result, float]:
+    """The result, and the process's peak memory. A spawned process would start with its parent's peak."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_measured, measure, *arguments).result()
+
+
+def one_report(forward: str) -> float:
+    """CPU seconds from the failing backward to the HTML. The file is new each time, so that nothing is cached."""
+    gc.collect()
+    starts: list[float] = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "program.py")
+        path.write_text(START + forward + "start()\nloss.backward()\n")
+        with contextlib.suppress(RuntimeError), contextlib.redirect_stderr(io.StringIO()), check() as run:
+            runpy.run_path(str(path), {"start": lambda: starts.append(time.process_time())})
+        run.report.to_html()
+        seconds = time.process_time() - starts[0]
+    report = run.report.to_dict()
+    assert report["findings"][0]["fixes"] and not report["incomplete"]
+    return seconds
+
+
+def report_seconds(shape: Callable[[int], str], size: int) -> float:
+    one_report(shape(2))  # for the imports
+    return statistics.median(one_report(shape(size)) for _ in range(ROUNDS))
+
+
+def report_growth() -> bool:
+    print("\n| Program | Usual size | Ten times that | Growth in time |\n|---|---|---|---|")
+    growths = []
+    for name, (shape, usual) in SHAPES.items():
+        results = {size: in_own_process(report_seconds, shape, size) for size in (usual, usual * GROWTH)}
+        (small, _), (large, _) = results.values()
+        growths.append(large / small)
+        cells = [f"{size:,}: {seconds:.2f} s, {peak:.0f} MB" for size, (seconds, peak) in results.items()]
+        print(f"| {name} | {' | '.join(cells)} | {growths[-1]:.1f} × |")
+    return max(growths) <= MOST_TIME_GROWTH
+
+
+def _two_steps(step: Step) -> float:
+    start = time.process_time()
+    step()
+    step()
+    return time.process_time() - start
+
+
+def numpy_loop(megabytes: int) -> tuple[float, float, float]:
+    """The seconds of a plain step, the checked step as a multiple of that, and the peak memory before any check."""
+    step = rnn_over_numpy(megabytes)
+    _two_steps(step)
+    plain_peak, rounds = peak_megabytes(), []
+    for _ in range(ROUNDS):
+        plain, start = _two_steps(step), time.process_time()
+        with check():
+            _two_steps(step)
+        rounds.append((plain, time.process_time() - start))
+    ratio = statistics.median(checked / plain for plain, checked in rounds)
+    return statistics.median(plain for plain, _ in rounds) / 2, ratio, plain_peak
+
+
+def numpy_growth() -> bool:
+    print("\n| NumPy array | Plain step | Checked | Peak memory, plain | Peak memory, checked |\n|---|---|---|---|---|")
+    ratios = []
+    for megabytes in (NUMPY_MEGABYTES, NUMPY_MEGABYTES * GROWTH):
+        (plain, ratio, plain_peak), peak = in_own_process(numpy_loop, megabytes)
+        ratios.append(ratio)
+        print(f"| {megabytes} MB | {plain * 1e3:,.0f} ms | {ratio:.2f} × | {plain_peak:,.0f} MB | {peak:,.0f} MB |")
+    return max(ratios) <= MOST_TIMES_PLAIN
+
+
+if __name__ == "__main__":
+    sys.exit(not all([report_growth(), numpy_growth()]))
