@@ -100,7 +100,7 @@ class _Page:
         colour = _ROLE_COLOURS[excerpt.role]
         title = f" {number}. {excerpt.title}".ljust(len(_EXCERPT_INDENT))
         yield self.paint(title, colour) + printable(excerpt.place)
-        if excerpt.site:
+        if excerpt.site and excerpt.site.code:
             yield from self.source_line(excerpt.site, colour)
         for note in excerpt.notes:
             yield from _wrap(note, _EXCERPT_INDENT, _EXCERPT_INDENT)

@@ -80,7 +80,7 @@ def test_text_that_did_not_run_is_neither_quoted_nor_edited(shell, save, text):
     finding = checked(shell)
     assert write_of(finding) == (11, "", True)
     assert edited_lines(finding) == []
-    assert "The file has changed" in str(last_report())
+    assert "layers.py has changed" in str(last_report())
 
 
 def test_the_old_text_is_quoted_where_an_earlier_check_saw_it(shell, save):

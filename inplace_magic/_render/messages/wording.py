@@ -49,7 +49,7 @@ def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
     if finding.outdated:  # any other advice would ask for the edit that the user has made
         message = replace(message, advice=(_outdated(finding.outdated),))
     if changed := _changed_files(finding):
-        message = replace(message, advice=(_reload(changed), *message.advice))
+        message = replace(message, advice=(*map(_reload, changed), *message.advice))
     if _more_may_follow(finding, diagnosis):
         message = replace(message, outlook=_MORE_MAY_FOLLOW)
     if finding.uncovered:
@@ -158,10 +158,10 @@ def _changed_files(finding: Finding) -> list[str]:
     return list(dict.fromkeys(site.where for site in sites if site and site.outdated))
 
 
-def _reload(files: list[str]) -> str:
+def _reload(file: str) -> str:
     return (
-        f"The file has changed since Python loaded it, so the old code of {listing(files)} ran, and no edit to it is "
-        "offered. Restart Python or reload the module, and check again."
+        f"{file} has changed since Python loaded it, so its old code ran, and no edit to it is offered. "
+        "Restart Python or reload the module, and check again."
     )
 
 
