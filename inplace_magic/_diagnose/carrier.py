@@ -152,7 +152,9 @@ def _can_pass(variable: str, writer: Line, readers: list[Line]) -> bool:
         return "." in variable
     if writer.statement is None or reader.statement is None:
         return True
-    between = assignments_between(writer.statement, reader.statement, variable) or []
+    between = assignments_between(writer.statement, reader.statement, variable)
+    if between is None:  # the function has been called again, and its locals are new
+        return writer.is_top_level or not writer.owns(variable)
     return not any(_replaces(each, variable, writer.statement) for each in between)
 
 

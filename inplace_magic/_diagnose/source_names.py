@@ -9,7 +9,7 @@ from .._record.reader import CallStack
 from .calls import is_in_layer, library_call, user_calls
 from .expressions import statement_at, syntax_at
 from .results import receivers
-from .user_lines import lines_of
+from .user_lines import first_line
 
 _LONGEST_LABEL = 40
 _TORCH_NAMESPACE = re.compile(r"torch\b.*|F|(nn\.)?(init|functional)")
@@ -17,8 +17,8 @@ _TORCH_NAMESPACE = re.compile(r"torch\b.*|F|(nn\.)?(init|functional)")
 
 def assigned_name(stack: CallStack) -> str | None:
     """The variable that receives the value of the call at this place, through any number of `return`s."""
-    lines = lines_of(stack, tick=0)
-    found = next(receivers(lines[0], comes_out_of=lambda _: False), None) if lines else None
+    line = first_line(stack, tick=0)
+    found = next(receivers(line, comes_out_of=lambda _: False), None) if line else None
     return found.name if found else None
 
 

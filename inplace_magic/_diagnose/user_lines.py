@@ -9,14 +9,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from .._compat.torch_private import MODULE_CALL
+from .._compat.torch_private import MODULE_CALL, is_call_of_compiled_graph
 from .._record.reader import Call, CallStack
-from .._util.ownership import owner_of
-from .calls import user_calls
+from .._util.ownership import is_users, owner_of
 from .expressions import statement_at, statements_on_line, syntax_at
 from .origins import origin_of
 
-_DEEPEST = 100  # calls; a recursion has a place for each depth, so reading all of each would take quadratic time
+_DEEPEST = 200  # calls; comparing the scopes of a deep recursion would take quadratic time
 _Node = TypeVar("_Node", bound=ast.AST)
 
 
@@ -27,11 +26,14 @@ class Line:
     stack: CallStack
     depth: int  # its position in the stack
     tick: int
-    caller: Line | None
 
     @property
     def call(self) -> Call:
         return self.stack.calls[self.depth]
+
+    @functools.cached_property
+    def caller(self) -> Line | None:
+        return first_line(self.stack, self.tick, start=self.depth + 1)
 
     @functools.cached_property
     def expression(self) -> ast.AST | None:
@@ -93,13 +95,19 @@ class Line:
         return {ast.unparse(path) for path in paths if path.lineno == number}
 
 
+def first_line(stack: CallStack, tick: int, start: int = 0) -> Line | None:
+    """The user's innermost line at a place, from one position in its stack outwards."""
+    calls = stack.calls
+    for depth in range(start, min(len(calls), _DEEPEST)):
+        is_compilers = depth > 0 and is_call_of_compiled_graph(calls[depth].code, callee=calls[depth - 1].code)
+        if is_users(calls[depth].code) and not is_compilers:
+            return Line(stack, depth, tick)
+    return None
+
+
 def lines_of(stack: CallStack, tick: int) -> list[Line]:
     """The user's lines at a place, innermost first."""
-    users = set(map(id, user_calls(stack)))
-    line = None
-    for depth in reversed(range(min(len(stack.calls), _DEEPEST))):
-        if id(stack.calls[depth]) in users:
-            line = Line(stack, depth, tick, caller=line)
+    line = first_line(stack, tick)
     return line.outwards() if line else []
 
 

@@ -256,6 +256,27 @@ def test_the_carrier_is_computed_on_the_line_that_assigned_its_name():
     assert carrier_of(run) == ("fooled", "fooled", False)
 
 
+def test_a_local_variable_carries_nothing_from_one_call_to_the_next():
+    class Memory(Stage):
+        trace = 0
+
+        def forward(self, x):
+            self.trace = self.mix(x + self.trace)  # <- consumer
+            return self.trace
+
+    def predict(z):
+        z = memory(z)
+        return z.sum()
+
+    memory = Memory()
+    optimizer = torch.optim.SGD(memory.parameters(), lr=0.1)
+    with failing() as run:
+        for _ in range(2):
+            predict(leaf(3)).backward(retain_graph=True)
+            optimizer.step()  # <- mutation
+    assert carrier_of(run) == ("self.trace", "self.trace", False)
+
+
 def test_a_carrier_is_not_called_by_a_name_that_it_has_lost():
     layer = nn.Linear(3, 1)
     with failing() as run:
