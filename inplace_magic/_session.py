@@ -57,7 +57,7 @@ class Session:
         diagnosis = replace(diagnosis, other_process=audience.other_process)
         self.diagnosis, was_interrupted = self._with_fixes(diagnosis, error)
         self.report = self._make_report()
-        has_news = bool(diagnosis.findings) or diagnosis.raised_in in ("worker", "compiler")
+        has_news = bool(diagnosis.findings or diagnosis.notes) or diagnosis.raised_in in ("worker", "compiler")
         if has_news or not (audience.is_automatic and diagnosis.outcome == "unchecked"):
             remember(self.report)
         if audience.deliver:

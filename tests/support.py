@@ -89,6 +89,8 @@ def torch_state():
         (torch, "is_anomaly_enabled"),
         (torch, "is_anomaly_check_nan_enabled"),
         (torch.optim.Optimizer, "zero_grad"),
+        (nn.Module, "zero_grad"),
+        torch_private.VARIABLE_CALL,
         (threading.Thread, "start"),
         (ThreadPoolExecutor, "submit"),
         (warnings, "_showwarnmsg"),

@@ -39,6 +39,8 @@ SCRIPT_CALLS: tuple[Seam, ...] = ((_C.ScriptFunction, "__call__"), (_C.ScriptMet
 BUFFER_BROADCASTS: tuple[Seam, ...] = ((torch.distributed, "_broadcast_coalesced"),) * torch.distributed.is_available()
 # DataParallel copies each layer through this, for each device and each forward.
 REPLICATE: Seam = (torch.nn.Module, "_replicate_for_data_parallel")
+# `Variable(tensor)` detaches in C++, where no mode sees it.
+VARIABLE_CALL: Seam = (type(torch.autograd.Variable), "__call__")
 # `functional.dropout` ends in one of these.
 DROPOUT: Seam = (torch._VF, "dropout")
 DROPOUT_IN_PLACE: Seam = (torch._VF, "dropout_")
@@ -84,6 +86,7 @@ push_mode: Callable[[object], None] = _C._push_on_torch_function_stack
 pop_mode: Callable[[], object] = _C._pop_torch_function_stack
 push_save_hooks: Callable[[Callable[[Tensor], Any], Callable[[Any], Tensor]], None] = getattr(*PUSH_SAVE_HOOKS)
 pop_save_hooks: Callable[[], None] = _C._autograd._pop_saved_tensors_default_hooks
+set_grad_mode: Callable[[bool], None] = _C._set_grad_enabled
 is_jit_tracing: Callable[[], bool] = _C._is_tracing
 running_node: Callable[[], Node | None] = _C._current_autograd_node
 without_torch_function: Callable[[], contextlib.AbstractContextManager[None]] = _C.DisableTorchFunction
@@ -237,6 +240,10 @@ def members_of(attributes: dict[str, Any]) -> Iterator[tuple[str, object, bool]]
         members = attributes.get(table)
         for name, value in members.items() if members is not None else ():
             yield name, value, table == "_buffers"
+
+
+def leaf_of(node: Node) -> Tensor | None:
+    return node.variable if type(node).__name__ == "AccumulateGrad" else None
 
 
 def sequence_number(node: Node) -> int:

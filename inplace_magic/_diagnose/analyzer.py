@@ -10,6 +10,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
 
 from .._compat.torch_private import RUN_BACKWARD_CODE, backward_arguments, without_torch_function
 from .._facts import (
@@ -26,7 +28,7 @@ from .._facts import (
     TensorFacts,
     with_steps_merged,
 )
-from .._record.reader import BackwardCall, CallStack, Moment, Reader, running_frames
+from .._record.reader import BackwardCall, CallStack, Moment, OptimizerStep, Reader, running_frames
 from .._util.tracebacks import causes_of, entries_of
 from .backward_monitor import BackwardMonitor
 from .catching import reaches_a_test_runner
@@ -39,11 +41,14 @@ from .left_over import note_failure, note_holders
 from .live_graph import LiveGraph
 from .names import GLANCE, THOROUGH, Names
 from .nan_backward import nan_backward
+from .no_gradient import loss_without_graph, unused_input
 from .saved_tensors import StaleTensor
 from .scopes import locals_of
 from .sites import Sources
 from .stale import find_broken, find_stale
 from .torch_messages import (
+    had_no_graph,
+    had_unused_input,
     is_autograd_error,
     is_backward_error,
     met_broken_view,
@@ -51,6 +56,7 @@ from .torch_messages import (
     read_stale,
     text_of,
 )
+from .training_watch import TrainingWatch
 from .wrapped_errors import origin_of
 from .write_facts import WriteNotes
 
@@ -93,6 +99,7 @@ class Analyzer:
         self._graphs: list[Graph] = []  # of the findings
         self._fix_contexts: dict[int, FixContext] = {}  # by the id of a graph
         self._write_notes = WriteNotes()
+        self._training = TrainingWatch(reader, self.sources)
         self._footprints: dict[CallStack, Footprint] = {}
 
     def note_variables(self, scopes: Iterable[dict[str, object]]) -> None:
@@ -115,6 +122,8 @@ class Analyzer:
             snapshot = self._builder(monitor, effort=GLANCE).snapshot()
             self._first_graphs[call.moment.stack] = snapshot
             monitor.sound_saves = snapshot.saves
+        if not inputs:
+            self._training.backward_starts(call, monitor.graph if is_first else None)
         if not call.retains_graph:
             self._note_freeing(monitor, is_first)
         if is_first or self._reader.may_have_escapes():
@@ -122,6 +131,15 @@ class Analyzer:
         if self._reader.checks_nan:
             monitor.look_for_infinities()
         return monitor
+
+    def clearing(self, owner: Optimizer | Module, stack: CallStack, leaves_zeros: bool) -> None:
+        self._training.clearing(owner, stack, leaves_zeros)
+
+    def step_starts(self, step: OptimizerStep, optimizer: Optimizer) -> None:
+        self._training.step_starts(step, optimizer)
+
+    def step_ended(self, step: OptimizerStep, optimizer: Optimizer) -> None:
+        self._training.step_ended(step, optimizer)
 
     def examine(self, error: BaseException) -> None:
         """Look at an error that has left the checked code, while its traceback still holds our frames."""
@@ -172,6 +190,7 @@ class Analyzer:
                 steps=self._reader.step_count,
             ),
             ended_by=type(error).__name__ if is_unexplained else None,
+            notes=() if fatal or self._reader.internal_errors.first else self._training.notes(),
             raised_in=raised_in or self._uncaught_origin,
         )
 
@@ -285,6 +304,8 @@ class Analyzer:
             stale = find_broken(self._reader, builder.live, builder.names)
             return self._explain_stale(builder, snapshot, stale) if stale else []
         graph = snapshot.to_graph(self.sources)
+        if had_no_graph(error) or had_unused_input(error):
+            return self._explain_cut(builder, graph, error)
         if nan_node := node_that_gave_nan(error):
             finding = nan_backward(builder, graph, failed_at, nan_node, infinity_from)
         else:
@@ -292,6 +313,14 @@ class Analyzer:
             if overwrites := self._explain_repeat(builder, snapshot, finding):
                 return overwrites
         return self._keep_graph(builder, [replace(finding, message=text_of(error))], graph, found=[])
+
+    def _explain_cut(self, builder: FindingBuilder, graph: Graph, error: BaseException) -> list[Finding]:
+        finding, graph, cut = loss_without_graph(builder) if had_no_graph(error) else unused_input(builder, graph)
+        self._graphs.append(graph)
+        self._fix_contexts[id(graph)] = FixContext(cut=cut)
+        self._note_failing_call(self._backwards_started - 1)
+        number = len(self._graphs) - 1 if finding.cuts else None  # with no cut, there is nothing to draw
+        return [replace(finding, message=text_of(error), graph=number)]
 
     def _explain_repeat(self, builder: FindingBuilder, snapshot: GraphSnapshot, freed: Finding) -> list[Finding]:
         """The overwrites at which an earlier backward of the same loss has stopped, having freed the way to them."""

@@ -13,13 +13,13 @@ from torch import Tensor
 
 from .._compat.torch_private import Node, revive, sequence_number, unobserved, without_torch_function
 from .._facts import Status
-from .._record.reader import BackwardCall, History, Kept, Moment, Opaque, Packed, Reader, Write, probing
+from .._record.reader import BackwardCall, History, Kept, Moment, Opaque, Packed, Reader, Write, moment_of, probing
 from .._util.deep_graphs import unpacking_node
 from .._util.tensors import version_or_none
 from .blame import blame
 from .gradient_effect import effect_on_gradient
 from .graph_snapshot import SoundSaves
-from .live_graph import LiveGraph, moment_of
+from .live_graph import LiveGraph
 from .saved_tensors import Save, StaleTensor, read_saves
 from .silent import Change, find_change
 from .torch_messages import Versions, read_stale

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from .._compat.torch_private import identity_of
-from .._record.reader import History, Moment, Operand, Reader, Write
+from .._record.reader import History, Moment, Operand, Reader, Write, moment_of
 from .._util.tensors import PLAIN_TENSORS, is_broken_view
-from .live_graph import LiveGraph, moment_of, name_of
+from .live_graph import LiveGraph, name_of
 from .names import Names
 from .saved_tensors import StaleTensor
 from .torch_messages import StaleMessage

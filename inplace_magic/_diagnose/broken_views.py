@@ -11,10 +11,10 @@ from dataclasses import replace
 from torch import Tensor
 
 from .._compat import torch_private
-from .._compat.torch_private import Node
+from .._compat.torch_private import Node, leaf_of
 from .._record.reader import History, Opaque, Reader, is_our_hook
 from .._util.tensors import is_broken_view, root_of, version_or_none
-from .live_graph import LiveGraph, leaf_of
+from .live_graph import LiveGraph
 from .saved_tensors import StaleTensor
 from .torch_messages import Versions, met_broken_view
 

@@ -24,9 +24,9 @@ from .._facts import (
     StaleSave,
     StepInfo,
 )
-from .._record.reader import BackwardCall, CallStack, Moment, OptimizerStep
+from .._record.reader import BackwardCall, CallStack, Moment, OptimizerStep, moment_of
 from .._util.tensors import parameters_of, version_or_none
-from .live_graph import LiveGraph, moment_of
+from .live_graph import LiveGraph
 from .names import THOROUGH
 from .saved_tensors import StaleTensor
 from .sites import Sources

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from .._facts import Consumer, Finding, Kind, Mutation, Site, TensorFacts
-from .._record.reader import CallStack, Reader, Write
+from .._record.reader import CallStack, Reader, Write, moment_of
 from .._util.ownership import is_users, is_users_file
 from .._util.tensors import is_broken_view, parameters_of, root_of, shape_of, version_or_none
 from .._util.tracebacks import entries_of
-from .live_graph import LiveGraph, moment_of
+from .live_graph import LiveGraph
 from .names import Names
 from .scopes import locals_of
 from .sites import Sources, where_is

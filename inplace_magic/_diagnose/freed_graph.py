@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from .._compat.torch_private import leaf_of
 from .._facts import Carrier, Finding, Graph, Mutation, TensorFacts
 from .._record.reader import BackwardCall, Moment, Write, probing
 from .finding_builder import FindingBuilder
 from .left_over import left_over_carrier
-from .live_graph import LiveGraph, leaf_of, name_of
+from .live_graph import LiveGraph, name_of
 from .saved_tensors import freed_slots
 
 _FREED_BY = "inplace_magic.freed_by"

@@ -8,10 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from .._compat.torch_private import ORIGIN_KEY, Node, identity_of, result_shape, sequence_number
-from .._record.reader import (
-    Moment,
-)
+from .._compat.torch_private import Node, identity_of, leaf_of, result_shape, sequence_number
+from .._record.reader import Moment, moment_of
 from .._util.deep_graphs import SAFE_NODES, free_in_a_loop
 from .._util.tensors import is_broken_view, layout_of, memory_of, overlap
 
@@ -21,6 +19,7 @@ class LiveGraph:
 
     def __init__(self, outputs: Sequence[Any], wanted: Sequence[Any]) -> None:
         """`outputs` and `wanted` are the tensors or edges that backward was given: its losses, and its `inputs=`."""
+        self.outputs = outputs
         self._wanted = wanted
         losses = [node for node in map(_node_of, outputs) if node is not None]
         self.nodes: list[Node] = list(dict.fromkeys(losses))
@@ -72,6 +71,12 @@ class LiveGraph:
             reached.update(fresh)
             ends += fresh
         return sorted(reached)
+
+    def unreached_inputs(self) -> list[Tensor]:
+        """The tensors that `inputs=` names, and that are not in the graph."""
+        leaves = {identity_of(leaf) for leaf in self.leaves.values()}
+        tensors = [item for item in self._wanted if isinstance(item, Tensor)]
+        return [each for each in tensors if identity_of(each) not in leaves and _node_of(each) not in self.index]
 
     def _wanted_nodes(self) -> list[int]:
         """The nodes of the tensors that `inputs=` names."""
@@ -128,19 +133,12 @@ class LiveGraph:
         return moment.tick if moment else 0
 
 
-def moment_of(node: Node) -> Moment | None:
-    """When and where a node was made, if a check saw it."""
-    origin = node.metadata.get(ORIGIN_KEY)
-    return origin if type(origin) is Moment else None
-
-
-def leaf_of(node: Node) -> Tensor | None:
-    return node.variable if type(node).__name__ == "AccumulateGrad" else None
-
-
 def name_of(node: Node) -> str:
+    return without_namespace(node.name())
+
+
+def without_namespace(name: str) -> str:
     """A node's name without its C++ namespace. That of a template stays whole."""
-    name: str = node.name()
     return name if "<" in name else name.rpartition("::")[2]
 
 

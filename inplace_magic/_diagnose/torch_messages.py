@@ -18,6 +18,8 @@ _STALE = re.compile(
 )
 _NAN = re.compile(r"Function '(.+?)' returned nan values")
 _REPLICA_FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)\n(?:    (.*))?', re.MULTILINE)
+_NO_GRAPH = re.compile(r"element \d+ of tensors does not require grad")
+_UNUSED = "not have been used in the graph"
 FREED = "Trying to backward through the graph a second time"
 # The first pattern that torch's message matches gives the kind, and the detail that our own message needs.
 _REFUSALS: list[tuple[str, Kind, str | None]] = [
@@ -103,6 +105,16 @@ def frames_in_replica(error: BaseException) -> list[FrameSummary]:
     return [FrameSummary(file, int(line), name, line=code) for file, line, name, code in _REPLICA_FRAME.findall(text)]
 
 
+def had_no_graph(error: BaseException) -> bool:
+    """Whether backward was given a loss that has no graph."""
+    return bool(_NO_GRAPH.search(text_of(error)))
+
+
+def had_unused_input(error: BaseException) -> bool:
+    """Whether `autograd.grad` was asked for a tensor that is not in the graph."""
+    return _UNUSED in text_of(error)
+
+
 def is_autograd_error(error: BaseException) -> bool:
     """Whether it is one of the errors that a report explains."""
     return is_backward_error(error) or read_refusal(error) is not None
@@ -110,7 +122,8 @@ def is_autograd_error(error: BaseException) -> bool:
 
 def is_backward_error(error: BaseException) -> bool:
     """Whether it is one of those that backward raises."""
-    return bool(read_stale(error) or node_that_gave_nan(error)) or met_broken_view(error) or FREED in text_of(error)
+    readers = (read_stale, node_that_gave_nan, met_broken_view, had_no_graph, had_unused_input)
+    return any(read(error) for read in readers) or FREED in text_of(error)
 
 
 def _read_shape(text: str) -> tuple[int, ...] | None:

@@ -1,5 +1,6 @@
 """What a check found, as plain data: no tensor, node, frame or module, and no import of torch."""
 
+from .cuts import DELIBERATE, Cut, CutKind, Note, Parameters
 from .findings import (
     OVERWRITES,
     Backward,
@@ -27,6 +28,7 @@ from .findings import (
 from .fix_context import (
     BackwardInfo,
     Container,
+    CutContext,
     FixContext,
     Frame,
     Holder,
@@ -42,6 +44,7 @@ from .merging import merged, with_steps_merged
 from .site import Site
 
 __all__ = [
+    "DELIBERATE",
     "OVERWRITES",
     "Backward",
     "BackwardInfo",
@@ -49,6 +52,9 @@ __all__ = [
     "Cell",
     "Consumer",
     "Container",
+    "Cut",
+    "CutContext",
+    "CutKind",
     "Diagnosis",
     "Edit",
     "Event",
@@ -64,11 +70,13 @@ __all__ = [
     "Kind",
     "LayerInfo",
     "Mutation",
+    "Note",
     "OptimizerInfo",
     "Origin",
     "OtherSave",
     "Outcome",
     "Outdated",
+    "Parameters",
     "Reference",
     "Route",
     "Site",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from .cuts import Cut, Note
 from .graph import Graph
 from .site import Site
 
@@ -21,6 +22,7 @@ Kind = Literal[
     "overlap",
     "inference_tensor",
     "nan_backward",
+    "no_gradient",
 ]
 
 OVERWRITES: tuple[Kind, ...] = ("activation", "stale_parameter", "buffer", "input")
@@ -211,6 +213,7 @@ class Finding:
     partly_freed: bool = False  # torch raised the freed-graph error for it, after a backward from before the check
     declined: str | None = None  # why no edit is offered, where the likeliest one would not be safe
     outdated: Outdated | None = None  # then it has no fix for the old class
+    cuts: tuple[Cut, ...] = ()  # of `no_gradient`: the line to blame, then others that cut the same way
 
     @property
     def cause(self) -> tuple[Kind, str | None, int | None]:
@@ -259,3 +262,4 @@ class Diagnosis:
     patch: str | None = None  # the first fixes' edits to files, as a diff that `git apply` takes
     raised_in: Origin | None = None  # set where the run ended in one of autograd's errors, and no finding explains it
     is_lost: bool = False  # a worker process did not hand in what it had found
+    notes: tuple[Note, ...] = ()

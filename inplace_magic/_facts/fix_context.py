@@ -101,10 +101,21 @@ class LayerInfo:
 
 
 @dataclass(frozen=True)
+class CutContext:
+    """What tells whether the cut that a finding blames can simply go."""
+
+    is_only_obstacle: bool = False  # no other cut is as likely, and nothing after it would stop the gradient too
+    is_in_first_pass: bool = False  # no backward or step has run since it was first made
+    has_other_uses: bool = False  # its values went to NumPy, or into another graph
+    can_stack: bool = False  # it is a `torch.tensor` for which `torch.stack` would make the same tensor
+
+
+@dataclass(frozen=True)
 class FixContext:
     writes: tuple[WriteFacts, ...] = ()
     backwards_so_far: int = 0
     # The rest is known only where a backward failed.
+    cut: CutContext = CutContext()
     places: tuple[int, ...] = ()  # of each node of its graph; 0 where that was not observed
     stale_saves: tuple[StaleSave, ...] = ()
     optimizers: tuple[OptimizerInfo, ...] = ()

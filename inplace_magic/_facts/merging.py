@@ -58,5 +58,6 @@ def merged(diagnoses: Sequence[Diagnosis]) -> Diagnosis:
         kept_going=any(diagnosis.kept_going for diagnosis in diagnoses),
         incomplete=any(diagnosis.incomplete for diagnosis in diagnoses),
         raised_in=next((diagnosis.raised_in for diagnosis in diagnoses if diagnosis.raised_in), None),
+        notes=tuple({note.cause_and_line: note for each in diagnoses for note in each.notes}.values()),
         is_lost=any(diagnosis.is_lost for diagnosis in diagnoses),
     )

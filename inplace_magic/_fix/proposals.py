@@ -17,6 +17,7 @@ from .rules import (
     carried_state,
     collected_results,
     copies,
+    cuts,
     detach,
     layers,
     leaves,
@@ -171,6 +172,8 @@ def _rules_for(request: FixRequest) -> Sequence[Rule]:
             return (*_FOR_CARRIED_STATE, *first, *_FOR_AN_OLD_FORWARD, related_errors.retain_graph)
         case "leaf_inplace":
             return (leaves.drop_requires_grad, leaves.update_without_gradients, *_AT_THE_WRITE)
+        case "no_gradient":
+            return (cuts.remove_detach, cuts.stack_tensors, cuts.graph_for_gradient)
         case "nan_backward":
             return (related_errors.clamp_input,)
         case _ if finding.detail == "partial":

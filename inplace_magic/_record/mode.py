@@ -24,6 +24,7 @@ from .._util.internal_errors import InternalErrors
 from .._util.tensors import memory_of, root_of, tensors_in, version_or_none
 from .._util.tracebacks import entries_of
 from .._util.weak import dropping
+from .cuts import Cuts
 from .events import WHOLE, History, Moment, Write, next_tick
 from .log import WriteLog
 from .numpy_aliases import NumpyAliases, may_share_with_numpy
@@ -38,6 +39,8 @@ _WRITE = OpKind.WRITE
 _COMPARE = OpKind.COMPARE
 _BATCH_NORM = OpKind.BATCH_NORM
 _SCRIPT = OpKind.SCRIPT
+_ASSIGN = OpKind.ASSIGN
+_CUTTING = (OpKind.DETACH_IN_PLACE, OpKind.SET_GRAD_MODE, OpKind.SET_REQUIRES_GRAD)
 
 # A write that was described beforehand, or a tensor's version from before the call.
 _Pending = list[tuple[Tensor, tuple[History, Write] | int]]
@@ -67,6 +70,7 @@ class RecordingMode(TorchFunctionMode):
         log: WriteLog,
         numpy_aliases: NumpyAliases,
         writes: Writes,
+        cuts: Cuts,
         internal_errors: InternalErrors,
         on_write: Callable[[Moment, str, Tensor, Sequence[object]], None],
     ) -> None:
@@ -74,6 +78,7 @@ class RecordingMode(TorchFunctionMode):
         self._log = log
         self._numpy_aliases = numpy_aliases
         self._writes = writes
+        self._cuts = cuts
         self._internal_errors = internal_errors
         self._on_write = on_write
         # By the id of the handler's frame, which owns the entry.
@@ -112,8 +117,7 @@ class RecordingMode(TorchFunctionMode):
                 if op_kind is not _READ or self._numpy_aliases.followed or "out" in kwargs:
                     pending = self._before(op_kind, func, args, kwargs, state)
                 result = func(*args, **kwargs)
-                if op_kind is not _READ or pending or state.moment is not None:
-                    self._after(op_kind, func, args, kwargs, result, pending, state)
+                self._after(op_kind, func, args, kwargs, result, pending, state)
                 return result
             finally:
                 state.op_tick, state.caller, state.moment = outer
@@ -161,7 +165,7 @@ class RecordingMode(TorchFunctionMode):
             return None
 
     def _before_rare(self, op_kind: OpKind, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
-        if op_kind is OpKind.ASSIGN:
+        if op_kind is _ASSIGN:
             return self._prepare_in_place(func, args, kwargs, args[1], state)
         if op_kind is _BATCH_NORM:
             at_risk = self._statistics_at_risk(args, kwargs)
@@ -170,12 +174,24 @@ class RecordingMode(TorchFunctionMode):
             module = self.op_moment(state).stack.live_module()
             buffers = module.buffers() if isinstance(module, ScriptModule) else ()
             return _versions((*args, *kwargs.values(), *buffers))
+        if op_kind in _CUTTING:
+            self._before_cut(op_kind, args, kwargs, state)
         if op_kind is OpKind.SET_DATA and isinstance(args[1], Tensor):
             self._writes.rebind(args[0], args[1], state.op_tick, lambda: self.op_moment(state))
         out = kwargs.get("out")
         if isinstance(out, Tensor):
             self._on_write(self.op_moment(state), name_of(func), out, args)
         return None if out is None else self._prepare(func, [out], WHOLE, state)
+
+    def _before_cut(self, op_kind: OpKind, args: Any, kwargs: Any, state: ThreadState) -> None:
+        """Note a call that keeps gradients away, and has no result to show it."""
+        arguments = (*args, *kwargs.values())
+        if op_kind is OpKind.DETACH_IN_PLACE:
+            self._cuts.detached("detach_", args[0], args[0], self._stacks.at(state.caller))
+        elif op_kind is OpKind.SET_GRAD_MODE and arguments[-1] is False:
+            self._cuts.switching_off(state)
+        elif arguments[-1] is False:
+            self._cuts.freezing(args[0], state)
 
     def _statistics_at_risk(self, args: Any, kwargs: Any) -> list[Tensor]:
         """The running statistics that a call of `batch_norm` will update, and that some node may have saved."""
@@ -216,7 +232,7 @@ class RecordingMode(TorchFunctionMode):
         pending: _Pending | None,
         state: ThreadState,
     ) -> None:
-        """Log what an op has written, and note the aliases that it has made or read."""
+        """Log what an op has written, and note the aliases and the cut values that it has made or read."""
         try:
             with without_torch_function():
                 if pending:
@@ -226,6 +242,9 @@ class RecordingMode(TorchFunctionMode):
                 moment = state.moment
                 if moment is not None and self._writes.last_node >= state.op_tick:  # the op has made a node
                     self._numpy_aliases.watch_arguments((*args, *kwargs.values()) if kwargs else args, moment, result)
+                    self._cuts.made_node(func, args, kwargs, result, moment.stack)
+                elif op_kind not in _CUTTING:
+                    self._cuts.made_no_node(func, args, kwargs, args[0] if op_kind is _ASSIGN else result, state)
         except Exception as error:
             self._internal_errors.note(error)
 

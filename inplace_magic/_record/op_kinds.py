@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._compat.torch_private import PROFILER_OP_PREFIX
+from .._compat.torch_private import PROFILER_OP_PREFIX, set_grad_mode
 
 
 class OpKind(enum.Enum):
@@ -27,6 +27,9 @@ class OpKind(enum.Enum):
     SET_DATA = enum.auto()  # it moves a tensor to other memory
     DETACH = enum.auto()  # it returns an alias, which may be one of `.data`
     EXPORT = enum.auto()  # it hands its memory to NumPy
+    DETACH_IN_PLACE = enum.auto()  # it takes a tensor out of its graph
+    SET_REQUIRES_GRAD = enum.auto()  # it may freeze a parameter
+    SET_GRAD_MODE = enum.auto()  # it may turn gradients off
 
 
 _BUILT_IN = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -40,8 +43,10 @@ _KNOWN: dict[Any, OpKind] = {
     torch.autograd.grad: OpKind.PASS,
     Tensor.size: OpKind.PASS,
     Tensor.dim: OpKind.PASS,
-    Tensor.requires_grad_: OpKind.PASS,
-    Tensor.detach_: OpKind.PASS,
+    Tensor.requires_grad_: OpKind.SET_REQUIRES_GRAD,
+    Tensor.requires_grad.__set__: OpKind.SET_REQUIRES_GRAD,  # type: ignore[attr-defined]
+    set_grad_mode: OpKind.SET_GRAD_MODE,
+    Tensor.detach_: OpKind.DETACH_IN_PLACE,
     Tensor.__setitem__: OpKind.ASSIGN,
     Tensor.data.__get__: OpKind.GET_DATA,  # type: ignore[attr-defined]
     Tensor.data.__set__: OpKind.SET_DATA,  # type: ignore[attr-defined]

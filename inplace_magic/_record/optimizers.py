@@ -7,10 +7,11 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.nn import Module
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
@@ -29,11 +30,19 @@ from .._util.patching import replaced
 from .._util.snapshots import can_snapshot
 from .._util.tensors import layout_of, memory_of, parameters_of
 from .._util.weak import WeakTable
-from .events import WHOLE, OptimizerStep, Overflow, Write
+from .events import WHOLE, CallStack, OptimizerStep, Overflow, Write
 from .log import WriteLog
 from .mode import RecordingMode
 from .stacks import CallStacks, ThreadState, this_thread
 from .writes import NOTHING, VALUES, Writes
+
+
+class StepListener(Protocol):
+    """Hears of each `zero_grad`, and of each step."""
+
+    def clearing(self, owner: Optimizer | Module, stack: CallStack, leaves_zeros: bool) -> None: ...
+    def step_starts(self, step: OptimizerStep, optimizer: Optimizer) -> None: ...
+    def step_ended(self, step: OptimizerStep, optimizer: Optimizer) -> None: ...
 
 
 class Optimizers:
@@ -46,14 +55,14 @@ class Optimizers:
         log: WriteLog,
         writes: Writes,
         internal_errors: InternalErrors,
-        on_step: Callable[[OptimizerStep], None],
+        listener: StepListener,
     ) -> None:
         self._mode = mode
         self._stacks = stacks
         self._log = log
         self._writes = writes
         self._internal_errors = internal_errors
-        self._on_step = on_step
+        self._listener = listener
         self._counts: WeakTable[int] = WeakTable()
 
     @contextlib.contextmanager
@@ -61,26 +70,30 @@ class Optimizers:
         with (
             register_optimizer_step_pre_hook(self._before),
             register_optimizer_step_post_hook(self._after),
-            replaced((Optimizer, "zero_grad"), self._unwatched(Optimizer.zero_grad)),
+            replaced((Optimizer, "zero_grad"), self._announced(Optimizer.zero_grad)),
+            replaced((Module, "zero_grad"), self._announced(Module.zero_grad)),
         ):
             try:
                 yield
             finally:
                 this_thread.state.step = None
 
-    def _unwatched(self, zero_grad: Callable[..., None]) -> Callable[..., None]:
-        """`zero_grad` with the mode off: dropping gradients writes nothing, and would cost two calls a parameter."""
+    def _announced(self, zero_grad: Callable[..., None]) -> Callable[..., None]:
+        """`zero_grad` for the listener. Dropping gradients writes nothing, so that spares its many calls the mode."""
         mode = self._mode
 
         @functools.wraps(zero_grad)
-        def unwatched(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+        def announced(owner: Optimizer | Module, *args: Any, **kwargs: Any) -> None:
             __tracebackhide__ = True
-            if is_dynamo_compiling() or args or kwargs.get("set_to_none", True) is not True:
-                return zero_grad(optimizer, *args, **kwargs)
-            with mode.paused():
-                return zero_grad(optimizer, **kwargs)
+            if is_dynamo_compiling() or self._internal_errors.first:
+                return zero_grad(owner, *args, **kwargs)
+            leaves_zeros = (args[0] if args else kwargs.get("set_to_none", True)) is not True
+            with self._internal_errors.contained():
+                self._listener.clearing(owner, self._stacks.at(sys._getframe(1)), leaves_zeros)
+            with contextlib.nullcontext() if leaves_zeros else mode.paused():
+                return zero_grad(owner, *args, **kwargs)
 
-        return unwatched
+        return announced
 
     def recover(self, state: ThreadState) -> None:
         """Put the mode back after a step that raised, and so never reached its post hook.
@@ -108,6 +121,7 @@ class Optimizers:
                 outer=state.step,
             )
             state.step = step
+            self._listener.step_starts(step, optimizer)
             if closure is None and _runs_only_torch_code(optimizer) and self._mode.remove():
                 step.mode_is_off = True
                 self._note_versions(optimizer, step)
@@ -138,7 +152,7 @@ class Optimizers:
             self._counts[optimizer] = step.number
             is_call_of_super = step.outer is not None and step.outer.optimizer() is optimizer
             if not is_call_of_super:
-                self._on_step(step)
+                self._listener.step_ended(step, optimizer)
         state.step = step.outer
         # The log keeps the step, which must not keep all this.
         step.outer, step.versions, step.prepared = None, {}, {}

@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from torch import Tensor
 
 from .._compat.torch_private import identity_of
-from .._util.tensors import layout_of, memory_of
+from .._util.tensors import Memory, layout_of, memory_of
+from .cut_values import CutPlace, Origins, Passage, merged
 from .events import BackwardCall, Call, CallStack, History, Moment, Operand, OptimizerStep, Write, next_tick
 from .mode import FailedOp
 from .recorder import Recorder
 from .save_hooks import Kept, Opaque, Packed, is_our_hook, probing
 from .stacks import running_frames, stack_of_error
+from .upstream import Leaf, Outline, moment_of
 
 __all__ = [
     "BackwardCall",
     "Call",
     "CallStack",
+    "CutPlace",
     "FailedOp",
     "History",
     "Kept",
+    "Leaf",
     "Moment",
     "Opaque",
     "Operand",
     "OptimizerStep",
+    "Origins",
+    "Outline",
     "Packed",
+    "Passage",
     "Reader",
     "Write",
     "is_our_hook",
+    "merged",
+    "moment_of",
     "probing",
     "running_frames",
 ]
@@ -91,6 +102,25 @@ class Reader:
             self._numpy_aliases.refresh(memory, layout.span, now)
         writes = self._log.escapes_after(tick, memory, identity_of(tensor))
         return [write for write in writes if write.may_have_changed(layout)]
+
+    def was_written(self, memory: Memory, identity: int, after: int) -> bool:
+        """Whether a write since the tick `after` is in the log for a tensor, or for what shares its memory."""
+        history = self._log.find(memory)
+        if history and history.recent and history.recent[-1].tick > after:
+            return True
+        return bool(self._log.escapes_after(after, memory, identity))
+
+    def origins_in(self, values: Iterable[object]) -> Origins:
+        """The cuts that these values have come through."""
+        return self._recorder.cut_values.origins_in(values)
+
+    def origins_entering(self) -> dict[CallStack, Origins]:
+        """The same for the inputs of the nodes that were made at each place."""
+        return self._recorder.cut_values.entering
+
+    def exports(self) -> dict[CallStack, Origins]:
+        """The same for what last became a Python number or an array at each place."""
+        return dict(self._recorder.cuts.exports)
 
     def stack_of(self, error: BaseException) -> CallStack:
         """The place where an error was raised."""

@@ -8,15 +8,19 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.nn import Module
+from torch.optim import Optimizer
 
 from .._compat.torch_private import (
     FORMAT_STACK,
     RUN_BACKWARD,
+    VARIABLE_CALL,
     applies_custom_function,
     custom_function_arguments,
     is_tracing,
@@ -27,11 +31,13 @@ from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
 from . import replicas, threads, transparency
 from .anomaly import AnomalyMode
+from .cut_values import CutValues
+from .cuts import Cuts
 from .events import BackwardCall, CallStack, Moment, OptimizerStep, next_tick
 from .log import WriteLog
 from .mode import RecordingMode
 from .numpy_aliases import NumpyAliases
-from .optimizers import Optimizers
+from .optimizers import Optimizers, StepListener
 from .save_hooks import Kept, Packed, SaveHooks
 from .stacks import CallStacks, ThreadState, program_thread, this_thread
 from .writes import Writes
@@ -52,7 +58,7 @@ class BackwardListener(Protocol):
         """Called when backward is over. May return an error for it to raise."""
 
 
-class Observer(Protocol):
+class Observer(StepListener, Protocol):
     """One check's ear on the recorder."""
 
     def write_starts(self, stack: CallStack, op: str, tensor: Tensor, operands: Sequence[object]) -> None: ...
@@ -69,21 +75,21 @@ class Recorder:
     # These outlive every recorder, so that a write in one checked cell explains a failure in the next.
     log: ClassVar[WriteLog] = WriteLog()
     numpy_aliases: ClassVar[NumpyAliases] = NumpyAliases(log)
+    cut_values: ClassVar[CutValues] = CutValues()
 
     def __init__(self, outermost: FrameType | None, runner: CodeType | None) -> None:
         self.internal_errors = InternalErrors()
         self.anomaly = AnomalyMode()
         self.stacks = CallStacks(outermost, runner)
         self.writes = Writes(self.log, self.numpy_aliases)
+        self.cuts = Cuts(self.cut_values, self.stacks)
         self.mode = RecordingMode(
-            self.stacks, self.log, self.numpy_aliases, self.writes, self.internal_errors, self._write_starts
+            self.stacks, self.log, self.numpy_aliases, self.writes, self.cuts, self.internal_errors, self._write_starts
         )
         self.save_hooks = SaveHooks(self.log, self.internal_errors, self._unpacked, self._read_copy)
         self.activity: deque[OptimizerStep | BackwardCall] = deque(maxlen=_RECENT_ACTIVITY)
         self.steps = 0
-        self._optimizers = Optimizers(
-            self.mode, self.stacks, self.log, self.writes, self.internal_errors, self._stepped
-        )
+        self._optimizers = Optimizers(self.mode, self.stacks, self.log, self.writes, self.internal_errors, self)
         self._observers: dict[int, Observer] = {}  # by the number of a check
         self._installed = contextlib.ExitStack()
         self._stock_format_stack = getattr(*FORMAT_STACK)
@@ -128,6 +134,7 @@ class Recorder:
             threads.into_threads(self.mode, self.stacks),
             threads.into_native_calls(self.mode),
             replicas.noted(),
+            replaced(VARIABLE_CALL, self._making_variables()),
             transparency.fast_paths_kept(self.mode),
             transparency.warnings_readdressed(),
         ):
@@ -138,6 +145,7 @@ class Recorder:
         self.mode.closed = True
         self.mode.remove()
         self.stacks.close()
+        this_thread.state.grad_off_at = None  # unchecked code may turn them on and off again
         self.numpy_aliases.followed.clear()
         self._installed.close()
 
@@ -171,7 +179,9 @@ class Recorder:
             return state.custom_call  # the call has made an AccumulateGrad too
         moment = state.custom_call = self.stacks.visit(frame)
         with without_torch_function():
-            self.numpy_aliases.watch_arguments(custom_function_arguments(frame), moment)
+            arguments = custom_function_arguments(frame)
+            self.numpy_aliases.watch_arguments(arguments, moment)
+            self.cut_values.note_entering(arguments, moment.stack)
         return moment
 
     def _run_backward(self, outputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -195,9 +205,30 @@ class Recorder:
         else:
             if strict_errors := self._backward_ended(owner, listeners, None):
                 raise strict_errors.pop()  # a variable that held it would make a cycle with this frame
+            self._note_gradients(outputs, result, *args)
             return result
         finally:
             state.op_tick, state.moment = outer_op
+
+    def _note_gradients(self, outputs: Any, gradients: Any, *args: Any) -> None:
+        """What `autograd.grad` returns is cut off from the graph, unless it was asked to make one."""
+        _, _, creates_graph, *_ = args
+        if gradients and not creates_graph and not self.internal_errors.first:
+            with self.internal_errors.contained(), without_torch_function():
+                self.cuts.differentiated(outputs, gradients, self.stacks.at(sys._getframe(2)))
+
+    def _making_variables(self) -> Callable[..., Any]:
+        """Stands in for the call of `Variable`, which old advice puts round a loss to silence torch's error."""
+
+        def make(kind: type, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            variable = type.__call__(kind, *args, **kwargs)
+            if args and not is_dynamo_compiling():
+                with self.internal_errors.contained(), without_torch_function():
+                    self.cuts.detached("Variable", args[0], variable, self.stacks.at(sys._getframe(1)))
+            return variable
+
+        return make
 
     def _backward_starts(self, outputs: Any, *args: Any) -> list[BackwardListener]:
         """Each observer's listener for a backward, given the engine's arguments."""
@@ -253,9 +284,19 @@ class Recorder:
         for observer in list(self._observers.values()):
             observer.write_starts(moment.stack, op, tensor, operands)
 
-    def _stepped(self, step: OptimizerStep) -> None:
+    def clearing(self, owner: Optimizer | Module, stack: CallStack, leaves_zeros: bool) -> None:
+        for observer in self._own_observers():
+            observer.clearing(owner, stack, leaves_zeros)
+
+    def step_starts(self, step: OptimizerStep, optimizer: Optimizer) -> None:
+        for observer in self._own_observers():
+            observer.step_starts(step, optimizer)
+
+    def step_ended(self, step: OptimizerStep, optimizer: Optimizer) -> None:
         self.steps += 1
         self.activity.append(step)
+        for observer in self._own_observers():
+            observer.step_ended(step, optimizer)
 
 
 @functools.cache

@@ -41,6 +41,7 @@ class ThreadState:
     custom_call: Moment | None = None  # of a custom Function whose forward has run no op yet
     step: OptimizerStep | None = None
     started_at: CallStack | None = None  # for a worker, where it was given its work
+    grad_off_at: CallStack | None = None  # where gradients were last turned off in this check
     probing: bool = False  # we are reading saves, not backward
     checks: tuple[int, ...] = ()  # the numbers of those that it is in, or was given its work in
     engine_call: EngineCall | None = None  # the innermost

@@ -13,6 +13,7 @@ from typing import TextIO
 from .._facts import Diagnosis, Edit, Site
 from .diffs import diff_lines
 from .messages.message import Excerpt, Message, Remedy
+from .messages.notes import message_for_note
 from .messages.wording import call_chain, joint_remedy, message_for, summary
 from .terminal import is_terminal, write
 
@@ -28,7 +29,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\
 
 
 def to_text(diagnosis: Diagnosis, colour: bool = False) -> str:
-    """The summary and every finding, with blank lines between them."""
+    """The summary and every finding and note, with blank lines between them."""
     page = _Page(colour)
     blocks = []
     if line := summary(diagnosis):
@@ -38,6 +39,8 @@ def to_text(diagnosis: Diagnosis, colour: bool = False) -> str:
         blocks.append("\n".join(page.message(message)))
     if remedy := joint_remedy(diagnosis):
         blocks.append("\n".join(page.remedy(remedy, " all:   ")))
+    for note in diagnosis.notes:
+        blocks.append("\n".join(page.message(message_for_note(note))))
     return "\n\n".join(blocks)
 
 

@@ -75,6 +75,14 @@ def _switch_on(call: ast.AST, name: str) -> Splice:
     return splices.replace(flag.value, "True") if flag else splices.add_argument(call, f"{name}=True")
 
 
+def with_own_graph(call: ast.AST) -> list[Splice]:
+    """Make a call of `autograd.grad` give its results a graph."""
+    changes = [_switch_on(call, "create_graph")]
+    if keyword(call, "retain_graph"):
+        changes.append(_switch_on(call, "retain_graph"))
+    return changes
+
+
 @rule(
     Example(
         "u = w.tanh()\ndu = torch.autograd.grad(u.sum(), w)[0]\n(du - u).sum().backward()",
@@ -85,11 +93,8 @@ def create_graph(request: FixRequest) -> Candidate:
     call = request.write_chain[0]
     if not _is_gradient_in_loss(request) or request.old_graph.steps:
         raise NotApplicable("the loss is not computed from the earlier gradient")
-    changes = [_switch_on(call, "create_graph")]
-    if keyword(call, "retain_graph"):
-        changes.append(_switch_on(call, "retain_graph"))
     effect = "The loss can then train the model through that gradient, as a penalty or a PDE term must."
-    return Candidate("Give the gradient a graph of its own.", changes, effect, changes_training=True)
+    return Candidate("Give the gradient a graph of its own.", with_own_graph(call), effect, changes_training=True)
 
 
 @rule(

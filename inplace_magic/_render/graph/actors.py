@@ -1,10 +1,10 @@
-"""The diagram's nodes for what the autograd graph lacks: the tensor, the write and the backward call."""
+"""The diagram's nodes for what the autograd graph lacks: the tensor, the write, a cut and the backward call."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._facts import Site, TensorFacts
+from ..._facts import Cut, Site, TensorFacts
 from ..messages import captions
 from ..messages.phrases import joined
 from .diagram import Line, Node
@@ -58,6 +58,17 @@ def write_node(cause: Cause) -> Node:
         name=name,
         site=mutation.site,
         facts=captions.write_facts(mutation),
+    )
+
+
+def cut_node(op: Node, cut: Cut, badge: int | None) -> Node:
+    """The node of an op, made over to show that values left the graph there."""
+    name = cut.site.expression if cut.site else cut.op
+    line = f"line {cut.site.line}" if cut.site else None
+    lines = (Line(clipped(name), "title"), Line(joined(captions.cut_by(cut.kind), line)))
+    classes = ("cut", "overwritten", "stale-path")
+    return replace(
+        op, shape="write", lines=lines, classes=classes, badge=badge, name=name, facts=captions.cut_facts(cut)
     )
 
 

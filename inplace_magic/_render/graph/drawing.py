@@ -6,7 +6,7 @@ import itertools
 from dataclasses import replace
 
 from ..messages import captions
-from .actors import BACKWARD, TENSOR, WRITE, backward_node, tensor_node, write_node
+from .actors import BACKWARD, TENSOR, WRITE, backward_node, cut_node, tensor_node, write_node
 from .diagram import Box, Diagram, Edge, Line, Node
 from .flow import Flow, ModulePath, common_path
 from .folding import Fold, Piece, ops_of
@@ -26,9 +26,9 @@ def draw(subject: Subject, pieces: list[Piece], in_detail: bool) -> Diagram:
         drawing.add_cause(cause)
         drawing.mark_stale_saves([op for op in ops if op != cause.consumer])
     drawing.add_backward(subject)
-    if in_detail:
-        if cause:
-            drawing.gather_actors(cause)
+    if in_detail and cause:
+        drawing.gather_actors(cause)
+    if in_detail or (cause and cause.cuts):
         drawing.add_parameters(ops, cause)
     return Diagram(nodes=drawing.nodes, edges=list(drawing.edges.values()), root=_box(subject.flow, drawing.nodes))
 
@@ -78,6 +78,8 @@ class _Drawing:
             self._add_tensor(cause)
             self._link_save(cause)
             self._add_write(cause)
+        elif cause.cuts:
+            self._mark_cuts(cause)
         elif finding.kind == "freed_graph" and cause.consumer is not None:
             self.nodes.insert(0, write_node(cause))
             self._link(WRITE, self.id_of[cause.consumer], "overwritten", "stale-path", label=captions.FREES)
@@ -168,6 +170,18 @@ class _Drawing:
         lines = (write.lines[0], *op.lines[1:])
         self.nodes[place] = replace(write, id=op.id, lines=lines, module=op.module, ticks=op.ticks, facts=op.facts)
         self._link(TENSOR, op.id, *classes, label=captions.OVERWRITTEN_BY)
+
+    def _mark_cuts(self, cause: Cause) -> None:
+        """Show each cut as such, and break the edges that lead on from it."""
+        for number, (op, cut) in enumerate(zip(cause.cuts, cause.finding.cuts, strict=True)):
+            place = self._place(self.id_of[op])
+            badge = cause.badge("overwritten")
+            self.nodes[place] = cut_node(self.nodes[place], cut, badge and badge + number)
+            for edge in list(self.edges.values()):
+                if edge.tail == self.id_of[op]:
+                    self._link(
+                        edge.tail, edge.head, *edge.classes, "mutated", "overwritten", label=captions.NO_GRADIENT
+                    )
 
     def _mark_consumer(self, node_id: str, cause: Cause) -> None:
         if badge := cause.badge("saved"):

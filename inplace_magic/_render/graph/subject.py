@@ -21,11 +21,13 @@ class Cause:
     maker: int | None  # the op whose result was overwritten
     write: int | None  # set where autograd tracked the write, so that it is an op itself
     carrier: int | None  # the op whose result keeps an older graph in use
+    cuts: list[int]  # where values left the graph
 
     @classmethod
     def of(cls, finding: Finding, message: Message, flow: Flow) -> Cause:
         path = flow.ops(finding.path)
-        consumer = path[-1] if path else None
+        cuts = flow.ops(cut.node for cut in finding.cuts)
+        consumer = path[-1] if path and not cuts else None
         maker = flow.op(finding.tensor.maker) if finding.kind in OVERWRITES else None
         return cls(
             finding=finding,
@@ -35,6 +37,7 @@ class Cause:
             maker=maker,
             write=_tracked_write(finding, flow, other_than=(consumer, maker)),
             carrier=flow.op(finding.carrier.node) if finding.carrier else None,
+            cuts=cuts,
         )
 
     @property
@@ -85,7 +88,7 @@ class Subject:
         cause = self.cause
         if cause is None:
             return []
-        return self.flow.ops([cause.consumer, cause.maker, cause.write, cause.carrier])
+        return self.flow.ops([cause.consumer, cause.maker, cause.write, cause.carrier, *cause.cuts, *cause.path[-1:]])
 
 
 class Subjects:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._facts import Event, Finding, GraphNode, GraphSave, Mutation
+from ..._facts import Cut, CutKind, Event, Finding, GraphNode, GraphSave, Mutation
 from .phrases import NOT_OBSERVED, count, joined, listing, module, shape
 
 Facts = tuple[tuple[str, str], ...]  # the rows of a card, as (term, value)
@@ -15,6 +15,7 @@ CARRIES_OLD_GRAPH = "carries the old graph"
 
 # On edges.
 FREES = "frees"
+NO_GRADIENT = "no gradient"
 OVERWRITES = "overwrites"
 OVERWRITTEN_BY = "overwritten by"
 
@@ -94,6 +95,16 @@ def write_facts(mutation: Mutation) -> Facts:
         ("part", mutation.region),
         ("shared with", _names(mutation.shared_with)),
     )
+
+
+def cut_by(kind: CutKind) -> str:
+    return {"grad_off": "gradients are off", "inference": "inference mode", "frozen": "frozen"}.get(
+        kind, "cuts the graph"
+    )
+
+
+def cut_facts(cut: Cut) -> Facts:
+    return _known(("op", cut.op), ("parameters behind it", _number(cut.behind.count)))
 
 
 def op_facts(node: GraphNode, leaves: Sequence[GraphNode]) -> Facts:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from ..._facts import Edit, Site
 
-Severity = Literal["error", "silent", "caught"]
+Severity = Literal["error", "silent", "caught", "note"]
 Role = Literal["saved", "overwritten", "needed"]
 Standing = Literal["verified", "changes", "unverified", "partial"]  # of a fix; it decides the colour of its verdict
 

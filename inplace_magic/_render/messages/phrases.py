@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._facts import Kind, Site
+from ..._facts import Site
 
 NOT_OBSERVED = "not observed"
 BEFORE_THE_CHECK = "before this check"
@@ -47,7 +47,7 @@ def shape(sizes: Sequence[int]) -> str:
     return str(list(sizes))
 
 
-def code_of(kind: Kind) -> str:
+def code_of(kind: str) -> str:
     """The code in a headline's brackets, which names a page under docs/findings."""
     return kind.replace("_", "-")
 

@@ -111,6 +111,8 @@ def _outcome(diagnosis: Diagnosis) -> str | None:
     checked = "cell" if diagnosis.in_notebook else "code"
     if diagnosis.raised_in:
         return _WHERE_IT_WAS_RAISED[diagnosis.raised_in]
+    if diagnosis.outcome == "clean" and diagnosis.notes:
+        return None  # the line below would read as all clear
     if diagnosis.outcome == "clean":
         seen = [
             count(tally.backwards, "backward pass", "backward passes"),

@@ -22,14 +22,16 @@ class _LegendEntry:
     meaning: str
     shape: Shape
     classes: tuple[str, ...] = ()
+    unless: str | None = None  # a class that gives the look another meaning
 
     def describes(self, node: Node) -> bool:
-        return node.shape == self.shape and set(self.classes) <= set(node.classes)
+        return node.shape == self.shape and set(self.classes) <= set(node.classes) and self.unless not in node.classes
 
 
 _LEGEND = (
     _LegendEntry("tensor", shape="tensor", classes=("mutated",)),
-    _LegendEntry("write", shape="write", classes=("overwritten",)),
+    _LegendEntry("write", shape="write", classes=("overwritten",), unless="cut"),
+    _LegendEntry("cut", shape="write", classes=("cut", "overwritten")),
     _LegendEntry("saving op", shape="op", classes=("consumer", "saved")),
     _LegendEntry("failing path", shape="op", classes=("stale-path",)),
     _LegendEntry("folded", shape="fold"),

@@ -28,6 +28,7 @@ def interactive_report(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool
     report.append(element("div", "actions", copy_button("Copy as text", to_text(diagnosis))))
     if line := summary(diagnosis):
         report.append(element("div", "summary", *prose(line)))
+    report.extend(message_markup.notes(diagnosis))
     if remedy := joint_remedy(diagnosis):
         report.append(message_markup.joint_answer(remedy, diagnosis.cells))
     if len(tabs) > 1:

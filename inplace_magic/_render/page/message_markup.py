@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from ..._facts import Cell, Site
+from ..._facts import Cell, Diagnosis, Site
 from ..markup import Child, element, prose
 from ..messages.message import Excerpt, Message, Remedy
+from ..messages.notes import message_for_note
 from ..messages.wording import call_chain
 from .fix_markup import fix
 
@@ -59,6 +60,13 @@ def guidance(message: Message, cells: Sequence[Cell]) -> Element:
     if message.outlook:
         rows.append(_row("Next", prose(message.outlook)))
     return element("div", "guidance", *rows)
+
+
+def notes(diagnosis: Diagnosis) -> Iterator[Element]:
+    """Each note whole. It has no picture, and so no tab."""
+    for message in map(message_for_note, diagnosis.notes):
+        parts = headline(message), answer(message, cells=()), excerpts(message), guidance(message, cells=())
+        yield element("div", "training-note", *parts)
 
 
 def _excerpt(number: int, excerpt: Excerpt) -> Element:

@@ -26,6 +26,7 @@ def static_report(diagnosis: Diagnosis, tabs: Sequence[Tab]) -> Element:
     report = element("div", "report tex2jax_ignore mathjax_ignore")
     if line := summary(diagnosis):
         report.append(element("div", "summary", *prose(line)))
+    report.extend(message_markup.notes(diagnosis))
     if remedy := joint_remedy(diagnosis):
         report.append(message_markup.joint_answer(remedy, diagnosis.cells))
     for tab in tabs:

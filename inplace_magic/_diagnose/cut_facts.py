@@ -1,0 +1,72 @@
+"""Describes a recorded cut in the user's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from torch import Tensor
+
+from .._compat.torch_private import MODULE_CALL, identity_of
+from .._facts import Cut, Parameters
+from .._record.reader import CallStack, CutPlace, Leaf, Origins, Reader
+from .live_graph import LiveGraph
+from .names import Names
+from .sites import Sources
+
+_MOST_NAMED = 4
+
+
+def origins_entering(reader: Reader, graph: LiveGraph) -> Origins:
+    """The cuts that the values in a graph have come through."""
+    origins = dict(reader.origins_in(graph.outputs))
+    if entering := reader.origins_entering():
+        for place in dict.fromkeys(moment.stack for moment in graph.moments if moment):
+            for cut, passage in entering.get(place, {}).items():
+                origins[cut] = max(passage, origins.get(cut, passage))
+    return origins
+
+
+def leaves_behind(cut: CutPlace) -> list[Leaf]:
+    return [outline.leaf for outline in cut.behind() if outline.leaf]
+
+
+def among(leaves: Iterable[Leaf], tensors: Iterable[Tensor]) -> list[Tensor]:
+    """Those of the tensors that one of the leaves stands for."""
+    by_identity = {leaf.identity: leaf for leaf in leaves}
+    return [tensor for tensor in tensors if (leaf := by_identity.get(identity_of(tensor))) and leaf.stands_for(tensor)]
+
+
+def describe_parameters(parameters: Sequence[Tensor], names: Names) -> Parameters:
+    return listed_parameters([names.best(parameter) for parameter in parameters])
+
+
+def listed_parameters(names: Sequence[str | None]) -> Parameters:
+    """`names` has one entry for each parameter."""
+    return Parameters(names=tuple(filter(None, names))[:_MOST_NAMED], count=len(names))
+
+
+def describe_cut(cut: CutPlace, names: Names, sources: Sources) -> Cut:
+    leaves = leaves_behind(cut)
+    named = describe_parameters(among(leaves, names.tensors()), names).names
+    return Cut(
+        kind=cut.kind,
+        op=cut.op,
+        site=sources.of(_place_to_show(cut)),
+        switch=sources.of(cut.switch) if cut.switch else None,
+        behind=Parameters(names=named, count=len(leaves)),
+    )
+
+
+def _place_to_show(cut: CutPlace) -> CallStack:
+    """Where a whole model runs without gradients, that is the line which calls it, and not one in its `forward`."""
+    if cut.kind not in ("grad_off", "inference", "frozen"):
+        return cut.stack
+    modules = _module_calls(cut.stack)
+    around_switch = len(_module_calls(cut.switch)) if cut.switch else 0
+    if len(modules) <= around_switch:
+        return cut.stack
+    return CallStack(cut.stack.calls[modules[-1 - around_switch] :])
+
+
+def _module_calls(stack: CallStack) -> list[int]:
+    return [position for position, call in enumerate(stack.calls) if call.code is MODULE_CALL]

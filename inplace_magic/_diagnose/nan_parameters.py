@@ -1,0 +1,76 @@
+"""Looks, once the check is over, for trained parameters that have become NaN."""
+
+from __future__ import annotations
+
+import weakref
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.nn.utils import get_total_norm
+
+from .._compat.torch_private import identity_of, revive, unobserved
+from .._facts import Note, Parameters
+from .._record.reader import CallStack, Reader
+from .._util.snapshots import can_snapshot
+from .._util.tensors import flat_view, layout_of
+from .._util.weak import dropping
+from .sites import Sources
+
+_LARGEST_KEPT = 1 << 16  # bytes
+
+
+class _Values(NamedTuple):
+    """Where a parameter's values are. They can be read there for as long as anything has that memory."""
+
+    storage: weakref.ref[UntypedStorage]
+    dtype: torch.dtype
+    span: range
+    step: CallStack | None  # None for one that no optimizer holds
+
+
+class NanWatch:
+    """The parameters that are being trained. Reading them waits for the GPU, so that is done only at the end."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._watched: dict[int, _Values] = {}
+        # A script's model is often gone by the end. NaN soon spreads to all of it, so one small part will tell.
+        self._kept: UntypedStorage | None = None
+
+    def watch(self, parameters: list[Tensor], step: CallStack | None) -> None:
+        """`step` is where an optimizer updates them. Without one they count once something else has."""
+        storages = []
+        for parameter in parameters:
+            layout = layout_of(parameter) if can_snapshot(parameter) else None
+            if layout is None or len(span := layout.span) != layout.size:
+                continue
+            key, storage = identity_of(parameter), parameter.untyped_storage()
+            if step or key not in self._watched:
+                self._watched[key] = _Values(
+                    weakref.ref(storage, dropping(self._watched, key)), parameter.dtype, span, step
+                )
+                storages.append(storage)
+        smallest = min(storages, key=UntypedStorage.nbytes, default=None)
+        if smallest is not None and smallest.nbytes() <= _LARGEST_KEPT:
+            self._kept = smallest
+
+    def note(self, sources: Sources) -> Note | None:
+        with unobserved():
+            vectors = [(values, self._read(key, values)) for key, values in list(self._watched.items())]
+            readable = [(values, vector) for values, vector in vectors if vector is not None]
+            if not readable or not get_total_norm([vector for _, vector in readable]).isnan():
+                return None
+            spoiled = [each for each, vector in readable if vector.isnan().any()]
+        if not spoiled:
+            return None
+        step = sources.of(spoiled[0].step) if spoiled[0].step else None
+        return Note("nan_parameters", site=step, step=step, parameters=Parameters(count=len(spoiled)))
+
+    def _read(self, identity: int, values: _Values) -> Tensor | None:
+        storage: UntypedStorage | None = revive(values.storage)
+        if storage is None or storage.nbytes() < values.span.stop * values.dtype.itemsize:  # as FSDP frees it
+            return None
+        if values.step is None and not self._reader.was_written(storage, identity, self._reader.started):
+            return None
+        return flat_view(storage, values.dtype)[values.span.start : values.span.stop]

@@ -1,0 +1,116 @@
+"""The finding for a backward that has no way to what it should differentiate: the line at which the graph was cut."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from .._facts import DELIBERATE, Consumer, Cut, CutContext, Finding, Graph, Mutation, TensorFacts
+from .._record.reader import BackwardCall, CutPlace, Origins, Passage, moment_of
+from .._util.tensors import is_leaf, parameters_of, shape_of
+from .cut_facts import among, describe_cut, leaves_behind, origins_entering
+from .cut_graph import CutGraph
+from .exported_values import exported_origins
+from .finding_builder import FindingBuilder
+
+_MOST_CUTS = 3
+
+
+def loss_without_graph(builder: FindingBuilder) -> tuple[Finding, Graph, CutContext]:
+    """For "element 0 of tensors does not require grad"."""
+    loss = next(each for each in builder.live.outputs if isinstance(each, Tensor) and not each.requires_grad)
+    origins = _likeliest(builder, builder.reader.origins_in([loss]))
+    graph = Graph(nodes=(), roots=(), backward=builder.sources.at(builder.call.moment))
+    backward = builder.backward(graph)
+    label = backward.loss if len(builder.live.outputs) == 1 else builder.names.best(loss)
+    tensor = TensorFacts(label=label, names=tuple(builder.names.paths(loss)), shape=shape_of(loss))
+
+    drawing = CutGraph(graph, builder.names, builder.sources)
+    drawing.add_loss(tensor)
+    return _with_cuts(Finding("no_gradient", tensor=tensor, backward=backward), origins, builder, drawing)
+
+
+def unused_input(builder: FindingBuilder, graph: Graph) -> tuple[Finding, Graph, CutContext]:
+    """For "appears to not have been used in the graph"."""
+    finding = Finding("no_gradient", detail="unused", backward=builder.backward(graph))
+    drawing = CutGraph(graph, builder.names, builder.sources)
+    wanted = next(iter(builder.live.unreached_inputs()), None)
+    if wanted is None:
+        return _with_cuts(finding, {}, builder, drawing)
+
+    names = builder.names
+    tensor = TensorFacts(label=names.best(wanted), names=tuple(names.paths(wanted)), shape=shape_of(wanted))
+    made = None if is_leaf(wanted) or wanted.grad_fn is None else moment_of(wanted.grad_fn)
+    finding = replace(finding, tensor=tensor, consumer=Consumer(site=builder.sources.at(made)))
+    origins = {
+        **exported_origins(builder.reader, builder.call.moment.stack),
+        **origins_entering(builder.reader, builder.live),
+    }
+    between = {cut: passage for cut, passage in origins.items() if _is_behind(wanted, cut)}
+    return _with_cuts(finding, dict(sorted(between.items(), key=lambda item: -item[1])), builder, drawing)
+
+
+def _is_behind(tensor: Tensor, cut: CutPlace) -> bool:
+    if is_leaf(tensor):
+        return bool(among(leaves_behind(cut), [tensor]))
+    made = moment_of(tensor.grad_fn) if tensor.grad_fn else None
+    return made is not None and any(each.moment and each.moment.stack is made.stack for each in cut.behind())
+
+
+def _likeliest(builder: FindingBuilder, origins: Origins) -> Origins:
+    """The cuts that may have kept a loss from its gradient, the likeliest first.
+
+    What the run recorded comes before what the source suggests, and a loss's target comes last.
+    """
+    recorded = {cut: passage for cut, passage in origins.items() if passage > Passage.AS_TARGET}
+    exported = dict.fromkeys(exported_origins(builder.reader, builder.call.moment.stack), Passage.BLOCKED)
+    if recorded and all(cut.kind in DELIBERATE for cut in recorded):
+        recorded = {**recorded, **{cut: passage for cut, passage in exported.items() if cut.kind != "no_derivative"}}
+    candidates = recorded or exported or origins
+
+    optimized = [parameter for optimizer in builder.names.optimizers for parameter in parameters_of(optimizer)]
+    trained = {cut: passage for cut, passage in candidates.items() if among(leaves_behind(cut), optimized)}
+    candidates = trained or candidates
+    in_order = sorted(candidates, key=lambda cut: (cut not in origins, -candidates[cut], cut.kind in DELIBERATE))
+    return {cut: candidates[cut] for cut in in_order}
+
+
+def _with_cuts(
+    finding: Finding, origins: Origins, builder: FindingBuilder, drawing: CutGraph
+) -> tuple[Finding, Graph, CutContext]:
+    """The finding with its cuts, one for each line, and the graph that shows them."""
+    cuts: list[Cut] = []
+    for place in origins:
+        cut = describe_cut(place, builder.names, builder.sources)
+        is_repeat = any(cut.site and cut.site.same_line(other.site) for other in cuts)
+        if not is_repeat and len(cuts) < _MOST_CUTS:
+            cuts.append(replace(cut, node=drawing.add_cut(place, cut, enters=_entry(builder, place))))
+    if not cuts:
+        return finding, drawing.graph(), CutContext()
+
+    first = next(iter(origins))
+    mutation = Mutation(op=first.op, site=cuts[0].site)
+    finding = replace(finding, cuts=tuple(cuts), mutation=mutation, path=drawing.path_through(cuts[0]))
+    return finding, drawing.graph(), _context(builder, first, origins)
+
+
+def _entry(builder: FindingBuilder, cut: CutPlace) -> int:
+    """The node of the failing graph that takes a cut's values; the loss where none is known."""
+    for number, moment in enumerate(builder.live.moments):
+        if moment and builder.live.inputs[number] and cut in builder.reader.origins_entering().get(moment.stack, ()):
+            return number
+    return 0
+
+
+def _context(builder: FindingBuilder, cut: CutPlace, origins: Origins) -> CutContext:
+    earlier = [event for event in builder.reader.activity() if event is not builder.call]
+    since = [event for event in earlier if event.moment.tick > cut.tick]
+    if cut.kind == "gradient":  # other gradients may have been taken alongside it
+        since = [event for event in since if not isinstance(event, BackwardCall)]
+    return CutContext(
+        is_only_obstacle=origins[cut] is Passage.DIRECT and list(origins.values()).count(Passage.DIRECT) == 1,
+        is_in_first_pass=not since,
+        has_other_uses=cut.went_to_numpy or (cut.entered_graph and not builder.live.nodes),
+        can_stack=cut.can_stack,
+    )

@@ -1,0 +1,65 @@
+"""Cut graphs, and training that cannot be working. As in `findings.py`, field names are the keys of a saved report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .site import Site
+
+# The ways in which values leave the graph.
+CutKind = Literal[
+    "detach",  # `detach` or `.data`
+    "number",  # `item`, `tolist` or `float`
+    "numpy",
+    "new_tensor",  # `torch.tensor` of tensors
+    "no_derivative",  # `argmax`, a comparison, a cast to integers
+    "gradient",  # `autograd.grad` without `create_graph`
+    "grad_off",
+    "inference",
+    "frozen",  # the op's parameters do not require a gradient
+]
+
+# These are how a program says that it wants no gradient, so they never give a note.
+DELIBERATE: tuple[CutKind, ...] = ("gradient", "grad_off", "inference", "frozen")
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Some parameters, which may be too many to list."""
+
+    names: tuple[str, ...] = ()  # of the first few that have one
+    count: int = 0
+
+
+@dataclass(frozen=True)
+class Cut:
+    """One line at which values left the graph."""
+
+    kind: CutKind
+    op: str
+    site: Site | None = None
+    switch: Site | None = None  # the line that turned gradients off, or froze the parameters
+    behind: Parameters = Parameters()  # those that the values were computed from
+    node: int | None = None  # in the finding's graph
+
+
+@dataclass(frozen=True)
+class Note:
+    """Training that raised nothing and cannot be working."""
+
+    kind: Literal["no_gradient", "nan_parameters"]
+    site: Site | None = None  # the line to look at
+    # Of `no_gradient`: the graph was cut; gradients were cleared before the step; the optimizer has none of the
+    # parameters that get them; or it has those of a layer that another has replaced.
+    cause: Literal["cut", "cleared", "other_parameters", "replaced"] | None = None
+    parameters: Parameters = Parameters()  # those that do not learn
+    optimizer: str | None = None
+    step: Site | None = None
+    backward: Site | None = None
+    cuts: tuple[Cut, ...] = ()  # the likeliest first
+
+    @property
+    def cause_and_line(self) -> object:
+        """A report has one note for each."""
+        return self.kind, self.cause, self.site and (self.site.where, self.site.line)

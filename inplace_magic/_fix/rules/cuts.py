@@ -1,0 +1,92 @@
+"""Fixes for a cut graph. Whether a cut is meant is hard to tell, so each needs it to be the only thing in the way."""
+
+from __future__ import annotations
+
+import ast
+
+from ..._facts import CutKind
+from ..code import splices
+from ..code.documents import NoEdit, NotApplicable
+from ..code.imports import receiver
+from ..code.syntax import called, dotted, following, parent, source_of, statement_of
+from ..request import FixRequest
+from ..rule import Candidate, Example, rule
+from .related_errors import with_own_graph
+
+_TRAINS = "The gradient then reaches the parameters behind it."
+
+
+def _the_cut(request: FixRequest, kind: CutKind) -> ast.AST:
+    """The expression that cuts the graph, if it is of this kind and it is certain that it must go."""
+    finding, facts = request.finding, request.context.cut
+    cut = finding.cuts[0] if finding.cuts else None
+    if cut is None or cut.kind != kind or cut.site is None or cut.site.in_layer or cut.site.library:
+        raise NotApplicable("the cut is another, or not on a line of yours")
+    if not facts.is_only_obstacle:
+        raise NoEdit("this is not the only thing that stops the gradient")
+    if not facts.is_in_first_pass:
+        raise NoEdit("a backward or a step has run since this line first did, so other passes may rely on it")
+    if facts.has_other_uses:
+        raise NoEdit("its result is used elsewhere too, where it may have to be without a graph")
+    expression = request.write_chain[0]
+    _require_no_later_use(expression, request.backward_chain)
+    return expression
+
+
+def _require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) -> None:
+    """The lines after the failing backward have not run, so only their source can tell what they do with it."""
+    statement = statement_of(expression)
+    variables = {dotted(target) for target in getattr(statement, "targets", ())} - {None}
+    for later in (later for call in backward_chain for later in following(call)):
+        for node in ast.walk(later):
+            is_read = dotted(node) in variables and isinstance(getattr(node, "ctx", None), ast.Load)
+            if is_read and getattr(parent(node), "attr", None) not in ("item", "detach", "shape", "argmax"):
+                raise NoEdit(f"a later line uses `{dotted(node)}`, and may need it without a graph")
+
+
+@rule(
+    Example("y = net(x).detach()\ny.sum().backward()", adds="y = net(x)"),
+    Example("(w * 2).data.sum().backward()", adds="(w * 2).sum().backward()"),
+    Example("y = net(x).detach()\n(y > 0).float().sum().backward()", declines="only thing"),
+    Example("y = net(x).detach()\nshown = y.numpy()\ny.sum().backward()", declines="elsewhere"),
+    Example("y = net(x).detach()\ny.sum().backward()\nshown = y.numpy()", declines="later line"),
+    Example("y = net(x)\nkept = y.detach()\ny.sum().backward()\nkept.sum().backward()", declines="has run since"),
+)
+def remove_detach(request: FixRequest) -> Candidate:
+    cut = _the_cut(request, "detach")
+    op = request.finding.cuts[0].op
+    if op == "data" and isinstance(cut, ast.Attribute):
+        tensor: ast.expr | None = cut.value
+    else:
+        tensor = receiver(cut) if op == "detach" and isinstance(cut, ast.Call) and called(cut) == op else None
+    if tensor is None:
+        raise NotApplicable("the line does not detach by itself")
+    change = splices.replace(cut, splices.bracketed(tensor))
+    return Candidate(f"Remove `{'.data' if op == 'data' else '.detach()'}`.", [change], _TRAINS)
+
+
+@rule(
+    Example(
+        "torch.tensor([w.sum(), w.mean()]).sum().backward()", adds="torch.stack([w.sum(), w.mean()]).sum().backward()"
+    ),
+    Example("torch.tensor([w[:1], w[1:2]]).sum().backward()", declines="shape"),
+)
+def stack_tensors(request: FixRequest) -> Candidate:
+    call = _the_cut(request, "new_tensor")
+    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Attribute) or receiver(call):
+        raise NotApplicable("the line does not call torch's function by itself")
+    if not request.context.cut.can_stack or len(call.args) != 1 or call.keywords:
+        raise NoEdit("`torch.stack` might give another shape, dtype or device here")
+    summary = f"Join the tensors with `{source_of(call.func.value)}.stack`, which keeps their graph."
+    return Candidate(summary, [splices.rename_call(call, "stack")], _TRAINS)
+
+
+@rule(
+    Example(
+        "(slope,) = torch.autograd.grad(w.tanh().sum(), w)\nslope.square().sum().backward()",
+        adds="(slope,) = torch.autograd.grad(w.tanh().sum(), w, create_graph=True)",
+    )
+)
+def graph_for_gradient(request: FixRequest) -> Candidate:
+    call = _the_cut(request, "gradient")
+    return Candidate("Give the gradient a graph of its own.", with_own_graph(call), _TRAINS)

@@ -1,0 +1,57 @@
+"""Sorts torch's functions by how values flow through them, for following those that have left the graph."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from .._facts import CutKind
+from .op_kinds import name_of
+
+_KINDS: dict[str, CutKind] = {
+    **dict.fromkeys(("detach", "data"), "detach"),
+    **dict.fromkeys(("item", "tolist", "__float__", "__int__"), "number"),
+    **dict.fromkeys(("numpy", "__array__"), "numpy"),
+    **dict.fromkeys(("tensor", "as_tensor", "asarray", "new_tensor"), "new_tensor"),
+}
+# These take no more than a shape, a dtype or a device from their first argument, or from all but the first.
+_IGNORE_FIRST = ("copy_", "zero_", "fill_", "normal_", "uniform_", "random_")
+_IGNORE_OTHERS = ("to", "type_as", "view_as", "expand_as", "reshape_as")
+_ENDS = 2  # items that are looked at, at each end of a list of plain data
+
+
+class Flow(NamedTuple):
+    """How values flow through one function."""
+
+    op: str
+    kind: CutKind  # of the cut that it makes, if it makes one while gradients are on
+    reads: slice  # the positional arguments whose values reach its result
+    has_target: bool  # it is a loss, whose second argument is not meant to learn
+
+    @classmethod
+    def of(cls, func: Any) -> Flow:
+        op = name_of(func.__self__ if name_of(func) == "__get__" else func)
+        reads = slice(None)
+        if op in _IGNORE_FIRST or op.startswith("new_") or op.endswith("_like"):
+            reads = slice(1, None)
+        elif op in _IGNORE_OTHERS:
+            reads = slice(1)
+        has_target = inspect.isfunction(func) and func.__code__.co_varnames[1:2] == ("target",)
+        return cls(op, _KINDS.get(op, "no_derivative"), reads, has_target)
+
+    def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+        return (*args[self.reads], *kwargs.values()) if kwargs else args[self.reads]
+
+
+def items_in(values: Iterable[Any]) -> Iterator[Any]:
+    """The values, with lists opened. A list of plain data may be a whole data set, so only its ends are read."""
+    for value in values:
+        if type(value) is not list and type(value) is not tuple:
+            yield value
+        elif len(value) <= 2 * _ENDS or issubclass(type(value[0]), Tensor):
+            yield from items_in(value)
+        else:
+            yield from items_in([*value[:_ENDS], *value[-_ENDS:]])

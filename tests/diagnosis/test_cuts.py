@@ -1,0 +1,229 @@
+"""Torch's errors for a cut graph. The line to blame ends in `# <- cut`, and logging stands all around it."""
+
+import gc
+import textwrap
+import weakref
+
+import pytest
+import torch
+from support import failing, leaf, mlp, run_cells
+
+from inplace_magic import Report, check, last_report
+
+NO_GRAPH = "does not require grad"
+SETUP = """
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.autograd import Variable
+from torch.utils.checkpoint import checkpoint
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = nn.Linear(3, 4), nn.Linear(4, 2)
+
+    def forward(self, x):
+        return self.head(self.body(x).tanh())
+
+net, teacher = Net(), Net()
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+x, y, labels = torch.randn(5, 3), torch.randn(5, 2), torch.randint(2, (5,))
+"""
+LOGGING = "logged = net(x).detach().mean().item()\nhits = (net(x).argmax(1) == labels).sum().item()\n"
+
+# For each way to cut a loss off, the kind of cut and the lines that compute `loss`.
+LOSSES = {
+    "detach": ("detach", "out = net(x).detach()  # <- cut\nloss = F.mse_loss(out, y)"),
+    "detach in place": ("detach", "loss = net(x).sum()\nloss.detach_()  # <- cut"),
+    "data": ("detach", "out = net(x).data  # <- cut\nloss = (out - y).square().mean()"),
+    "Variable": ("detach", "loss = Variable(net(x).sum())  # <- cut"),
+    "item": ("number", "value = net(x).sum().item()  # <- cut\nloss = torch.tensor(value)"),
+    "a sum of items": (
+        "number",
+        """
+        total = 0
+        for row in x:
+            total += net(row).sum().item()  # <- cut
+        loss = torch.tensor(total / len(x))
+        """,
+    ),
+    "items on an object": (
+        "number",
+        """
+        class Agent:
+            scores = []
+            def act(self, row):
+                self.scores.append(net(row)[0].item())  # <- cut
+        agent = Agent()
+        for row in x:
+            agent.act(row)
+        loss = torch.tensor(agent.scores).sum()
+        """,
+    ),
+    "tolist": ("number", "rows = net(x).tolist()  # <- cut\nloss = torch.tensor(rows).sum()"),
+    "a legacy constructor": ("number", "loss = torch.Tensor([net(x).sum(), net(x).mean()]).sum()  # <- cut"),
+    "NumPy": (
+        "detach",
+        """
+        def error(out):
+            array = out.detach().numpy()  # <- cut
+            return np.abs(array - y.numpy()).mean(0), out.sum().item()
+        errors, shown = error(net(x))
+        loss = torch.from_numpy(errors).sum()
+        """,
+    ),
+    "a tensor of tensors": (
+        "new_tensor",
+        "parts = [net(row).sum() for row in x]\nloss = torch.tensor(parts).sum()  # <- cut",
+    ),
+    "argmax": ("no_derivative", "guess = net(x).argmax(1)  # <- cut\nloss = F.mse_loss(guess.float(), labels.float())"),
+    "the indices of max": (
+        "no_derivative",
+        "_, guess = net(x).max(1)  # <- cut\nloss = (guess - labels).float().sum()",
+    ),
+    "a comparison": ("no_derivative", "guess = net(x) > 0  # <- cut\nloss = F.l1_loss(guess.float(), y)"),
+    "a cast": ("no_derivative", "whole = net(x).long()  # <- cut\nloss = whole.float().sum()"),
+    "no_grad": ("grad_off", "with torch.no_grad():\n    out = net(x)  # <- cut\nloss = F.mse_loss(out, y)"),
+    "a decorator": ("grad_off", "run = torch.no_grad()(net)\nout = run(x)  # <- cut\nloss = out.sum()"),
+    "a sample": ("grad_off", "loss = torch.distributions.Normal(net(x), 1).sample().sum()  # <- cut"),
+    "a reentrant checkpoint": ("grad_off", "loss = checkpoint(net, x, use_reentrant=True).sum()  # <- cut"),
+    "inference mode": ("inference", "with torch.inference_mode():\n    out = net(x)  # <- cut\nloss = out.sum()"),
+    "frozen": ("frozen", "net.requires_grad_(False)\nout = net(x)  # <- cut\nloss = out.sum()"),
+    "a gradient": (
+        "gradient",
+        "(slope,) = torch.autograd.grad(net(x.requires_grad_()).sum(), x)  # <- cut\nloss = slope.square().sum()",
+    ),
+    "a buffer": (
+        "detach",
+        "table = torch.zeros(2, 5, 2)\nout = net(x).detach()  # <- cut\ntable[0] = out\nloss = table.sum()",
+    ),
+    "beside a target": (
+        "detach",
+        "target = net(x + 1).detach()\nout = net(x).detach()  # <- cut\nloss = F.mse_loss(out, target)",
+    ),
+    "beside a teacher": (
+        "grad_off",
+        "target = teacher(x).detach()\nwith torch.no_grad():\n    out = net(x)  # <- cut\nloss = (target - out).sum()",
+    ),
+    "with the arguments swapped": ("detach", "out = net(x).detach()  # <- cut\nloss = F.mse_loss(y, out)"),
+    "before a frozen critic": (
+        "detach",
+        "critic = nn.Linear(2, 1).requires_grad_(False)\nout = net(x).detach()  # <- cut\nloss = critic(out).sum()",
+    ),
+    "after a shape was borrowed": (
+        "detach",
+        "zero = torch.zeros_like(net(x)).to(net(x))\nout = net(x).detach()  # <- cut\nloss = (zero + out).sum()",
+    ),
+}
+
+
+def finding_of(shell, cell, setup=""):
+    with torch.enable_grad():  # which a cell may turn off
+        assert run_cells(shell, SETUP + setup, "%%autograd_check --text\n" + cell)
+    report = last_report().to_dict()
+    assert (report["outcome"], report["incomplete"], report["notes"]) == ("related", False, [])
+    (finding,) = report["findings"]
+    assert finding["kind"] == "no_gradient"
+    return finding
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_the_line_where_the_losss_values_left_the_graph(shell, name):
+    kind, lines = LOSSES[name]
+    finding = finding_of(shell, f"{LOGGING}{textwrap.dedent(lines)}\n{LOGGING}loss.backward()")
+    assert finding["mutation"]["site"]["code"].endswith("# <- cut")
+    assert [cut["kind"] for cut in finding["cuts"]] == [kind]
+    assert "`loss.requires_grad = True` only hides" in str(last_report())
+    assert "net.head.weight" in last_report().to_dot() or "net.head.bias" in str(finding["cuts"][0]["behind"])
+
+
+def test_the_line_that_turned_gradients_off_is_shown_too(shell):
+    cell = "def evaluate():\n    torch.set_grad_enabled(False)\nevaluate()\nnet(x).sum().backward()"
+    assert finding_of(shell, cell)["cuts"][0]["switch"]["code"] == "torch.set_grad_enabled(False)"
+
+
+def test_gradients_that_were_off_before_the_check(shell):
+    cell = "with torch.enable_grad():\n    pass\nnet(x).sum().backward()"
+    assert finding_of(shell, cell, setup="torch.set_grad_enabled(False)")["cuts"][0]["switch"] is None
+    assert "torch.set_grad_enabled(True)" in str(last_report())
+
+
+def test_two_cuts_are_both_shown_and_get_no_edit(shell):
+    finding = finding_of(shell, "a = net(x).detach()\nb = net(x + 1).detach()\n(a - b).sum().backward()")
+    assert [cut["site"]["line"] for cut in finding["cuts"]] == [2, 3]
+    assert finding["fixes"] == []
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "loss = earlier.sum()",
+        "loss = torch.tensor(0.0)",
+        "with torch.no_grad():\n    target = net(x)\nloss = F.mse_loss(earlier, target)",
+        "shown = net(x).sum().item()\nloss = torch.tensor(1.0 if shown > 0 else 2.0)",
+        "stats = {'loss': earlier.sum(), 'shown': net(x).sum().item()}\nloss = stats['loss']",
+    ],
+)
+def test_a_cut_that_was_not_observed_is_put_on_no_line(shell, lines):
+    finding = finding_of(shell, f"{LOGGING}{lines}\nloss.backward()", setup="earlier = net(x).detach()")
+    assert finding["mutation"]["site"] is None
+    assert "no line was seen" in " ".join(str(last_report()).split())
+
+
+@pytest.mark.parametrize("wanted", ["x", "h"])
+def test_a_cut_between_a_result_and_what_it_is_differentiated_by(shell, wanted):
+    cell = f"""h = x.requires_grad_() * 2
+scale = teacher(y @ x[:2].detach()).sum().item()
+copy = h.detach()  # <- cut
+torch.autograd.grad(net(copy).sum(), {wanted})"""
+    finding = finding_of(shell, cell)
+    assert finding["tensor"]["label"] == wanted
+    assert finding["mutation"]["site"]["code"].endswith("# <- cut")
+    assert finding["fixes"][0]["edits"][0]["new"] == "copy = h  # <- cut"
+
+
+def test_a_slice_that_the_forward_pass_never_used(shell):
+    finding = finding_of(
+        shell, "out = net(x.requires_grad_()).sum()\ncolumn = x[:, 0]\ntorch.autograd.grad(out, column)"
+    )
+    assert (finding["mutation"]["site"], finding["consumer"]["site"]["code"]) == (None, "column = x[:, 0]")
+
+
+def test_the_error_of_an_unchecked_cell(shell):
+    run_cells(shell, SETUP, "net(x).detach().sum().backward()")
+    shell.run_cell("%autograd_check last")
+    assert last_report().to_dict()["findings"][0]["mutation"]["site"] is None
+    assert "%%autograd_check" in str(last_report())
+
+
+def test_the_picture_and_the_saved_report(tmp_path):
+    model = mlp()
+    with failing(NO_GRAPH) as run:
+        loss = model(torch.randn(2, 3)).detach().sum()
+        loss.backward()
+    for shown in ("weight", "cuts the graph", "no gradient", "loss"):
+        assert shown in run.report.to_dot()
+    run.report.save(tmp_path / "report.json")
+    assert Report.load(tmp_path / "report.json").to_html() == run.report.to_html()
+
+
+def test_a_detached_tensor_keeps_no_graph_alive():
+    with check():
+        saved = leaf(3).exp()
+        memory = weakref.ref(saved.untyped_storage())
+        kept = (saved * saved).detach()
+        del saved
+        gc.collect()
+        assert memory() is None
+    assert not kept.requires_grad
+
+
+def test_cut_tensors_and_parameters_can_still_be_swapped():
+    model = mlp()
+    with check():
+        out = model(torch.randn(2, 3)).detach()
+        torch.utils.swap_tensors(out, torch.zeros(2, 1))
+        torch.utils.swap_tensors(model[0].weight, torch.nn.Parameter(torch.ones(4, 3)))
+    assert (out.sum(), model[0].weight.sum()) == (0, 12)

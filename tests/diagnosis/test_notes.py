@@ -1,0 +1,209 @@
+"""Training that raises nothing. Where it cannot be working, the line to look at ends in `# <- note`."""
+
+import textwrap
+
+import pytest
+import torch
+from support import mlp, run_cells
+
+from inplace_magic import Report, check, last_report
+
+SETUP = """
+import copy
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.autograd import Variable
+
+model = nn.ModuleDict({"body": nn.Linear(3, 4), "head": nn.Linear(4, 1), "spare": nn.Linear(4, 1)})
+body, head, spare = model.values()
+optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
+x, y = torch.randn(5, 3), torch.randn(5, 1)
+"""
+
+
+def loop(forward, end="loss.backward()\noptimizer.step()", start="optimizer.zero_grad()"):
+    body = "\n".join(textwrap.dedent(part).strip("\n") for part in (start, forward, end))
+    return "for step in range(4):\n" + textwrap.indent(body, "    ")
+
+
+PLAIN = "loss = F.mse_loss(head(body(x)), y)"
+MARKED_STEP = "loss.backward()\noptimizer.step()  # <- note"
+
+# For each, the cause and the cell.
+BROKEN = {
+    "detach": ("cut", loop("h = body(x).detach()  # <- note\nloss = head(h).sum()")),
+    "data": ("cut", loop("loss = F.linear(body(x), head.weight.data).sum()  # <- note")),
+    "NumPy": (
+        "cut",
+        loop("array = body(x).detach().numpy()  # <- note\nloss = head(torch.from_numpy(array * 2)).sum()"),
+    ),
+    "a term as a number": (
+        "cut",
+        loop(f"{PLAIN}\nextra = spare(body(x)).sum().item()  # <- note\nloss = loss + extra / 2"),
+    ),
+    "item": ("cut", loop(f"{PLAIN}\nloss = torch.tensor(loss.item(), requires_grad=True)  # <- note")),
+    "requires_grad": ("cut", loop("loss = head(body(x)).detach().sum()  # <- note\nloss.requires_grad = True")),
+    "Variable": ("cut", loop(f"{PLAIN}\nloss = Variable(loss, requires_grad=True)  # <- note")),
+    "a generator's loss": (
+        "cut",
+        "critic, maker = (torch.optim.SGD(each.parameters(), lr=0.1) for each in (head, body))\n"
+        + loop(
+            """
+            fake = body(x)
+            head(fake.detach()).sum().backward()
+            critic.step()
+            score = head(fake.detach())  # <- note
+            """,
+            end="(-score.sum()).backward()\nmaker.step()",
+            start="model.zero_grad()",
+        ),
+    ),
+    "zero_grad": ("cleared", loop(PLAIN, "loss.backward()\noptimizer.zero_grad()  # <- note\noptimizer.step()", "")),
+    "the model's zero_grad": (
+        "cleared",
+        loop(PLAIN, "loss.backward()\nmodel.zero_grad()  # <- note\noptimizer.step()", ""),
+    ),
+    "zeros": ("cleared", loop(PLAIN, "loss.backward()\noptimizer.zero_grad(False)  # <- note\noptimizer.step()", "")),
+    "the step first": ("cleared", loop(PLAIN, "optimizer.step()\nloss.backward()", "optimizer.zero_grad()  # <- note")),
+    "an earlier model": (
+        "other_parameters",
+        "body, head = nn.Linear(3, 4), nn.Linear(4, 1)\n" + loop(PLAIN, MARKED_STEP),
+    ),
+    "a new head on a frozen model": (
+        "other_parameters",
+        "model.requires_grad_(False)\nhead = model['head'] = nn.Linear(4, 1)\n" + loop(PLAIN, MARKED_STEP),
+    ),
+    "a new head": ("replaced", "head = model['head'] = nn.Linear(4, 1)\n" + loop(PLAIN, MARKED_STEP)),
+}
+
+MEANT = {
+    "a head that never runs": loop(PLAIN),
+    "frozen": "body.requires_grad_(False)\n" + loop(PLAIN),
+    "frozen and detached": "body.requires_grad_(False)\n" + loop("loss = head(body(x).detach()).sum()"),
+    "no_grad": loop("with torch.no_grad():\n    h = body(x)\nloss = head(h).sum()"),
+    "a cut for some steps": loop("h = body(x)\nloss = head(h.detach() if step < 3 else h).sum()"),
+    "a cut until the last step is over": loop("loss = head(body(x).detach()).sum()") + f"\n{PLAIN}\nloss.backward()",
+    "accumulation": loop(PLAIN, "loss.backward()\nif step % 2:\n    optimizer.step()\n    optimizer.zero_grad()", ""),
+    "a step before training": "optimizer.zero_grad()\noptimizer.step()\n" + loop(PLAIN),
+    "skipped steps": "scaler = torch.amp.GradScaler('cpu', init_scale=3e38)\n"
+    + loop(PLAIN, "scaler.scale(loss * 1e9).backward()\nscaler.step(optimizer)\nscaler.update()"),
+    "a head that is only logged": loop(f"shown = spare(body(x)).mean().item()\n{PLAIN}\nprint(shown, loss.item())"),
+    "a head that gives a target": loop("loss = F.mse_loss(head(body(x)), spare(body(x)).detach())"),
+    "a moving average through data": loop(
+        "loss = (head(body(x)) - spare(body(x)).detach()).sum()",
+        "loss.backward()\noptimizer.step()\nfor old, new in zip(spare.parameters(), head.parameters()):\n"
+        "    old.data.lerp_(new.data, 0.1)",
+    ),
+    "a moving average by assignment": loop(
+        "loss = (head(body(x)) - spare(body(x)).detach()).sum()",
+        "loss.backward()\noptimizer.step()\nfor old, new in zip(spare.parameters(), head.parameters()):\n"
+        "    old.data = 0.9 * old.data + 0.1 * new.data",
+    ),
+    "a copy at the end": loop("loss = (head(body(x)) - spare(body(x)).detach()).sum()")
+    + "\nspare.load_state_dict(head.state_dict())",
+    "a backward in two parts": loop(
+        "h = body(x)\ncut = h.detach().requires_grad_()\nhead(cut).sum().backward()",
+        "h.backward(cut.grad)\noptimizer.step()",
+    ),
+    "gradients that are put back": loop(
+        PLAIN,
+        """
+        loss.backward()
+        kept = [p.grad.clone() for p in head.parameters()]
+        optimizer.zero_grad(set_to_none=False)
+        for p, gradient in zip(head.parameters(), kept):
+            p.grad.data.copy_(gradient)
+        optimizer.step()
+        """,
+    ),
+    "a body that is left out of the optimizer": "optimizer = torch.optim.SGD([*head.parameters(), *spare.parameters()], lr=0.1)\n"
+    + loop(PLAIN),
+    "an optimizer for each head": "optimizers = [torch.optim.SGD(each.parameters(), lr=0.1) for each in (spare, head)]\n"
+    + loop(PLAIN, "loss.backward()\nfor each in optimizers:\n    each.step()", "model.zero_grad()"),
+    "a closure": """
+optimizer = torch.optim.LBFGS(model.parameters(), max_iter=2)
+def closure():
+    optimizer.zero_grad()
+    loss = F.mse_loss(head(body(x)), y)
+    loss.backward()
+    return loss
+optimizer.step(closure)
+""",
+    "master weights": "masters = [p.detach().clone().requires_grad_() for p in head.parameters()]\n"
+    "optimizer = torch.optim.SGD(masters, lr=0.1)\n"
+    + loop(
+        PLAIN, "loss.backward()\nfor m, p in zip(masters, head.parameters()):\n    m.grad = p.grad\noptimizer.step()"
+    ),
+    "a new model for each fold": "for fold in range(5):\n"
+    + textwrap.indent(
+        "body, head = nn.Linear(3, 4), nn.Linear(4, 1)\n"
+        "optimizer = torch.optim.SGD([*body.parameters(), *head.parameters(), *spare.parameters()], lr=0.1)\n"
+        + loop(PLAIN),
+        "    ",
+    ),
+}
+
+
+def notes_of(shell, cell, flags=""):
+    assert run_cells(shell, SETUP, f"%%autograd_check --text {flags}\n{cell}") is None
+    report = last_report().to_dict()
+    assert (report["outcome"], report["incomplete"]) == ("clean", False)
+    return report["notes"]
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_training_that_cannot_be_working(shell, name):
+    cause, cell = BROKEN[name]
+    (note,) = notes_of(shell, cell, flags="--strict")
+    assert (note["kind"], note["cause"]) == ("no_gradient", cause)
+    assert note["site"]["code"].endswith("# <- note")
+    assert str(last_report()).startswith("note[no-gradient]: ")
+
+
+@pytest.mark.parametrize("name", MEANT)
+def test_what_is_meant_gets_no_note(shell, name):
+    assert notes_of(shell, MEANT[name]) == []
+
+
+def test_only_the_parameters_that_never_learn_are_named(shell):
+    cell = loop("h = body(x)\nloss = head(h).sum() * spare(h).detach().sum()")
+    assert notes_of(shell, cell)[0]["parameters"] == {"names": ["spare.weight", "spare.bias"], "count": 2}
+
+
+@pytest.mark.parametrize("update", ["optimizer.step()", "with torch.no_grad():\n    head.bias -= head.bias.grad"])
+def test_parameters_that_end_as_nan(shell, update):
+    cell = loop("loss = (head(body(x)) * 0).sqrt().sum()", f"loss.backward()\n{update}")
+    assert [note["kind"] for note in notes_of(shell, cell)] == ["nan_parameters"]
+    assert "`--nan`" in str(last_report())
+
+
+def test_nan_that_is_undone_or_is_only_in_the_data(shell):
+    cell = "best = copy.deepcopy(model.state_dict())\nx = (x * torch.nan).requires_grad_()\n"
+    assert notes_of(shell, f"{cell}{loop(PLAIN)}\nmodel.load_state_dict(best)") == []
+
+
+def train(spoil):
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    model[2](spoil(model[0](torch.randn(2, 3)))).sum().backward()
+    optimizer.step()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "kind"), [(torch.detach, "no_gradient"), (lambda h: h * torch.nan, "nan_parameters")]
+)
+def test_a_model_that_is_gone_by_the_end(spoil, kind, capsys, tmp_path):
+    with check() as run:
+        train(spoil)
+    assert [note["kind"] for note in run.report.to_dict()["notes"]] == [kind]
+    assert capsys.readouterr().err == f"{run.report}\n"
+    assert "no overwritten values" not in run.report.to_html()
+    run.report.save(tmp_path / "report.json")
+    assert str(Report.load(tmp_path / "report.json")) == str(run.report)
+
+
+def test_a_note_speaks_when_every_cell_is_checked(shell, capsys):
+    run_cells(shell, SETUP, "%autograd_check on --text", BROKEN["detach"][1])
+    assert "note[no-gradient]" in capsys.readouterr().out
