@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from .._util.tensors import flat_view, layout_of
 from .._util.weak import dropping
 from .sites import Sources
 
-_LARGEST_KEPT = 1 << 16  # bytes
+_MOST_KEPT = 1 << 16  # bytes
 
 
 class _Values(NamedTuple):
@@ -35,8 +36,8 @@ class NanWatch:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._watched: dict[int, _Values] = {}
-        # A script's model is often gone by the end. NaN soon spreads to all of it, so one small part will tell.
-        self._kept: UntypedStorage | None = None
+        # A script's model is often gone by the end. NaN soon spreads to all of it, so its smallest parts will tell.
+        self._kept: list[UntypedStorage] = []
 
     def watch(self, parameters: list[Tensor], step: CallStack | None) -> None:
         """`step` is where an optimizer updates them. Without one they count once something else has."""
@@ -51,9 +52,10 @@ class NanWatch:
                     weakref.ref(storage, dropping(self._watched, key)), parameter.dtype, span, step
                 )
                 storages.append(storage)
-        smallest = min(storages, key=UntypedStorage.nbytes, default=None)
-        if smallest is not None and smallest.nbytes() <= _LARGEST_KEPT:
-            self._kept = smallest
+        storages.sort(key=UntypedStorage.nbytes)
+        totals = itertools.accumulate(map(UntypedStorage.nbytes, storages))
+        smallest = [storage for storage, total in zip(storages, totals, strict=True) if total <= _MOST_KEPT]
+        self._kept = smallest or self._kept
 
     def note(self, sources: Sources) -> Note | None:
         with unobserved():

@@ -118,10 +118,13 @@ MEANT = {
         optimizer.step()
         """,
     ),
-    "a body that is left out of the optimizer": "optimizer = torch.optim.SGD([*head.parameters(), *spare.parameters()], lr=0.1)\n"
-    + loop(PLAIN),
-    "an optimizer for each head": "optimizers = [torch.optim.SGD(each.parameters(), lr=0.1) for each in (spare, head)]\n"
-    + loop(PLAIN, "loss.backward()\nfor each in optimizers:\n    each.step()", "model.zero_grad()"),
+    "a body that is left out of the optimizer": (
+        "optimizer = torch.optim.SGD([*head.parameters(), *spare.parameters()], lr=0.1)\n" + loop(PLAIN)
+    ),
+    "an optimizer for each head": (
+        "optimizers = [torch.optim.SGD(each.parameters(), lr=0.1) for each in (spare, head)]\n"
+        + loop(PLAIN, "loss.backward()\nfor each in optimizers:\n    each.step()", "model.zero_grad()")
+    ),
     "a closure": """
 optimizer = torch.optim.LBFGS(model.parameters(), max_iter=2)
 def closure():
