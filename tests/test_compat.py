@@ -16,6 +16,8 @@ SEAMS = [
     torch_private.PUSH_SAVE_HOOKS,
     torch_private.DISABLE_SAVE_HOOKS,
     torch_private.ENABLE_SAVE_HOOKS,
+    torch_private.VARIABLE_CALL,
+    torch_private.REPLICATE,
     torch_private.DROPOUT,
     torch_private.DROPOUT_IN_PLACE,
     *torch_private.SCRIPT_CALLS,

@@ -158,16 +158,32 @@ def test_the_fix_for_an_in_place_dropout_is_verified(findings_of, uses_autocast)
     assert findings_of(cell, setup)[0]["fixes"][0]["gradients"] == "same"
 
 
+@contextlib.contextmanager
+def waiting_forbidden():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
 def test_recording_never_waits_for_the_device():
     model, x = mlp().cuda(), rows(2, 3)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        with check() as run:
-            for _ in range(3):
-                model(x).sum().backward()
-                optimizer.step()
-                model[0].weight.data.clamp_(-1, 1)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+    with check() as run, waiting_forbidden():
+        for _ in range(3):
+            model(x).sum().backward()
+            optimizer.step()
+            model[0].weight.data.clamp_(-1, 1)
     assert_clean(run)
+
+
+def test_a_note_is_found_with_no_wait_in_a_step():
+    model, x = mlp().cuda(), rows(2, 3)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with check() as run, waiting_forbidden():
+        for _ in range(3):
+            model(x).sum().backward()
+            optimizer.zero_grad(set_to_none=False)
+            optimizer.step()
+    assert [note["cause"] for note in run.report.to_dict()["notes"]] == ["cleared"]

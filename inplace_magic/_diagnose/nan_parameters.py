@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -14,20 +14,21 @@ from .._compat.torch_private import identity_of, revive, unobserved
 from .._facts import Note, Parameters
 from .._record.reader import CallStack, Reader
 from .._util.snapshots import can_snapshot
-from .._util.tensors import flat_view, layout_of
+from .._util.tensors import flat_view, layout_of, memory_of
 from .._util.weak import dropping
 from .sites import Sources
 
 _MOST_KEPT = 1 << 16  # bytes
 
 
-class _Values(NamedTuple):
+@dataclass(slots=True)
+class _Values:
     """Where a parameter's values are. They can be read there for as long as anything has that memory."""
 
     storage: weakref.ref[UntypedStorage]
     dtype: torch.dtype
     span: range
-    step: CallStack | None  # None for one that no optimizer holds
+    step: CallStack | None = None  # None for one that no optimizer holds
 
 
 class NanWatch:
@@ -43,15 +44,12 @@ class NanWatch:
         """`step` is where an optimizer updates them. Without one they count once something else has."""
         storages = []
         for parameter in parameters:
-            layout = layout_of(parameter) if can_snapshot(parameter) else None
-            if layout is None or len(span := layout.span) != layout.size:
-                continue
-            key, storage = identity_of(parameter), parameter.untyped_storage()
-            if step or key not in self._watched:
-                self._watched[key] = _Values(
-                    weakref.ref(storage, dropping(self._watched, key)), parameter.dtype, span, step
-                )
-                storages.append(storage)
+            values = self._watched.get(identity_of(parameter))
+            if values is None or values.storage() is not memory_of(parameter):
+                values = self._add(parameter)
+            if values is not None:
+                values.step = step or values.step
+                storages.append(parameter.untyped_storage())
         storages.sort(key=UntypedStorage.nbytes)
         totals = itertools.accumulate(map(UntypedStorage.nbytes, storages))
         smallest = [storage for storage, total in zip(storages, totals, strict=True) if total <= _MOST_KEPT]
@@ -68,6 +66,15 @@ class NanWatch:
             return None
         step = sources.of(spoiled[0].step) if spoiled[0].step else None
         return Note("nan_parameters", site=step, step=step, parameters=Parameters(count=len(spoiled)))
+
+    def _add(self, parameter: Tensor) -> _Values | None:
+        layout = layout_of(parameter) if can_snapshot(parameter) else None
+        if layout is None or len(span := layout.span) != layout.size:
+            return None
+        key = identity_of(parameter)
+        storage = weakref.ref(parameter.untyped_storage(), dropping(self._watched, key))
+        self._watched[key] = _Values(storage, parameter.dtype, span)
+        return self._watched[key]
 
     def _read(self, identity: int, values: _Values) -> Tensor | None:
         storage: UntypedStorage | None = revive(values.storage)

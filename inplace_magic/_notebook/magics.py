@@ -36,10 +36,10 @@ class AutogradMagics(Magics):
     @no_var_expand
     @line_cell_magic
     def autograd_check(self, line: str, cell: str | None = None) -> object:
-        """Find the line that overwrote a tensor which backward needs.
+        """Find the line that overwrote a tensor which backward needs, or that cut the graph.
 
         %%autograd_check [options]     check this cell
-        %autograd_check on [options]   check every cell, and speak only of findings
+        %autograd_check on [options]   check every cell, and speak only when something is wrong
         %autograd_check off
         %autograd_check last [--text]  explain the error that an unchecked cell just raised, with no rerun
 
