@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from torch import Tensor
+
 from .._compat.torch_private import identity_of
 from .._facts import Cut, Graph, GraphNode, Site, TensorFacts
 from .._record.reader import CutPlace, Outline
@@ -42,11 +44,13 @@ class CutGraph:
         self._nodes[enters] = replace(self._nodes[enters], inputs=(*self._nodes[enters].inputs, number))
         return number
 
-    def path_through(self, cut: Cut) -> tuple[int, ...]:
-        """A shortest path from the loss to a cut, and on to the nearest op that has a parameter."""
+    def path_through(self, cut: Cut, wanted: Tensor | None) -> tuple[int, ...]:
+        """A shortest path from the loss to a cut, and on to the leaf that is wanted, or else to the nearest one."""
         assert cut.node is not None
         before = self._shortest(0, lambda number: number == cut.node)
-        after = self._shortest(cut.node, lambda number: self._nodes[number].name == "AccumulateGrad")
+        leaves = {number: outline.leaf for outline, number in self._numbers.items() if outline.leaf}
+        ends = {number for number, leaf in leaves.items() if wanted is not None and leaf.stands_for(wanted)}
+        after = self._shortest(cut.node, (ends or leaves).__contains__)
         return (*before, *after[1:])
 
     def graph(self) -> Graph:

@@ -48,7 +48,7 @@ def unused_input(builder: FindingBuilder, graph: Graph) -> tuple[Finding, Graph,
         **origins_entering(builder.reader, builder.live),
     }
     between = {cut: passage for cut, passage in origins.items() if _is_behind(wanted, cut)}
-    return _with_cuts(finding, dict(sorted(between.items(), key=lambda item: -item[1])), builder, drawing)
+    return _with_cuts(finding, dict(sorted(between.items(), key=lambda item: -item[1])), builder, drawing, wanted)
 
 
 def _is_behind(tensor: Tensor, cut: CutPlace) -> bool:
@@ -77,7 +77,7 @@ def _likeliest(builder: FindingBuilder, origins: Origins) -> Origins:
 
 
 def _with_cuts(
-    finding: Finding, origins: Origins, builder: FindingBuilder, drawing: CutGraph
+    finding: Finding, origins: Origins, builder: FindingBuilder, drawing: CutGraph, wanted: Tensor | None = None
 ) -> tuple[Finding, Graph, CutContext]:
     """The finding with its cuts, one for each line, and the graph that shows them."""
     cuts: list[Cut] = []
@@ -91,7 +91,7 @@ def _with_cuts(
 
     first = next(iter(origins))
     mutation = Mutation(op=first.op, site=cuts[0].site)
-    finding = replace(finding, cuts=tuple(cuts), mutation=mutation, path=drawing.path_through(cuts[0]))
+    finding = replace(finding, cuts=tuple(cuts), mutation=mutation, path=drawing.path_through(cuts[0], wanted))
     return finding, drawing.graph(), _context(builder, first, origins)
 
 

@@ -209,6 +209,13 @@ def test_the_picture_and_the_saved_report(tmp_path):
     assert Report.load(tmp_path / "report.json").to_html() == run.report.to_html()
 
 
+def test_the_picture_leads_to_the_tensor_that_is_asked_for():
+    model, points = mlp(), leaf(2, 3)
+    with failing("used in the graph") as run:
+        torch.autograd.grad((model(points).detach() + model(torch.ones(3))).sum(), points)
+    assert "points [2, 3]" in run.report.to_dot()
+
+
 def test_a_detached_tensor_keeps_no_graph_alive():
     with check():
         saved = leaf(3).exp()

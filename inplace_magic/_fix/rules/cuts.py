@@ -62,7 +62,7 @@ def remove_detach(request: FixRequest) -> Candidate:
     if tensor is None:
         raise NotApplicable("the line does not detach by itself")
     change = splices.replace(cut, splices.bracketed(tensor))
-    return Candidate(f"Remove `{'.data' if op == 'data' else '.detach()'}`.", [change], _TRAINS)
+    return Candidate(f"Remove `{'.data' if op == 'data' else '.detach()'}`.", [change], _TRAINS, changes_training=True)
 
 
 @rule(
@@ -78,7 +78,7 @@ def stack_tensors(request: FixRequest) -> Candidate:
     if not request.context.cut.can_stack or len(call.args) != 1 or call.keywords:
         raise NoEdit("`torch.stack` might give another shape, dtype or device here")
     summary = f"Join the tensors with `{source_of(call.func.value)}.stack`, which keeps their graph."
-    return Candidate(summary, [splices.rename_call(call, "stack")], _TRAINS)
+    return Candidate(summary, [splices.rename_call(call, "stack")], _TRAINS, changes_training=True)
 
 
 @rule(
@@ -89,4 +89,4 @@ def stack_tensors(request: FixRequest) -> Candidate:
 )
 def graph_for_gradient(request: FixRequest) -> Candidate:
     call = _the_cut(request, "gradient")
-    return Candidate("Give the gradient a graph of its own.", with_own_graph(call), _TRAINS)
+    return Candidate("Give the gradient a graph of its own.", with_own_graph(call), _TRAINS, changes_training=True)
