@@ -45,9 +45,9 @@ lint: .venv/ready
 	npm run --silent check
 
 # The notebook holds a bug, so the status to expect is 1.
-demo: .venv/ready
+demo: .venv-demo/ready
 	@mkdir -p build && rm -f $(DEMO)
-	@$(BIN)/inplace-magic --output $(DEMO) notebooks/gan_critic_steps_too_early.ipynb; test $$? = 1 -a -s $(DEMO)
+	@.venv-demo/bin/inplace-magic --output $(DEMO) notebooks/gan_critic_steps_too_early.ipynb; test $$? = 1 -a -s $(DEMO)
 	@echo "Open $(abspath $(DEMO)) in a browser to explore the graph."
 
 bench: .venv/ready
@@ -70,6 +70,10 @@ matrix-colab:
 
 matrix-newest:
 	$(call test_on,.venv-newest,$(NEWEST_PYTHON),torch ipython ipywidgets)
+
+.venv-demo/ready: pyproject.toml
+	$(call environment,.venv-demo,$(PYTHON),$(TORCH),notebook)
+	touch $@
 
 .venv/ready: pyproject.toml
 	$(call environment,.venv,$(PYTHON),$(TORCH),dev)

@@ -43,6 +43,19 @@ def test_the_sample_report_is_current(shell):
     assert words(blocks(page, "text")[0]) == words(str(last_report())).replace("`AsStridedBackward0`", "`AsStrided`")
 
 
+def test_the_readmes_report_is_current(shell):
+    page = ROOT / "README.md"
+    run_cells(shell, IMPORTS, blocks(page, "python")[0])
+    for part in blocks(page, "text")[0].split("…"):
+        assert words(part) in words(str(last_report()))
+
+
+def test_the_sample_note_is_current(shell):
+    page = ROOT / "docs" / "notes.md"
+    assert run_cells(shell, IMPORTS, blocks(page, "python")[0]) is None
+    assert words(blocks(page, "text")[0]) in words(str(last_report()))
+
+
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -7,8 +7,13 @@ import nbformat
 import pytest
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
-# Their cure makes the updates take turns, which gives other gradients.
-CHANGED_TRAINING = {"encoder_shared_by_three_optimizers", "vae_gan_with_a_shared_encoder"}
+CUT_GRAPH = "detach_cuts_the_graph"
+VERDICTS = {
+    # Their cure makes the updates take turns, which gives other gradients.
+    "encoder_shared_by_three_optimizers": "(changes the training: gradients differ",
+    "vae_gan_with_a_shared_encoder": "(changes the training: gradients differ",
+    CUT_GRAPH: "(runs clean",
+}
 
 
 def report_in(cell):
@@ -24,14 +29,15 @@ def test_it_runs_as_it_says(path, tmp_path):
     install, *cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert "%pip install" in install.source
     assert install.outputs == []
+    expected_error = "does not require grad" if path.stem == CUT_GRAPH else "modified by an inplace operation"
     for cell in cells:
         errors = [output.evalue for output in cell.outputs if output.output_type == "error"]
         assert len(errors) == ("raises-exception" in cell.metadata.get("tags", []))
-        assert all("modified by an inplace operation" in error for error in errors)
+        assert all(expected_error in error for error in errors)
 
     reports = {cell.source: report_in(cell) for cell in cells if cell.source.startswith("%%autograd_check")}
     (verified,) = [report for source, report in reports.items() if "--verify" in source]
-    verdict = "(changes the training: gradients differ" if path.stem in CHANGED_TRAINING else "(verified: runs clean"
-    assert verdict in verified["text/plain"]
+    assert VERDICTS.get(path.stem, "(verified: runs clean") in verified["text/plain"]
+    assert any("note[no-gradient]" in report["text/plain"] for report in reports.values()) == (path.stem == CUT_GRAPH)
     assert "mutated" in verified["text/html"]
     assert "no overwritten values" in list(reports.values())[-1]["text/plain"]
