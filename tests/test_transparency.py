@@ -10,19 +10,24 @@ import sys
 import traceback
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from support import assert_clean, failing, findings, leaf, mlp, the_finding
 from torch import nn
+from torch.overrides import BaseTorchFunctionMode
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_optimizers import optim_db
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import inplace_magic
 from inplace_magic import check
+from inplace_magic._compat.torch_private import active_modes
 from inplace_magic._diagnose import analyzer
 from inplace_magic._record import threads, writes
 from inplace_magic._util.ownership import is_our_file
@@ -330,6 +335,105 @@ def test_nested_checks_both_report():
     assert_clean(first)
     assert the_finding(second) == the_finding(outer)
     assert inplace_magic.last_report() is outer.report
+
+
+def submit_work():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+
+
+def attend():
+    with torch.no_grad():
+        nn.MultiheadAttention(4, 2).eval()(*[torch.ones(1, 4)] * 3)
+
+
+def fail_a_step():
+    weight = leaf(3)
+    weight.sum().backward()
+    optimizer = torch.optim.SGD([weight])
+    optimizer.param_groups[0]["lr"] = None
+    with pytest.raises(TypeError):
+        optimizer.step()
+    weight.exp()
+    optimizer.zero_grad()
+
+
+PAUSING_THE_MODE = pytest.mark.parametrize(
+    "action",
+    [lambda: torch.optim.SGD([leaf(3)]).step(), lambda: mlp().zero_grad(), submit_work, attend, fail_a_step],
+    ids=["step", "zero_grad", "submit", "attention", "failed step"],
+)
+
+
+@PAUSING_THE_MODE
+@pytest.mark.parametrize("mode", [lambda: torch.device("cpu"), BaseTorchFunctionMode], ids=["device", "own"])
+def test_a_mode_of_the_programs_ends_with_its_block(mode, action):
+    with mode():
+        outside = active_modes()
+        with failing() as run:
+            inside = active_modes()
+            with mode():
+                action()
+            assert set(active_modes()) == set(inside)
+            broken()
+        assert active_modes() == outside
+    the_finding(run)
+
+
+@PAUSING_THE_MODE
+@pytest.mark.parametrize("before", [None, "cpu"])
+def test_the_default_device_can_be_changed(before, action):
+    torch.set_default_device(before)
+    try:
+        with failing() as run:
+            action()
+            torch.set_default_device("cpu")
+            action()
+            torch.set_default_device("meta")
+            with torch.device("cpu"):
+                broken()
+        assert torch.ones(1).is_meta
+    finally:
+        torch.set_default_device(None)
+    assert active_modes() == []
+    the_finding(run)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace.*deprecated", "error::torch.jit.TracerWarning")
+@pytest.mark.parametrize("rows", [2, 10_000])
+def test_a_trace_has_only_the_programs_ops(rows):
+    class Clipped(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            y[:, 1:] += 1
+            self.weight.data.clamp_(-1, 1)
+            return y.relu_()
+
+    def program():
+        traced = torch.jit.trace(Clipped(4, 4), torch.from_numpy(np.ones((rows, 4), np.float32)), check_trace=False)
+        return [node.kind() for node in traced.inlined_graph.nodes()]
+
+    unchecked, checked = both_ways(program)
+    assert checked == unchecked
+
+
+def test_a_dispatch_mode_sees_only_the_programs_ops():
+    def program():
+        seen = []
+
+        class Logging(TorchDispatchMode):
+            def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+                seen.append(func)
+                return func(*args, **(kwargs or {}))
+
+        with Logging():
+            loss = mlp()(torch.from_numpy(np.ones((2, 3), np.float32))).exp().sum()
+            loss.detach().numpy()
+            loss.backward()
+        return seen
+
+    unchecked, checked = both_ways(program)
+    assert checked == unchecked
 
 
 def test_a_mode_that_the_program_leaves_on_stays_on():

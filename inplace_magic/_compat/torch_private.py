@@ -17,6 +17,7 @@ import torch.fx.traceback
 from torch import Tensor, UntypedStorage
 from torch.optim import Optimizer
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+from torch.utils._python_dispatch import _disable_current_modes
 
 Node: TypeAlias = Any  # autograd nodes share no base class
 Seam: TypeAlias = tuple[object, str]  # an attribute that torch looks up at each use, so that it can be replaced
@@ -88,12 +89,17 @@ push_save_hooks: Callable[[Callable[[Tensor], Any], Callable[[Any], Tensor]], No
 pop_save_hooks: Callable[[], None] = _C._autograd._pop_saved_tensors_default_hooks
 set_grad_mode: Callable[[bool], None] = _C._set_grad_enabled
 is_jit_tracing: Callable[[], bool] = _C._is_tracing
+_disable_torch_function: Callable[[], contextlib.AbstractContextManager[None]] = _C.DisableTorchFunction
 running_node: Callable[[], Node | None] = _C._current_autograd_node
-without_torch_function: Callable[[], contextlib.AbstractContextManager[None]] = _C.DisableTorchFunction
 
 
 def active_modes() -> list[object]:
     return [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())]
+
+
+def default_device_mode() -> object | None:
+    """The mode behind `set_default_device`. Torch asserts that it is at the bottom of the stack."""
+    return getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
 
 
 def is_in_backward() -> bool:
@@ -109,11 +115,32 @@ def is_tracing() -> bool:
     return _compiler_state.__dict__.get("tracing_context") is not None or torch.fx.traceback.should_preserve_node_meta
 
 
+def without_torch_function() -> contextlib.AbstractContextManager[None]:
+    """For looking at tensors. No function mode sees that, nor does `jit.trace`, which would record even a size."""
+    return _outside_trace() if is_jit_tracing() else _disable_torch_function()
+
+
+@contextlib.contextmanager
+def _outside_trace() -> Iterator[None]:
+    trace = _C._get_tracing_state()
+    try:
+        _C._set_tracing_state(None)
+        with _disable_torch_function():
+            yield
+    finally:
+        _C._set_tracing_state(trace)
+
+
+def without_dispatch_modes() -> contextlib.AbstractContextManager[object]:
+    """For reading saves, which dispatches a `detach`. A tensor subclass still handles its own."""
+    return _disable_current_modes() if _C._len_torch_dispatch_stack() else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """For our own tensor operations: no mode, transform, autocast or autograd of the user's sees them."""
+    """For our own tensor operations: no mode, trace, transform, autocast or autograd of the user's sees them."""
     with (
-        _C.DisableTorchFunction(),
+        without_torch_function(),
         _C._DisableTorchDispatch(),
         _C._DisableFuncTorch(),
         _C._DisableAutocast(),

@@ -147,7 +147,7 @@ class OptimizerStep:
 
     # The rest is of use only while the step runs.
     outer: OptimizerStep | None  # a wrapping optimizer's step
-    mode_is_off: bool = False
+    modes_below: list[object] | None = None  # where the mode is off for the step, those that it goes back on top of
     versions: dict[int, int] = field(default_factory=dict)  # from before it, by the id of a parameter
     prepared: dict[int, tuple[History, Write]] = field(default_factory=dict)
 

@@ -18,7 +18,15 @@ from torch.compiler import is_dynamo_compiling
 from torch.jit import ScriptModule
 from torch.overrides import TorchFunctionMode
 
-from .._compat.torch_private import FUSED_OP_PREFIX, active_modes, base_of, pop_mode, push_mode, without_torch_function
+from .._compat.torch_private import (
+    FUSED_OP_PREFIX,
+    active_modes,
+    base_of,
+    default_device_mode,
+    pop_mode,
+    push_mode,
+    without_torch_function,
+)
 from .._facts import Route
 from .._util.internal_errors import InternalErrors
 from .._util.tensors import memory_of, root_of, tensors_in, version_or_none
@@ -287,17 +295,21 @@ class RecordingMode(TorchFunctionMode):
         moment.operands = tuple(map(self._log.operand, inputs + results))
         moment.is_script = True
 
-    def remove(self) -> bool:
-        """Take the mode off this thread's stack, wherever it is in it. Tells whether it was there."""
+    def remove(self) -> list[object] | None:
+        """Take the mode off this thread's stack. Returns the modes that were below it; None if it was not there."""
         modes = active_modes()
         if self not in modes:
-            return False
-        above = modes[modes.index(self) + 1 :]
-        for _ in range(len(above) + 1):
-            pop_mode()
-        for mode in above:
-            push_mode(mode)
-        return True
+            return None
+        position = modes.index(self)
+        _replace_top(len(modes) - position, modes[position + 1 :])
+        return modes[:position]
+
+    def put_back(self, below: list[object]) -> None:
+        """Undo `remove`. The program's own modes go on top again, since each pops the top one when it ends."""
+        modes = active_modes()
+        above = [mode for mode in modes if mode not in below and mode is not default_device_mode()]
+        kept = modes.index(above[0]) if above else len(modes)
+        _replace_top(len(modes) - kept, [self, *modes[kept:]])
 
     @contextlib.contextmanager
     def on_this_thread(self) -> Iterator[None]:
@@ -314,15 +326,23 @@ class RecordingMode(TorchFunctionMode):
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """Keep the mode off this thread's stack."""
-        was_on = self.remove()
+        below = self.remove()
         try:
             yield
         finally:
-            if was_on:
-                push_mode(self)
+            if below is not None:
+                self.put_back(below)
 
 
 HANDLER = RecordingMode.__torch_function__.__code__
+
+
+def _replace_top(count: int, modes: list[object]) -> None:
+    """Put these modes in place of the top `count` on this thread's stack."""
+    for _ in range(count):
+        pop_mode()
+    for mode in modes:
+        push_mode(mode)
 
 
 def _versions(values: Any) -> _Pending:

@@ -17,9 +17,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from .._compat.torch_private import (
     OVERFLOW_FLAG,
+    active_modes,
+    default_device_mode,
     has_step_hooks,
     identity_of,
-    push_mode,
     unobserved,
     version_of,
     without_torch_function,
@@ -89,6 +90,7 @@ class Optimizers:
                 return zero_grad(owner, *args, **kwargs)
             leaves_zeros = (args[0] if args else kwargs.get("set_to_none", True)) is not True
             with self._internal_errors.contained():
+                self.recover(this_thread.state)
                 self._listener.clearing(owner, self._stacks.at(sys._getframe(1)), leaves_zeros)
             with contextlib.nullcontext() if leaves_zeros else mode.paused():
                 return zero_grad(owner, *args, **kwargs)
@@ -98,11 +100,16 @@ class Optimizers:
     def recover(self, state: ThreadState) -> None:
         """Put the mode back after a step that raised, and so never reached its post hook.
 
-        A step makes no node, so any new node shows that it is over.
+        Such a step makes no node and clears no gradient, so either shows that it is over.
         """
-        if state.step is not None and state.step.mode_is_off:
-            state.step = state.step.outer
-            push_mode(self._mode)
+        step = state.step
+        if step is None or step.modes_below is None:
+            return
+        default_device = default_device_mode()
+        # While that mode handles an op it is off the stack, and it would come back on top of ours.
+        if default_device is None or default_device in active_modes():
+            state.step = step.outer
+            self._mode.put_back(step.modes_below)
 
     def _before(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         """Start a step. Where it is safe, the mode stays off until `_after`."""
@@ -122,8 +129,9 @@ class Optimizers:
             )
             state.step = step
             self._listener.step_starts(step, optimizer)
-            if closure is None and _runs_only_torch_code(optimizer) and self._mode.remove():
-                step.mode_is_off = True
+            if closure is None and _runs_only_torch_code(optimizer):
+                step.modes_below = self._mode.remove()
+            if step.modes_below is not None:
                 self._note_versions(optimizer, step)
 
     def _note_versions(self, optimizer: Optimizer, step: OptimizerStep) -> None:
@@ -146,8 +154,8 @@ class Optimizers:
         if step is None or step.optimizer() is not optimizer:
             return
         with self._internal_errors.contained(), without_torch_function():
-            if step.mode_is_off:
-                push_mode(self._mode)
+            if step.modes_below is not None:
+                self._mode.put_back(step.modes_below)
                 self._log_parameters(optimizer, step)
             self._counts[optimizer] = step.number
             is_call_of_super = step.outer is not None and step.outer.optimizer() is optimizer
@@ -155,7 +163,7 @@ class Optimizers:
                 self._listener.step_ended(step, optimizer)
         state.step = step.outer
         # The log keeps the step, which must not keep all this.
-        step.outer, step.versions, step.prepared = None, {}, {}
+        step.outer, step.modes_below, step.versions, step.prepared = None, None, {}, {}
 
     def _log_parameters(self, optimizer: Optimizer, step: OptimizerStep) -> None:
         """Log the updates of a step that ran with the mode off."""

@@ -24,6 +24,7 @@ from .._compat.torch_private import (
     applies_custom_function,
     custom_function_arguments,
     is_tracing,
+    without_dispatch_modes,
     without_torch_function,
 )
 from .._util.collector import collector_paused
@@ -236,7 +237,7 @@ class Recorder:
         Moment.formatted.clear()
         if self.internal_errors.first:
             return listeners
-        with self.internal_errors.contained(), without_torch_function(), collector_paused():
+        with self.internal_errors.contained(), without_torch_function(), without_dispatch_modes(), collector_paused():
             _, retains_graph, _, inputs, *_ = args
             call = BackwardCall(moment=self.stacks.visit(sys._getframe(2)), retains_graph=bool(retains_graph))
             self.numpy_aliases.follow(call.moment)

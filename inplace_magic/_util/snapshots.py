@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import has_hollow_storage, is_jit_tracing, unobserved
+from .._compat.torch_private import has_hollow_storage, unobserved
 from .tensors import PLAIN_TENSORS, flat_view
 
 EXACT_UP_TO = 16_384  # elements; a longer span is kept as sums of blocks
@@ -19,7 +19,7 @@ _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.co
 
 
 def can_snapshot(tensor: Tensor) -> bool:
-    """Whether a tensor's memory can be read as plain numbers, without disturbing a trace or a CUDA graph."""
+    """Whether a tensor's memory can be read as plain numbers, without disturbing a CUDA graph."""
     return (
         type(tensor) in PLAIN_TENSORS
         and tensor.layout is torch.strided
@@ -27,7 +27,6 @@ def can_snapshot(tensor: Tensor) -> bool:
         and (tensor.is_cpu or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing()) or tensor.is_mps)
         and not tensor.is_nested
         and not has_hollow_storage(tensor)
-        and not is_jit_tracing()
     )
 
 
