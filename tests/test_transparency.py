@@ -443,6 +443,7 @@ def test_a_mode_that_the_program_leaves_on_stays_on():
         assert torch.ones(1).is_meta
     finally:
         torch.set_default_device(None)
+        vars(torch._GLOBAL_DEVICE_CONTEXT).clear()  # torch 2.6 leaves a None there, on which Lightning fails
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from torch import Tensor
 
 from .._compat.torch_private import MODULE_CALL, identity_of
-from .._facts import Cut, Parameters
-from .._record.reader import CallStack, CutPlace, Leaf, Origins, Reader
+from .._facts import DELIBERATE, Cut, Parameters
+from .._record.reader import CallStack, CutPlace, Leaf, Origins, Passage, Reader
 from .live_graph import LiveGraph
 from .names import Names
 from .sites import Sources
@@ -24,6 +24,18 @@ def origins_entering(reader: Reader, graph: LiveGraph) -> Origins:
             for cut, passage in entering.get(place, {}).items():
                 origins[cut] = max(passage, origins.get(cut, passage))
     return origins
+
+
+def likeliest_first(origins: Origins) -> Origins:
+    """Cuts in the order in which they tend to be the mistake."""
+
+    def rank(cut: CutPlace) -> tuple[int, bool, bool]:
+        passage = origins[cut]
+        if cut.kind == "new_tensor" and passage is Passage.DIRECT:
+            passage = Passage.REBUILT
+        return -passage, cut.kind in DELIBERATE, cut.kind == "no_derivative"
+
+    return {cut: origins[cut] for cut in sorted(origins, key=rank)}
 
 
 def leaves_behind(cut: CutPlace) -> list[Leaf]:
@@ -45,11 +57,12 @@ def listed_parameters(names: Sequence[str | None]) -> Parameters:
     return Parameters(names=tuple(filter(None, names))[:_MOST_NAMED], count=len(names))
 
 
-def describe_cut(cut: CutPlace, names: Names, sources: Sources) -> Cut:
+def describe_cut(cut: CutPlace, passage: Passage, names: Names, sources: Sources) -> Cut:
     leaves = leaves_behind(cut)
     named = describe_parameters(among(leaves, names.tensors()), names).names
+    is_on_way_to_numpy = cut.kind == "detach" and cut.went_to_numpy and passage is Passage.REBUILT
     return Cut(
-        kind=cut.kind,
+        kind="numpy" if is_on_way_to_numpy else cut.kind,
         op=cut.op,
         site=sources.of(_place_to_show(cut)),
         switch=sources.of(cut.switch) if cut.switch else None,

@@ -9,7 +9,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from .._record.reader import CallStack, Origins, Reader, merged
+from .._record.reader import CallStack, CutPlace, Origins, Passage, Reader, merged
 from .calls import user_calls
 from .expressions import statement_at, syntax_at
 
@@ -26,7 +26,12 @@ def exported_origins(reader: Reader, backward: CallStack) -> Origins:
     for export, its_origins in reader.exports().items():
         if _reaches(export, backward):
             origins = merged(origins, its_origins)
-    return origins
+    return {cut: _way_back(cut) for cut in origins}
+
+
+def _way_back(cut: CutPlace) -> Passage:
+    """An array can reach a loss only as a new tensor. A number may be a mere factor."""
+    return Passage.REBUILT if cut.went_to_numpy and cut.kind == "detach" else Passage.BLOCKED
 
 
 def _reaches(export: CallStack, backward: CallStack) -> bool:
@@ -37,12 +42,12 @@ def _reaches(export: CallStack, backward: CallStack) -> bool:
         start, statement = syntax_at(call), statement_at(call)
         if start is None or statement is None or not isinstance(end, ast.Call):
             return False
-        if statement is previous:  # a comprehension has a frame of its own
+        if previous and _is_same(statement, previous):  # a comprehension has a frame of its own
             continue
         previous = statement
         follower = _Follower(start, parts)
         for each in _statements_from(statement):
-            if each is _statement_of(end):
+            if _is_same(each, _statement_of(end)):
                 return follower.is_in(end)
             if isinstance(each, ast.Return) and each.value and follower.is_in(each.value):
                 parts = follower.parts_of(each.value)
@@ -133,6 +138,13 @@ def _operands(expression: ast.AST) -> list[ast.expr]:
 
 def _is_key(index: ast.expr) -> bool:
     return isinstance(index, ast.Constant) and isinstance(index.value, str)
+
+
+def _is_same(first: ast.stmt, second: ast.stmt) -> bool:
+    """On Python 3.10, two calls can come from separate parses of one file."""
+    if (first.lineno, first.col_offset) != (second.lineno, second.col_offset):
+        return False
+    return ast.dump(first) == ast.dump(second)
 
 
 def _statement_of(node: Any) -> ast.stmt:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.nn import Module
 
 from .._compat.torch_private import identity_of
 from .._facts import DELIBERATE, Note
-from .._record.reader import CallStack, CutPlace, Leaf, OptimizerStep, Origins, Reader, running_frames
+from .._record.reader import CallStack, CutPlace, Leaf, OptimizerStep, Origins, Passage, Reader, merged, running_frames
 from .._util.tensors import parameters_of
-from .cut_facts import among, describe_cut, describe_parameters, leaves_behind, listed_parameters
+from .cut_facts import among, describe_cut, describe_parameters, leaves_behind, likeliest_first, listed_parameters
 from .exported_values import exported_origins
 from .names import Names
 from .sites import Sources
@@ -28,6 +28,7 @@ class BackwardPlace:
     tick: int
     leaves: list[Leaf]
     origins: Origins  # of the cut values in its graph
+    cleared_before: frozenset[int]  # the ids of the optimizers whose `zero_grad` led up to it
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,16 @@ class Suspicion:
             return self.note
         names = [name for identity, name in self.any_idle.items() if identity not in trained]
         return replace(self.note, parameters=listed_parameters(names)) if names else None
+
+
+class _Culprit(NamedTuple):
+    """A cut that keeps a backward from some idle parameters."""
+
+    cut: CutPlace
+    passage: Passage
+    place: BackwardPlace
+    behind: list[Tensor]
+    is_often_meant: bool  # it then counts only if the optimizer has nothing that learns
 
 
 @dataclass
@@ -89,34 +100,60 @@ class IdleParameters:
 
     def _cut(self) -> list[Suspicion]:
         """The values that some parameters gave have reached the loss, but through a cut."""
-        reached = _identities(among(self._reached, self.idle))
-        unreached = [parameter for parameter in self.idle if identity_of(parameter) not in reached]
-        found: list[tuple[CutPlace, BackwardPlace, list[Tensor]]] = []
-        for place in reversed(self.latest) if unreached else ():
-            origins = {**exported_origins(self.reader, place.stack), **place.origins}
-            for cut in sorted(origins, key=lambda cut: (-origins[cut], cut.kind == "no_derivative")):
-                if cut.kind not in DELIBERATE and (behind := among(leaves_behind(cut), unreached)):
-                    found.append((cut, place, behind))
-
+        culprits = self._culprits()
         suspicions = []
         explained: set[int] = set()
-        for _, place, behind in found:
-            if _identities(behind) <= explained:
+        for culprit in culprits:
+            fresh = [parameter for parameter in culprit.behind if identity_of(parameter) not in explained]
+            if not fresh:
                 continue
-            fresh = [parameter for parameter in behind if identity_of(parameter) not in explained]
-            explained |= _identities(behind)
-            places = dict.fromkeys(cut for cut, _, others in found if _identities(fresh) <= _identities(others))
-            cuts = tuple(describe_cut(cut, self._names, self.sources) for cut in places)
-            note = self._note(fresh, place, cause="cut", site=cuts[0].site, cuts=cuts)
-            suspicions.append(Suspicion(note, any_idle={identity_of(each): self._names.best(each) for each in fresh}))
+            explained |= _identities(fresh)
+            alike = {each.cut: each.passage for each in culprits if _identities(fresh) <= _identities(each.behind)}
+            alike = {culprit.cut: culprit.passage, **alike}
+            cuts = tuple(describe_cut(cut, passage, self._names, self.sources) for cut, passage in alike.items())
+            suspicion = Suspicion(
+                self._note(fresh, culprit.place, cause="cut", site=cuts[0].site, cuts=cuts),
+                all_idle=list(_identities(self.held)) if culprit.is_often_meant else (),
+                any_idle={identity_of(each): self._names.best(each) for each in fresh},
+                nothing_learns=culprit.cut.kind in DELIBERATE,
+            )
+            suspicions.append(suspicion)
         return suspicions
+
+    def _culprits(self) -> list[_Culprit]:
+        """The likeliest first. A deliberate cut counts only where the loss was left with no parameter at all."""
+        is_bare = not any(leaf.is_parameter for leaf in self._reached)
+        candidates = self.held if is_bare and not self.trained else self.idle
+        reached = _identities(among(self._reached, candidates))
+        unreached = [parameter for parameter in candidates if identity_of(parameter) not in reached]
+        optimizer = id(self.step.optimizer())
+        places = sorted(self.latest, key=lambda place: optimizer in place.cleared_before)[::-1]
+
+        culprits = []
+        for place in places if unreached else ():
+            origins = merged(place.origins, exported_origins(self.reader, place.stack))
+            for cut, passage in likeliest_first(origins).items():
+                behind = among(leaves_behind(cut), unreached) if is_bare or cut.kind not in DELIBERATE else []
+                if behind := [parameter for parameter in behind if self._names.best(parameter)]:  # or no model has it
+                    culprits.append(_Culprit(cut, passage, place, behind, self._is_often_meant(cut, passage, behind)))
+        return sorted(culprits, key=lambda culprit: culprit.is_often_meant)
+
+    def _is_often_meant(self, cut: CutPlace, passage: Passage, behind: list[Tensor]) -> bool:
+        """A fixed teacher, or a gate that gives a mask, may share a model and so an optimizer with what learns."""
+        if passage is Passage.AS_TARGET or cut.gives_mask:
+            return True
+        in_eval_mode = [module for module in self._names.modules() if vars(module).get("training") is False]
+        return _identities(behind) <= _identities(
+            [each for module in in_eval_mode for each in Module.parameters(module)]
+        )
 
     def _holds_others(self) -> list[Suspicion]:
         """Parameters that no optimizer has get the gradients, while this one has some that the model has lost."""
         held = _identities(self.held)
         outside = [leaf for leaf in self._reached if leaf.is_parameter and leaf.identity not in held]
         outside = [leaf for leaf in outside if leaf.identity not in self.trained and leaf.memory() is not None]
-        if not outside or among(self._reached, self.idle):
+        is_dummy = sum(map(Tensor.numel, self.held)) == 1  # as one that only drives a schedule
+        if not outside or is_dummy or among(self._reached, self.idle):
             return []
         getting = among(outside, self._names.tensors())
         claimed = _identities([each for optimizer in self._names.optimizers for each in parameters_of(optimizer)])
@@ -126,7 +163,7 @@ class IdleParameters:
 
         if self._has_learned:
             replacements = self._in_same_model(unclaimed) if orphans else []
-            if not replacements:
+            if not replacements or max(map(Tensor.dim, replacements)) != max(map(Tensor.dim, orphans)):
                 return []
             note = self._note(replacements, self.places[-1], cause="replaced", site=step)
             return [Suspicion(note, all_idle=list(_identities([*orphans, *replacements])))]

@@ -39,6 +39,7 @@ class NanWatch:
         self._watched: dict[int, _Values] = {}
         # A script's model is often gone by the end. NaN soon spreads to all of it, so its smallest parts will tell.
         self._kept: list[UntypedStorage] = []
+        self._steps: set[CallStack] = set()
 
     def watch(self, parameters: list[Tensor], step: CallStack | None) -> None:
         """`step` is where an optimizer updates them. Without one they count once something else has."""
@@ -50,6 +51,14 @@ class NanWatch:
             if values is not None:
                 values.step = step or values.step
                 storages.append(parameter.untyped_storage())
+        self._keep(storages, step)
+
+    def _keep(self, storages: list[UntypedStorage], step: CallStack | None) -> None:
+        if step in self._steps:  # one model after another, as in a sweep, whose failures are thrown away
+            self._kept = []
+            return
+        if step:
+            self._steps.add(step)
         storages.sort(key=UntypedStorage.nbytes)
         totals = itertools.accumulate(map(UntypedStorage.nbytes, storages))
         smallest = [storage for storage, total in zip(storages, totals, strict=True) if total <= _MOST_KEPT]

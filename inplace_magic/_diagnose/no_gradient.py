@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from torch import Tensor
+from torch.optim import Optimizer
 
-from .._facts import DELIBERATE, Consumer, Cut, CutContext, Finding, Graph, Mutation, TensorFacts
-from .._record.reader import BackwardCall, CutPlace, Origins, Passage, moment_of
+from .._facts import Consumer, Cut, CutContext, Finding, Graph, Mutation, TensorFacts
+from .._record.reader import BackwardCall, CutPlace, OptimizerStep, Origins, Passage, merged, moment_of
 from .._util.tensors import is_leaf, parameters_of, shape_of
-from .cut_facts import among, describe_cut, leaves_behind, origins_entering
+from .cut_facts import among, describe_cut, leaves_behind, likeliest_first, origins_entering
 from .cut_graph import CutGraph
 from .exported_values import exported_origins
 from .finding_builder import FindingBuilder
@@ -43,12 +44,10 @@ def unused_input(builder: FindingBuilder, graph: Graph) -> tuple[Finding, Graph,
     tensor = TensorFacts(label=names.best(wanted), names=tuple(names.paths(wanted)), shape=shape_of(wanted))
     made = None if is_leaf(wanted) or wanted.grad_fn is None else moment_of(wanted.grad_fn)
     finding = replace(finding, tensor=tensor, consumer=Consumer(site=builder.sources.at(made)))
-    origins = {
-        **exported_origins(builder.reader, builder.call.moment.stack),
-        **origins_entering(builder.reader, builder.live),
-    }
+    exported = exported_origins(builder.reader, builder.call.moment.stack)
+    origins = merged(origins_entering(builder.reader, builder.live), exported)
     between = {cut: passage for cut, passage in origins.items() if _is_behind(wanted, cut)}
-    return _with_cuts(finding, dict(sorted(between.items(), key=lambda item: -item[1])), builder, drawing, wanted)
+    return _with_cuts(finding, likeliest_first(between), builder, drawing, wanted)
 
 
 def _is_behind(tensor: Tensor, cut: CutPlace) -> bool:
@@ -58,22 +57,30 @@ def _is_behind(tensor: Tensor, cut: CutPlace) -> bool:
     return made is not None and any(each.moment and each.moment.stack is made.stack for each in cut.behind())
 
 
-def _likeliest(builder: FindingBuilder, origins: Origins) -> Origins:
-    """The cuts that may have kept a loss from its gradient, the likeliest first.
+def _likeliest(builder: FindingBuilder, recorded: Origins) -> Origins:
+    """The cuts that may have kept a loss from its gradient, the likeliest first."""
+    exported = exported_origins(builder.reader, builder.call.moment.stack)
+    if recorded:  # a count or an index that goes into the loss is then no suspect
+        exported = {cut: passage for cut, passage in exported.items() if cut.kind != "no_derivative"}
+    origins = merged(recorded, exported)
 
-    What the run recorded comes before what the source suggests, and a loss's target comes last.
-    """
-    recorded = {cut: passage for cut, passage in origins.items() if passage > Passage.AS_TARGET}
-    exported = dict.fromkeys(exported_origins(builder.reader, builder.call.moment.stack), Passage.BLOCKED)
-    if recorded and all(cut.kind in DELIBERATE for cut in recorded):
-        recorded = {**recorded, **{cut: passage for cut, passage in exported.items() if cut.kind != "no_derivative"}}
-    candidates = recorded or exported or origins
+    optimizers = builder.names.optimizers
+    due = _not_just_stepped(optimizers, builder)
+    origins = _cutting_off(due, origins) or _cutting_off(optimizers, origins) or origins
+    predictions = {cut: passage for cut, passage in origins.items() if passage > Passage.AS_TARGET}
+    return likeliest_first(predictions or origins)
 
-    optimized = [parameter for optimizer in builder.names.optimizers for parameter in parameters_of(optimizer)]
-    trained = {cut: passage for cut, passage in candidates.items() if among(leaves_behind(cut), optimized)}
-    candidates = trained or candidates
-    in_order = sorted(candidates, key=lambda cut: (cut not in origins, -candidates[cut], cut.kind in DELIBERATE))
-    return {cut: candidates[cut] for cut in in_order}
+
+def _not_just_stepped(optimizers: list[Optimizer], builder: FindingBuilder) -> list[Optimizer]:
+    """Where optimizers take turns, the failing loss is for one of these."""
+    steps = [event for event in builder.reader.activity() if isinstance(event, OptimizerStep)]
+    return [optimizer for optimizer in optimizers if not steps or optimizer is not steps[-1].optimizer()]
+
+
+def _cutting_off(optimizers: list[Optimizer], origins: Origins) -> Origins:
+    """The cuts that have parameters of these optimizers behind them."""
+    parameters = [parameter for optimizer in optimizers for parameter in parameters_of(optimizer)]
+    return {cut: passage for cut, passage in origins.items() if among(leaves_behind(cut), parameters)}
 
 
 def _with_cuts(
@@ -81,8 +88,9 @@ def _with_cuts(
 ) -> tuple[Finding, Graph, CutContext]:
     """The finding with its cuts, one for each line, and the graph that shows them."""
     cuts: list[Cut] = []
-    for place in origins:
-        cut = describe_cut(place, builder.names, builder.sources)
+    for place, passage in origins.items():
+        cut = describe_cut(place, passage, builder.names, builder.sources)
+        cut = replace(cut, is_update=_is_update(builder, place))
         is_repeat = any(cut.site and cut.site.same_line(other.site) for other in cuts)
         if not is_repeat and len(cuts) < _MOST_CUTS:
             cuts.append(replace(cut, node=drawing.add_cut(place, cut, enters=_entry(builder, place))))
@@ -92,7 +100,7 @@ def _with_cuts(
     first = next(iter(origins))
     mutation = Mutation(op=first.op, site=cuts[0].site)
     finding = replace(finding, cuts=tuple(cuts), mutation=mutation, path=drawing.path_through(cuts[0], wanted))
-    return finding, drawing.graph(), _context(builder, first, origins)
+    return finding, drawing.graph(), _context(builder, first, origins, wanted)
 
 
 def _entry(builder: FindingBuilder, cut: CutPlace) -> int:
@@ -103,13 +111,24 @@ def _entry(builder: FindingBuilder, cut: CutPlace) -> int:
     return 0
 
 
-def _context(builder: FindingBuilder, cut: CutPlace, origins: Origins) -> CutContext:
+def _is_update(builder: FindingBuilder, cut: CutPlace) -> bool:
+    """Whether it is a step that was written by hand, as `w = w - lr * w.grad` under `no_grad` is."""
+    leaves = leaves_behind(cut)
+    if cut.kind not in ("detach", "grad_off") or not leaves or any(leaf.is_parameter for leaf in leaves):
+        return False
+    return any(isinstance(event, BackwardCall) and event.moment.tick < cut.tick for event in builder.reader.activity())
+
+
+def _context(builder: FindingBuilder, cut: CutPlace, origins: Origins, wanted: Tensor | None) -> CutContext:
     earlier = [event for event in builder.reader.activity() if event is not builder.call]
     since = [event for event in earlier if event.moment.tick > cut.tick]
     if cut.kind == "gradient":  # other gradients may have been taken alongside it
         since = [event for event in since if not isinstance(event, BackwardCall)]
+    optimizers = builder.names.optimizers
     return CutContext(
-        is_only_obstacle=origins[cut] is Passage.DIRECT and list(origins.values()).count(Passage.DIRECT) == 1,
+        is_only_cut=all(other.stack is cut.stack for other in origins),
+        leads_to_loss=origins[cut] is Passage.DIRECT,
+        is_trained=wanted is not None or not optimizers or bool(_cutting_off(optimizers, {cut: origins[cut]})),
         is_in_first_pass=not since,
         has_other_uses=cut.went_to_numpy or (cut.entered_graph and not builder.live.nodes),
         can_stack=cut.can_stack,

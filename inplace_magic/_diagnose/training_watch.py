@@ -34,6 +34,7 @@ class _Clearing:
     owner: weakref.ref[Optimizer | Module]
     stack: CallStack
     leaves_zeros: bool
+    follows_step: bool  # the last backward was then for another optimizer, or is used up
 
 
 @dataclass
@@ -70,7 +71,8 @@ class TrainingWatch:
         if graph is not None:
             leaves = list(graph.leaves.values())
             origins = origins_entering(self._reader, graph)
-            self._places[stack] = BackwardPlace(stack, call.moment.tick, list(map(Leaf.of, leaves)), origins)
+            cleared = frozenset(self._clearings)
+            self._places[stack] = BackwardPlace(stack, call.moment.tick, list(map(Leaf.of, leaves)), origins, cleared)
             self._nan.watch(leaves, step=None)
         if self._has_stepped:
             self._latest, self._has_stepped = {}, False
@@ -81,7 +83,7 @@ class TrainingWatch:
 
     def clearing(self, owner: Optimizer | Module, stack: CallStack, leaves_zeros: bool) -> None:
         if len(self._clearings) < _MOST_CLEARINGS:
-            self._clearings.setdefault(id(owner), _Clearing(weakref.ref(owner), stack, leaves_zeros))
+            self._clearings.setdefault(id(owner), _Clearing(weakref.ref(owner), stack, leaves_zeros, self._has_stepped))
 
     def step_starts(self, step: OptimizerStep, optimizer: Optimizer) -> None:
         watched = self._watch(optimizer)
@@ -185,7 +187,7 @@ class TrainingWatch:
             places=list(self._places.values()),
             latest=list(self._latest.values()),
         )
-        clearings = [(each.stack, _cleared_by(each)) for each in self._clearings.values()]
+        clearings = [(each.stack, _cleared_by(each)) for each in self._clearings.values() if not each.follows_step]
         if suspicions := parameters.suspicions(clearings):
             if not watched.suspicions:
                 self._suspects.append(watched)

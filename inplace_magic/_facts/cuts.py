@@ -20,7 +20,7 @@ CutKind = Literal[
     "frozen",  # the op's parameters do not require a gradient
 ]
 
-# These are how a program says that it wants no gradient, so they never give a note.
+# These are how a program says that it wants no gradient, so they give a note only if nothing learns at all.
 DELIBERATE: tuple[CutKind, ...] = ("gradient", "grad_off", "inference", "frozen")
 
 
@@ -41,6 +41,7 @@ class Cut:
     site: Site | None = None
     switch: Site | None = None  # the line that turned gradients off, or froze the parameters
     behind: Parameters = Parameters()  # those that the values were computed from
+    is_update: bool = False  # after a backward, it made a new tensor in place of one that was learning
     node: int | None = None  # in the finding's graph
 
 

@@ -104,7 +104,9 @@ class LayerInfo:
 class CutContext:
     """What tells whether the cut that a finding blames can simply go."""
 
-    is_only_obstacle: bool = False  # no other cut is as likely, and nothing after it would stop the gradient too
+    is_only_cut: bool = False  # no other could be the mistake
+    leads_to_loss: bool = False  # nothing after it would stop the gradient too
+    is_trained: bool = False  # something behind it is meant to learn, as far as the optimizers tell
     is_in_first_pass: bool = False  # no backward or step has run since it was first made
     has_other_uses: bool = False  # its values went to NumPy, or into another graph
     can_stack: bool = False  # it is a `torch.tensor` for which `torch.stack` would make the same tensor

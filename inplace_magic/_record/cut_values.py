@@ -39,6 +39,7 @@ class CutPlace:
     went_to_numpy: bool = False  # some of its values did, which they could not with a graph
     entered_graph: bool = False
     can_stack: bool = False  # `torch.stack` would have made the same tensor
+    gives_mask: bool = False  # its result is True or False
 
     def add_leaves(self, tensors: Iterable[Tensor]) -> None:
         for root in map(root_of, tensors):
@@ -62,6 +63,7 @@ class Passage(enum.IntEnum):
     AS_TARGET = 0  # of a loss
     BLOCKED = 1  # through something else that would stop a gradient too
     DIRECT = 2
+    REBUILT = 3  # out of torch and back into a new tensor, as if that restored the graph
 
 
 Origins: TypeAlias = dict[CutPlace, Passage]  # never changed once made, so that a tensor can share its input's
@@ -128,11 +130,13 @@ class CutValues:
         while len(self.numbers) > _MOST_NUMBERS:
             self.numbers.popitem(last=False)
 
-    def note_entering(self, values: Iterable[Any], stack: CallStack) -> None:
+    def note_entering(self, values: Iterable[Any], stack: CallStack, as_target: bool = False) -> None:
         """Note the cut values among the inputs of an op that has made a node."""
         origins = self.origins_in(values)
         if not origins:
             return
+        if as_target:
+            origins = at_most(Passage.AS_TARGET, origins)
         if len(self.entering) > MOST_PLACES:
             self.entering.clear()
         self.entering[stack] = merged(self.entering.get(stack, {}), origins)

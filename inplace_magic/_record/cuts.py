@@ -40,7 +40,7 @@ class Cuts:
         values = self.values
         if values.tensors or values.numbers:
             flow = self._flows.get(func) or self._flow_of(func)
-            values.note_entering(args[:1] if flow.has_target else flow.inputs(args, kwargs), stack)
+            values.note_entering(flow.inputs(args, kwargs), stack, as_target=flow.compares(args))
         if isinstance(result, tuple):
             for part in result:
                 if type(part) is Tensor and not _can_have_gradient(part):  # as the indices that `max` returns
@@ -56,7 +56,7 @@ class Cuts:
             return
         inputs = flow.inputs(args, kwargs)
         inherited = self._origins_of_loss(inputs) if flow.has_target else self.values.origins_in(inputs)
-        origins = self._origins_of_result(flow, inputs, inherited, state)
+        origins = self._origins_of_result(flow, inputs, result, inherited, state)
         if is_export and origins:
             self._export(flow, result, origins, state)
         for tensor in results:
@@ -99,14 +99,16 @@ class Cuts:
 
     def _origins_of_loss(self, inputs: Sequence[Any]) -> Origins:
         """A target is meant to have no graph. It counts only where the two arguments may have been swapped."""
-        if predicted := self.values.origins_in(inputs[:1]):
-            return predicted
         origins = self.values.origins_in(inputs)
+        if predicted := self.values.origins_in(inputs[:1]):
+            return merged(predicted, at_most(Passage.AS_TARGET, origins))
         if torch.is_grad_enabled():
             return {cut: Passage.AS_TARGET for cut in origins if cut.kind not in DELIBERATE}
         return origins
 
-    def _origins_of_result(self, flow: Flow, inputs: Sequence[Any], inherited: Origins, state: ThreadState) -> Origins:
+    def _origins_of_result(
+        self, flow: Flow, inputs: Sequence[Any], result: Any, inherited: Origins, state: ThreadState
+    ) -> Origins:
         tensors = [value for value in items_in(inputs) if type(value) in PLAIN_TENSORS]
         learning = [tensor for tensor in tensors if tensor.requires_grad]
         if not torch.is_grad_enabled():
@@ -114,10 +116,13 @@ class Cuts:
         if learning:
             cut = self._cut(flow.kind, flow.op, self._stacks.at(state.caller), learning)
             cut.can_stack = flow.kind == "new_tensor" and _can_stack(inputs[0])
+            cut.gives_mask = type(result) is Tensor and result.dtype is torch.bool
             return {cut: _DIRECT}
         if frozen := [tensor for tensor in tensors if type(tensor) is Parameter]:
             return self._with_frozen(flow, frozen, inherited, state)
-        return inherited if flow.kind == "no_derivative" else at_most(_BLOCKED, inherited)
+        if flow.kind == "new_tensor":
+            return {cut: _rebuilt(cut, passage) for cut, passage in inherited.items()}
+        return inherited if flow.passes_gradient else at_most(_BLOCKED, inherited)
 
     def _with_grad_off(self, flow: Flow, learning: list[Tensor], inherited: Origins, state: ThreadState) -> Origins:
         """All the layers of one forward share a cut, which spares each but the first its stack."""
@@ -164,6 +169,12 @@ class Cuts:
             cut = self._places[key] = CutPlace(kind, op, stack, switch, next_tick(), outlines)
         cut.add_leaves(tensors)
         return cut
+
+
+def _rebuilt(cut: CutPlace, passage: Passage) -> Passage:
+    """How a cut's values have come, once a new tensor is made of them."""
+    is_mistaken = cut.kind in ("detach", "number") and passage > Passage.AS_TARGET
+    return Passage.REBUILT if is_mistaken else min(passage, _BLOCKED)
 
 
 def _learning(values: Iterable[Any]) -> list[Tensor]:

@@ -20,6 +20,8 @@ _KINDS: dict[str, CutKind] = {
 # These take no more than a shape, a dtype or a device from their first argument, or from all but the first.
 _IGNORE_FIRST = ("copy_", "zero_", "fill_", "normal_", "uniform_", "random_")
 _IGNORE_OTHERS = ("to", "type_as", "view_as", "expand_as", "reshape_as")
+_FLAT = ("round", "floor", "ceil", "trunc", "sign")  # their gradient is zero
+_DIFFERENCES = ("sub", "subtract", "__sub__", "__rsub__")
 _ENDS = 2  # items that are looked at, at each end of a list of plain data
 
 
@@ -30,6 +32,7 @@ class Flow(NamedTuple):
     kind: CutKind  # of the cut that it makes, if it makes one while gradients are on
     reads: slice  # the positional arguments whose values reach its result
     has_target: bool  # it is a loss, whose second argument is not meant to learn
+    passes_gradient: bool
 
     @classmethod
     def of(cls, func: Any) -> Flow:
@@ -40,7 +43,14 @@ class Flow(NamedTuple):
         elif op in _IGNORE_OTHERS:
             reads = slice(1)
         has_target = inspect.isfunction(func) and func.__code__.co_varnames[1:2] == ("target",)
-        return cls(op, _KINDS.get(op, "no_derivative"), reads, has_target)
+        return cls(op, _KINDS.get(op, "no_derivative"), reads, has_target, op not in _KINDS and op not in _FLAT)
+
+    def compares(self, args: Sequence[Any]) -> bool:
+        """Whether a call sets a prediction against a target, as a loss or the difference of two batches does."""
+        if self.op not in _DIFFERENCES:
+            return self.has_target
+        batches = [each for each in args if type(each) is Tensor and not each.is_nested and each.dim()]
+        return len(batches) == 2 and batches[0].shape == batches[1].shape
 
     def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         return (*args[self.reads], *kwargs.values()) if kwargs else args[self.reads]

@@ -65,7 +65,7 @@ LOSSES = {
     "tolist": ("number", "rows = net(x).tolist()  # <- cut\nloss = torch.tensor(rows).sum()"),
     "a legacy constructor": ("number", "loss = torch.Tensor([net(x).sum(), net(x).mean()]).sum()  # <- cut"),
     "NumPy": (
-        "detach",
+        "numpy",
         """
         def error(out):
             array = out.detach().numpy()  # <- cut
@@ -108,6 +108,14 @@ LOSSES = {
         "target = teacher(x).detach()\nwith torch.no_grad():\n    out = net(x)  # <- cut\nloss = (target - out).sum()",
     ),
     "with the arguments swapped": ("detach", "out = net(x).detach()  # <- cut\nloss = F.mse_loss(y, out)"),
+    "after a target that comes first": (
+        "detach",
+        "target = teacher(x).detach()\nout = net(x).detach()  # <- cut\nloss = F.mse_loss(target, out)",
+    ),
+    "through NumPy, beside a teacher": (
+        "numpy",
+        "out = net(x).detach().numpy()  # <- cut\nloss = (torch.tensor(out * 2) - teacher(x).detach()).sum()",
+    ),
     "before a frozen critic": (
         "detach",
         "critic = nn.Linear(2, 1).requires_grad_(False)\nout = net(x).detach()  # <- cut\nloss = critic(out).sum()",
@@ -154,6 +162,32 @@ def test_two_cuts_are_both_shown_and_get_no_edit(shell):
     finding = finding_of(shell, "a = net(x).detach()\nb = net(x + 1).detach()\n(a - b).sum().backward()")
     assert [cut["site"]["line"] for cut in finding["cuts"]] == [2, 3]
     assert finding["fixes"] == []
+    assert "cut in 2 places" in str(last_report())
+
+
+def test_a_prediction_that_left_torch_comes_before_a_detached_baseline(shell):
+    cell = "out = net(x)\nadvantage = y - out.detach()\nscores = out.tolist()\n"
+    finding = finding_of(shell, cell + "(advantage * torch.tensor(scores)).sum().backward()")
+    assert [cut["site"]["line"] for cut in finding["cuts"]] == [4, 3]
+    assert finding["fixes"] == []
+
+
+@pytest.mark.parametrize(("first", "blamed"), [("critic_opt", "detach"), ("optimizer", "frozen")])
+def test_where_optimizers_take_turns_the_loss_is_for_the_other(shell, first, blamed):
+    setup = "critic = nn.Linear(2, 1)\ncritic_opt = torch.optim.SGD(critic.parameters(), lr=0.1)"
+    cell = f"{first}.step()\ncritic.requires_grad_(False)\nfake = net(x).detach()\nloss = critic(fake)\n"
+    finding = finding_of(shell, cell + "loss.sum().backward()", setup)
+    assert [cut["kind"] for cut in finding["cuts"]] == [blamed]
+    assert bool(finding["fixes"]) == (blamed == "detach")
+
+
+@pytest.mark.parametrize("update", ["w = (w - w.grad).detach()", "with torch.no_grad():\n        w = w - w.grad"])
+def test_an_update_that_makes_a_new_tensor(shell, update):
+    cell = f"w = torch.ones(3, requires_grad=True)\nfor _ in range(2):\n    (x @ w).sum().backward()\n    {update}"
+    finding = finding_of(shell, cell)
+    assert "w.grad" in finding["mutation"]["site"]["code"]
+    assert finding["fixes"] == []
+    assert "`.requires_grad_()`" in str(last_report())
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,33 @@ BROKEN = {
             start="model.zero_grad()",
         ),
     ),
+    "the loss after its optimizer's zero_grad": (
+        "cut",
+        "critic, maker = (torch.optim.SGD(each.parameters(), lr=0.1) for each in (head, body))\n"
+        + loop(
+            """
+            fake = body(x)
+            head(fake.data).sum().backward()  # <- note
+            critic.zero_grad()
+            head(fake.detach()).sum().backward()
+            """,
+            end="maker.step()\ncritic.step()",
+            start="maker.zero_grad()",
+        ),
+    ),
+    "an index": ("cut", loop("codes = body(x).argmax(1)  # <- note\nloss = head(torch.eye(4)[codes]).sum()")),
+    "a threshold, and nothing else": (
+        "cut",
+        loop("guess = head(body(x)) > 0  # <- note\nloss = guess.float().sum().requires_grad_()"),
+    ),
+    "requires_grad after no_grad": (
+        "cut",
+        loop("with torch.no_grad():\n    loss = head(body(x)).sum()  # <- note\nloss.requires_grad = True"),
+    ),
+    "requires_grad on a frozen model": (
+        "cut",
+        "model.requires_grad_(False)\n" + loop("loss = head(body(x)).sum()  # <- note\nloss.requires_grad = True"),
+    ),
     "zero_grad": ("cleared", loop(PLAIN, "loss.backward()\noptimizer.zero_grad()  # <- note\noptimizer.step()", "")),
     "the model's zero_grad": (
         "cleared",
@@ -91,17 +118,48 @@ MEANT = {
     + loop(PLAIN, "scaler.scale(loss * 1e9).backward()\nscaler.step(optimizer)\nscaler.update()"),
     "a head that is only logged": loop(f"shown = spare(body(x)).mean().item()\n{PLAIN}\nprint(shown, loss.item())"),
     "a head that gives a target": loop("loss = F.mse_loss(head(body(x)), spare(body(x)).detach())"),
+    "a target that comes first": loop("loss = F.mse_loss(spare(body(x)).detach(), head(body(x)))"),
+    "a target in a loss by hand": loop("loss = (head(body(x)) - spare(body(x)).detach()).square().mean()"),
+    "a teacher in eval mode": "spare.eval()\n" + loop("loss = (head(body(x)) * spare(body(x)).detach()).sum()"),
+    "a head that gives a mask": loop("loss = (head(body(x)) * (spare(body(x)) > 0)).sum()"),
+    "a codebook that is made anew": loop(
+        "code = spare(body(x)).detach()\nspare.weight, spare.bias = (nn.Parameter(p * 1) for p in spare.parameters())\n"
+        "loss = (head(body(x)) * code).sum()"
+    ),
+    "a critic that has not started": (
+        "critic, maker = (torch.optim.SGD(each.parameters(), lr=0.1) for each in (head, body))\n"
+        + loop(PLAIN, "loss.backward()\nmaker.step()\ncritic.zero_grad()\ncritic.step()", "maker.zero_grad()")
+    ),
+    "an optimizer that only drives a schedule": (
+        "optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1)\n" + loop(PLAIN)
+    ),
+    "a layer that is dropped": (
+        "model['norm'] = nn.LayerNorm(4)\n"
+        "optimizer = torch.optim.SGD([*model.norm.parameters(), *head.parameters()], lr=0.1)\n"
+        "del model['norm']\n" + loop(PLAIN)
+    ),
+    "a sweep whose last model diverges": """
+def train(lr):
+    layer = nn.Linear(3, 1)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=lr)
+    for _ in range(20):
+        optimizer.zero_grad()
+        F.mse_loss(layer(x), y).backward()
+        optimizer.step()
+for lr in (0.01, 1e9):
+    train(lr)
+""",
     "a moving average through data": loop(
-        "loss = (head(body(x)) - spare(body(x)).detach()).sum()",
+        "loss = (head(body(x)) * spare(body(x)).detach()).sum()",
         "loss.backward()\noptimizer.step()\nfor old, new in zip(spare.parameters(), head.parameters()):\n"
         "    old.data.lerp_(new.data, 0.1)",
     ),
     "a moving average by assignment": loop(
-        "loss = (head(body(x)) - spare(body(x)).detach()).sum()",
+        "loss = (head(body(x)) * spare(body(x)).detach()).sum()",
         "loss.backward()\noptimizer.step()\nfor old, new in zip(spare.parameters(), head.parameters()):\n"
         "    old.data = 0.9 * old.data + 0.1 * new.data",
     ),
-    "a copy at the end": loop("loss = (head(body(x)) - spare(body(x)).detach()).sum()")
+    "a copy at the end": loop("loss = (head(body(x)) * spare(body(x)).detach()).sum()")
     + "\nspare.load_state_dict(head.state_dict())",
     "a backward in two parts": loop(
         "h = body(x)\ncut = h.detach().requires_grad_()\nhead(cut).sum().backward()",

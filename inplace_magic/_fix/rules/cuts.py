@@ -22,8 +22,14 @@ def _the_cut(request: FixRequest, kind: CutKind) -> ast.AST:
     cut = finding.cuts[0] if finding.cuts else None
     if cut is None or cut.kind != kind or cut.site is None or cut.site.in_layer or cut.site.library:
         raise NotApplicable("the cut is another, or not on a line of yours")
-    if not facts.is_only_obstacle:
-        raise NoEdit("this is not the only thing that stops the gradient")
+    if cut.is_update:
+        raise NotApplicable("the cut is right, and its result must require a gradient again")
+    if not facts.is_only_cut:
+        raise NoEdit("the graph is cut in several places, and this one may be meant")
+    if not facts.leads_to_loss:
+        raise NoEdit("a later op would stop the gradient too, or uses these values as a target")
+    if not facts.is_trained:
+        raise NoEdit("no optimizer has the parameters behind this line, so it may be meant")
     if not facts.is_in_first_pass:
         raise NoEdit("a backward or a step has run since this line first did, so other passes may rely on it")
     if facts.has_other_uses:
@@ -46,8 +52,11 @@ def _require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) ->
 
 @rule(
     Example("y = net(x).detach()\ny.sum().backward()", adds="y = net(x)"),
-    Example("(w * 2).data.sum().backward()", adds="(w * 2).sum().backward()"),
-    Example("y = net(x).detach()\n(y > 0).float().sum().backward()", declines="only thing"),
+    Example("net(x).data.sum().backward()", adds="net(x).sum().backward()"),
+    Example("y = net(x).detach()\n(y > 0).float().sum().backward()", declines="later op"),
+    Example("net(x).detach().round().sum().backward()", declines="later op"),
+    Example("y = net(x)\n(y.detach() * y.sum().item()).sum().backward()", declines="several places"),
+    Example("teacher = nn.Linear(4, 4)\nteacher(x).detach().sum().backward()", declines="no optimizer"),
     Example("y = net(x).detach()\nshown = y.numpy()\ny.sum().backward()", declines="elsewhere"),
     Example("y = net(x).detach()\ny.sum().backward()\nshown = y.numpy()", declines="later line"),
     Example("y = net(x)\nkept = y.detach()\ny.sum().backward()\nkept.sum().backward()", declines="has run since"),
@@ -67,9 +76,10 @@ def remove_detach(request: FixRequest) -> Candidate:
 
 @rule(
     Example(
-        "torch.tensor([w.sum(), w.mean()]).sum().backward()", adds="torch.stack([w.sum(), w.mean()]).sum().backward()"
+        "y = net(x)\nloss = torch.tensor([y.sum(), y.mean()])\nloss.sum().backward()",
+        adds="loss = torch.stack([y.sum(), y.mean()])",
     ),
-    Example("torch.tensor([w[:1], w[1:2]]).sum().backward()", declines="shape"),
+    Example("y = net(x)[0]\nloss = torch.tensor([y[:1], y[1:2]])\nloss.sum().backward()", declines="shape"),
 )
 def stack_tensors(request: FixRequest) -> Candidate:
     call = _the_cut(request, "new_tensor")
@@ -83,8 +93,8 @@ def stack_tensors(request: FixRequest) -> Candidate:
 
 @rule(
     Example(
-        "(slope,) = torch.autograd.grad(w.tanh().sum(), w)\nslope.square().sum().backward()",
-        adds="(slope,) = torch.autograd.grad(w.tanh().sum(), w, create_graph=True)",
+        "(slope,) = torch.autograd.grad(net(w).sum(), w)\nslope.square().sum().backward()",
+        adds="(slope,) = torch.autograd.grad(net(w).sum(), w, create_graph=True)",
     )
 )
 def graph_for_gradient(request: FixRequest) -> Candidate:

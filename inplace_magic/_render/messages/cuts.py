@@ -32,7 +32,7 @@ _WORDS: dict[CutKind, _Words] = {
         advice="Keep tensors until after `backward()`: add them up, or `torch.stack` them. Use `.item()` only to log.",
     ),
     "numpy": _Words(
-        does="a NumPy array has no graph, and a tensor that is made from it does not get one back",
+        does="these values go on to NumPy, and a tensor that is made from an array has no graph",
         advice="Do this part with torch's own functions.",
     ),
     "new_tensor": _Words(
@@ -40,9 +40,9 @@ _WORDS: dict[CutKind, _Words] = {
         advice="Join tensors with `torch.stack` or `torch.cat`, and convert one with `.to(...)`.",
     ),
     "no_derivative": _Words(
-        does="`{op}` has no gradient: its result moves in jumps",
+        does="this gives whole numbers or True and False, which have no gradient",
         advice=(
-            "Give the loss the model's raw scores, as `cross_entropy` and `binary_cross_entropy_with_logits` expect. "
+            "Give the loss the model's raw scores, as `cross_entropy` expects, or pick among them with `gather`. "
             "Keep `argmax`, thresholds and casts to integers for metrics."
         ),
     ),
@@ -52,8 +52,8 @@ _WORDS: dict[CutKind, _Words] = {
     ),
     "grad_off": _Words(
         does="with gradients off, this builds no graph",
-        advice="Compute the loss with gradients on. `torch.no_grad()` is for evaluation and for targets.",
-        reason="it was computed with gradients switched off",
+        advice="Compute the loss with gradients on: outside `torch.no_grad()`, after `torch.set_grad_enabled(True)`.",
+        reason="it comes from a line that ran with gradients switched off",
     ),
     "inference": _Words(
         does="under `torch.inference_mode()`, this builds no graph",
@@ -124,12 +124,17 @@ def cut_excerpts(cuts: tuple[Cut, ...]) -> list[Excerpt]:
 
 
 def advice_for(cut: Cut) -> str:
+    if cut.is_update:
+        return (
+            "This update makes a new tensor, which does not require a gradient. Call `.requires_grad_()` on it, "
+            "or change the old one in place under `torch.no_grad()`, as in `w -= lr * w.grad`."
+        )
     if cut.kind == "grad_off" and cut.switch is None:
         return f"Gradients were switched off {BEFORE_THE_CHECK}. Run `torch.set_grad_enabled(True)`."
     if cut.kind == "grad_off" and cut.switch and cut.switch.same_line(cut.site):
         return (
-            "This call turns gradients off inside. Take `@torch.no_grad()` off a function of yours; "
-            "for a distribution, use `rsample()` or `log_prob()` in place of `sample()`."
+            "This call turns gradients off inside, as `sample()`, `generate()` and functions under `@torch.no_grad()` "
+            "do. Use a form that keeps them, such as `rsample()`, `log_prob()` or a plain call of the model."
         )
     return _WORDS[cut.kind].advice
 
@@ -155,6 +160,8 @@ def _headline(finding: Finding) -> str:
     loss = named(finding.tensor.label, "the loss")
     if cut is None:
         return f"{loss} has no graph, so there is nothing to train, and no line was seen to cut it"
+    if len(finding.cuts) > 1:
+        return f"{loss} has no gradient, because the graph is cut in {len(finding.cuts)} places"
     return f"{loss} has no gradient, because {reason or f'{quoted(cut)} cut the graph'}"
 
 

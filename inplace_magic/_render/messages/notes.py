@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from ..._facts import Note, Site
-from .cuts import advice_for, cut_excerpts, listed, quoted
+from ..._facts import DELIBERATE, Note, Site
+from .cuts import HIDES_IT, advice_for, cut_excerpts, listed, quoted
 from .message import Excerpt, Message, Role
 from .phrases import code_of, count, named, place
+
+_IF_MEANT = (
+    "If they are not meant to learn, freeze them with `requires_grad_(False)`, or leave them out of the optimizer."
+)
 
 
 def message_for_note(note: Note) -> Message:
@@ -31,20 +35,20 @@ def _optimizer(note: Note) -> str:
 
 
 def _cut(note: Note) -> Message:
-    why = [
-        "If they are not meant to learn, freeze them with `requires_grad_(False)`, or leave them out of the optimizer."
-    ]
-    if len(note.cuts) > 1:
-        why.insert(0, "All these lines cut them off. The gradient needs a way through one of them.")
+    cut = note.cuts[0]
+    because, afterword = f"{quoted(cut)} cuts the graph", _IF_MEANT
+    if cut.kind in DELIBERATE:
+        because, afterword = "the loss has no graph that leads to them", HIDES_IT
+    several = ("All these lines cut them off. The gradient needs a way through one of them.",)
     return _message(
         note,
-        headline=f"{listed(note.parameters)} cannot learn, because {quoted(note.cuts[0])} cuts the graph",
+        headline=f"{listed(note.parameters)} cannot learn, because {because}",
         excerpts=[
             *cut_excerpts(note.cuts),
-            _excerpt("needed", "stepped", note.step, "it never had a gradient for them"),
+            _excerpt("needed", "stepped", note.step, "the optimizer never had a gradient for them"),
         ],
-        advice=advice_for(note.cuts[0]),
-        why=tuple(why),
+        advice=f"{advice_for(cut)} {afterword}",
+        why=several if len(note.cuts) > 1 else (),
     )
 
 

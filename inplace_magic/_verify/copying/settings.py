@@ -57,7 +57,7 @@ class Switches:
         return cls(
             is_grad_enabled=torch.is_grad_enabled(),
             dtype=torch.get_default_dtype(),
-            device=torch.get_default_device(),
+            device=torch.empty(0).device,  # on torch 2.6, `get_default_device` raises once the default was reset
             gpu=torch.cuda.current_device() if torch.cuda.is_initialized() else None,
             threads=torch.get_num_threads(),
             autocasts={device: torch.get_autocast_dtype(device) for device in autocasting},

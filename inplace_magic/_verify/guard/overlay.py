@@ -96,6 +96,7 @@ class Overlay:
 
     def move(self, source: str, target: str) -> None:
         if os.path.abspath(source) == os.path.abspath(target):
+            os.lstat(self.for_reading(source))  # it must exist all the same
             return
         files = self._files_in(source)
         _refuse_if_large(source, sum(os.path.getsize(self.for_reading(file)) for file in files))
