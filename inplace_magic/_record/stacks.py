@@ -21,6 +21,8 @@ from .._util.tracebacks import entries_of
 from .events import Call, CallStack, Moment, OptimizerStep, next_tick
 
 _MOST_STACKS = 50_000  # code that is generated in a loop would fill the table for ever
+_LONGEST_KEY = 400  # those of a deep recursion would take more memory than all else
+_INNER_FRAMES = 16  # in which one op's stack is likely to differ from the next one's
 _CACHE, _PRECALL = dis.opmap.get("CACHE"), dis.opmap.get("PRECALL")
 
 
@@ -84,6 +86,14 @@ def running_frames() -> list[FrameType]:
     return [frame for frame in frames if not is_our_file(frame.f_code.co_filename)]
 
 
+class _Reading(NamedTuple):
+    """A key, with an entry for each of its frames. Those of our own frames are None and 0."""
+
+    key: tuple[int, ...]
+    calls: list[Call | None]
+    numbers: list[int]  # the same for all the offsets of one call
+
+
 class CallStacks:
     """Captures stacks. It stops at the checked code's own frame, since the frames of the kernel cost time."""
 
@@ -92,6 +102,7 @@ class CallStacks:
         self._outermost = outermost
         self._runner = runner
         self._known: dict[tuple[int, ...], CallStack] = {}
+        self._last_reading = _Reading((), [], [])
 
     def close(self) -> None:
         """Let go of the outermost frame, and so of its variables."""
@@ -136,7 +147,8 @@ class CallStacks:
         outermost, runner, module_call = self._outermost, self._runner, MODULE_CALL
         frame: FrameType | None = innermost
         while frame is not None and (code := frame.f_code) is not runner:
-            key += (id(code), frame.f_lasti)
+            key.append(id(code))
+            key.append(frame.f_lasti)
             if code is module_call and module is None:
                 module = frame.f_locals["self"]
                 key[0] ^= id(module)
@@ -147,7 +159,9 @@ class CallStacks:
         stack = self._known.get(known_as)
         # A new module can have the id of one that is gone.
         if stack is None or (stack.module is not None and stack.module() is not module):
-            stack = self._known[known_as] = self._new(innermost, known_as, module, outer)
+            stack = self._new(innermost, known_as, module, outer)
+            if len(known_as) < _LONGEST_KEY:
+                self._known[known_as] = stack
         return stack
 
     def _new(self, frame: Any, key: tuple[int, ...], module: Module | None, outer: CallStack | None) -> CallStack:
@@ -158,20 +172,34 @@ class CallStacks:
         """
         if len(self._known) > _MOST_STACKS:
             self._known.clear()
-        calls = []
-        settled = [key[0]]
-        for code_id, instruction in zip(key[1::2], key[2::2], strict=True):
-            _, call = _calls.get((code_id, instruction)) or _note_call(frame, instruction, frame.f_lineno)
-            if call:
-                calls.append(call)
-                settled += (code_id, call.instruction)
-            frame = frame.f_back
-        stack = self._known.get(tuple(settled))
+        calls, settled = self._read(frame, key)
+        stack = self._known.get(settled)
         if stack is None or (stack.module is not None and stack.module() is not module):
-            if outer:
-                calls += outer.calls
-            stack = self._known[tuple(settled)] = CallStack.within(module, tuple(calls))
+            stack = self._known[settled] = CallStack.within(module, calls + outer.calls if outer else calls)
         return stack
+
+    def _read(self, frame: Any, key: tuple[int, ...]) -> tuple[tuple[Call, ...], tuple[int, ...]]:
+        """A key's calls and its settled form. A recursion has a new key at each depth, so this builds on the last."""
+        last = self._last_reading
+        shared = _shared_frames(key, last.key)
+        calls: list[Call | None] = []
+        for position in range(1, len(key) - 2 * shared, 2):
+            code_id, instruction = key[position : position + 2]
+            _, call = _calls.get((code_id, instruction)) or _note_call(frame, instruction, frame.f_lineno)
+            calls.append(call)
+            frame = frame.f_back
+        numbers = [id(call.code) << 32 | call.instruction if call else 0 for call in calls]
+        if shared:
+            calls += last.calls[-shared:]
+            numbers += last.numbers[-shared:]
+        self._last_reading = _Reading(key, calls, numbers)
+        return tuple(filter(None, calls)), (key[0], *filter(None, numbers))
+
+
+def _shared_frames(key: tuple[int, ...], other: tuple[int, ...]) -> int:
+    """A number of outermost frames that two keys share. One guess is far quicker than a search for the most."""
+    guess = min(len(key), len(other)) // 2 - _INNER_FRAMES
+    return guess if guess > 0 and key[-2 * guess :] == other[-2 * guess :] else 0
 
 
 def stack_of_error(error: BaseException) -> CallStack:
