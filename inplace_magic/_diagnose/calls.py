@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 import itertools
 from collections.abc import Iterable
 
 from .._compat.torch_private import MODULE_CALL, SINGLE_OP_FILE, is_call_of_compiled_graph
 from .._record.reader import Call, CallStack
 from .._util.ownership import is_users, owner_of
+from .expressions import syntax_at
 
+MOST_CALLERS = 6  # that a report quotes under one line
 _DEEP = 25  # calls at each end of a stack
 
 
@@ -31,9 +35,15 @@ def compiled_call(stack: CallStack, within: Call) -> Call | None:
 
 
 def library_call(stack: CallStack) -> Call | None:
-    """The innermost line of a library other than torch, if the user's own line leads into one."""
+    """The innermost line of a library other than torch, if the user's own line leads into one.
+
+    A wrapper that only hands its arguments on to a layer did none of the work, and that layer may be the user's.
+    """
+    is_around_layer = False
     for call in _inside_users_line(stack):
-        if owner_of(call.code.co_filename) == "library":
+        if owner_of(call.code.co_filename) != "library":
+            is_around_layer = is_around_layer or call.code.co_name == "forward"
+        elif not (is_around_layer and _hands_arguments_on(call)):
             return call
     return None
 
@@ -65,6 +75,12 @@ def _calls_compiled_graph(stack: CallStack, position: int) -> bool:
     if position == 0:
         return False
     return is_call_of_compiled_graph(caller=stack.calls[position].code, callee=stack.calls[position - 1].code)
+
+
+def _hands_arguments_on(call: Call) -> bool:
+    """Whether a function that takes `*args` is making a call such as `self.module(*args, **kwargs)`."""
+    node = syntax_at(call) if call.code.co_flags & inspect.CO_VARARGS else None
+    return isinstance(node, ast.Call) and any(isinstance(argument, ast.Starred) for argument in node.args)
 
 
 def _inside_users_line(stack: CallStack) -> list[Call]:

@@ -27,6 +27,22 @@ class Handle(torch.optim.Optimizer):
     def step(self):
         self._optimizer.step()
 
+class Precision(torch.nn.Module):
+    def __init__(self, module):
+        super().__init__()
+        self.module = module
+
+    def forward(self, *args, **kwargs):
+        return self.module(*args, **kwargs)
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.act = torch.nn.ReLU(inplace=True)
+
+    def forward(self, x, *args):
+        return self.act(x)
+
 def call(function):
     return function()
 
@@ -59,6 +75,22 @@ def test_a_wrapped_model_goes_by_its_wrappers_name():
         loss.backward()
     finding = the_finding(run)
     assert (finding["tensor"]["label"], finding["consumer"]["module"]) == ("decoder.2.weight", "decoder.2")
+
+
+def test_a_wrapper_did_not_do_the_work_of_the_users_layer(library):
+    model = library.Precision(nn.Sequential(nn.Sigmoid(), nn.ReLU(inplace=True)))
+    with failing() as run:
+        model(leaf(3)).sum().backward()  # <- consumer # <- mutation
+    assert the_finding(run)["mutation"]["site"]["library"] is None
+    assert "inside a library" not in str(run.report)
+
+
+def test_a_librarys_own_layer_keeps_its_line_within_a_wrapper(library):
+    model = library.Precision(library.Block())
+    with failing() as run:
+        hidden = leaf(3).exp()  # <- consumer
+        model(hidden).sum().backward()  # <- mutation
+    assert the_finding(run)["mutation"]["site"]["library"]["code"] == "return self.act(x)"
 
 
 def test_the_users_own_private_layer_stays_in_the_name():
