@@ -12,12 +12,10 @@ from .._facts import Site
 from .._record.reader import Call, CallStack, Moment, Reader
 from .._util.file_versions import Version, current_version
 from .._util.ownership import installed_path
-from .calls import compiled_call, is_in_layer, library_call, user_calls, visits_are_passes
+from .calls import MOST_CALLERS, compiled_call, is_in_layer, library_call, user_calls, visits_are_passes
 from .expressions import syntax_in
 from .origins import Origin, origin_of
 from .training_loops import TrainingLoops
-
-_MOST_CALLERS = 6
 
 
 class Sources:
@@ -47,7 +45,7 @@ class Sources:
             site = replace(site, visit=moment.visit, visits=stack.visits)
         if found := self._loops.pass_of(moment):
             loop = Site(where=self.of_call(found.call).where, line=found.loop.lineno, code="")
-            site = replace(site, loop=loop, loop_pass=found.number)
+            site = replace(site, loop=loop, loop_pass=found.number, is_inner_loop=found.is_inner, indices=found.indices)
         return site
 
     def of(self, stack: CallStack) -> Site | None:
@@ -116,7 +114,7 @@ class Sources:
         """The lines that led to the first of the user's calls. A comprehension is a second frame on its line."""
         innermost_on_line = {(call.code.co_filename, call.line): call for call in reversed(calls)}
         callers = [call for call in calls[1:] if innermost_on_line[call.code.co_filename, call.line] is call]
-        sites = [self._users_line(call, calls) for call in callers[:_MOST_CALLERS]]
+        sites = [self._users_line(call, calls) for call in callers[:MOST_CALLERS]]
         return tuple(site for site in sites if site.code and not site.code.startswith(CELL_MAGIC_CALL))
 
     def _users_line(self, call: Call, calls: list[Call]) -> Site:

@@ -2,6 +2,7 @@
 
 A line's own visits do not tell, since it may be skipped in some passes, or make no node. A backward or a step is seen
 each time it runs, so one that the source shows to run once in every pass serves as the loop's counter.
+It cannot tell where an epoch ended, so in nested loops the loops' own variables say that, while they can be read.
 """
 
 from __future__ import annotations
@@ -11,14 +12,17 @@ import bisect
 import itertools
 import re
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, NamedTuple
 
-from .._record.reader import Call, CallStack, Moment, Reader
+from .._record.reader import Call, CallStack, Moment, Reader, running_frames
 from .._util.ownership import is_users
 from .calls import user_calls, visits_are_passes
 from .catching import SWALLOWS
 from .expressions import statement_at
+from .scopes import is_hidden_name, locals_of
 
 _COUNTED_CALL = re.compile(r"\b(backward|step|grad)\(")
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -33,16 +37,19 @@ class Pass(NamedTuple):
     number: int  # from 1
     call: Call  # one that stands in the loop
     loop: ast.stmt
+    is_inner: bool  # the number counts on through all passes of the loops around it
+    indices: tuple[str, ...]  # "epoch=1", "i=2"
 
 
 @dataclass(frozen=True)
 class _Counter:
-    """A place that runs exactly once in each pass of the only loop around it."""
+    """A place that runs exactly once in each pass of the innermost loop around it."""
 
     stack: CallStack
     calls: list[Call]  # the user's, outermost first
     depth: int  # of the call that stands in the loop
     loop: Any
+    outer_loops: list[tuple[int, Any]]  # outermost first, each with its depth
 
     def comes_after(self, stack: CallStack) -> bool | None:
         """Whether it runs later in a pass than another place; None where that place is not in the loop."""
@@ -78,12 +85,26 @@ class TrainingLoops:
             return None
         self._catch_up([entry.moment for entry in reader.activity()])
         for counter, runs in self._runs:
-            is_after = counter.comes_after(moment.stack)
-            completed = _runs_up_to(moment, runs)
-            if is_after is not None and completed is not None:
-                found = Pass(completed + is_after, counter.calls[counter.depth], counter.loop)
-                return found if max(found.number, counter.stack.visits) > 1 else None
+            number = _number_of(moment, counter, runs)
+            if number is None:
+                continue
+            if max(number, counter.stack.visits) == 1:
+                return None
+            is_inner = bool(counter.outer_loops)
+            indices = self._indices(number, counter, runs) if is_inner else ()
+            return Pass(number, counter.calls[counter.depth], counter.loop, is_inner, indices)
         return None
+
+    def _indices(self, number: int, counter: _Counter, runs: list[Moment]) -> tuple[str, ...]:
+        """The variables of nested loops in one pass. They can be read only while the program is still in it."""
+        latest = self._latest
+        if latest is None or _number_of(latest, counter, runs) != number:
+            return ()
+        frames = _frames_running(latest.stack)
+        if not frames:
+            return ()
+        loops = [*counter.outer_loops, (counter.depth, counter.loop)]
+        return tuple(index for depth, loop in loops for index in _indices_of(loop, frames[depth]))
 
     def _catch_up(self, activity: list[Moment]) -> None:
         if not activity or activity[-1] is self._latest:
@@ -95,7 +116,39 @@ class TrainingLoops:
         for stack in by_place.keys() - self._counters.keys():
             self._counters[stack] = _counter_at(stack)
         self._runs = [(counter, runs) for stack, runs in by_place.items() if (counter := self._counters[stack])]
-        self._runs.sort(key=lambda entry: -entry[0].stack.visits)
+        self._runs.sort(key=lambda entry: (len(entry[0].outer_loops), -entry[0].stack.visits))
+
+
+def _number_of(moment: Moment, counter: _Counter, runs: list[Moment]) -> int | None:
+    """The pass of a counter's loop that a moment was in."""
+    is_after = counter.comes_after(moment.stack)
+    completed = _runs_up_to(moment, runs)
+    return None if is_after is None or completed is None else completed + is_after
+
+
+def _frames_running(stack: CallStack) -> list[FrameType]:
+    """The user's frames, outermost first, if the program is at this place now."""
+    running = running_frames()[: len(stack.calls)]
+    if [(frame.f_code, frame.f_lineno) for frame in running] != [(call.code, call.line) for call in stack.calls]:
+        return []
+    users = [frame for frame in running if is_users(frame.f_code)]
+    return users[: len(_users_own_chain(stack))][::-1]
+
+
+def _indices_of(loop: Any, frame: FrameType) -> Iterator[str]:
+    """The whole numbers that a `for` has given its variables, unless its body may have changed them."""
+    if isinstance(loop, ast.While):
+        return
+    variables = locals_of(frame) or frame.f_globals
+    reassigned = {name for statement in loop.body for name in _assigned_in(statement)}
+    for name in _assigned_in(loop.target):
+        value = variables.get(name)
+        if type(value) is int and value.bit_length() < 64 and name not in reassigned and not is_hidden_name(name):
+            yield f"{name}={value}"
+
+
+def _assigned_in(node: ast.AST) -> list[str]:
+    return [each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)]
 
 
 def _runs_up_to(moment: Moment, runs: list[Moment]) -> int | None:
@@ -111,15 +164,27 @@ def _counter_at(stack: CallStack) -> _Counter | None:
     statements: list[Any] = [statement_at(call) for call in calls]
     if not calls or not visits_are_passes(stack) or not all(map(_is_straight, statements)):
         return None
-    outers = [(depth, outer) for depth, each in enumerate(statements) for outer in _around(each)]
+    outers = [(depth, outer) for depth, each in enumerate(statements) for outer in reversed(_around(each))]
     loops = [(depth, outer) for depth, outer in outers if isinstance(outer, _LOOPS)]
-    if len(loops) != 1 or not _COUNTED_CALL.search(ast.unparse(statements[-1])):
+    if not loops or not _COUNTED_CALL.search(ast.unparse(statements[-1])):
         return None
-    ((depth, loop),) = loops
+    *outer_loops, (depth, loop) = loops
+    between = [outer for _, outer in outers[outers.index(loops[0]) : outers.index(loops[-1])]]
+    if outer_loops and _may_lose_a_pass(loop, statements[depth], between):
+        return None
     in_called_functions = all(_always_runs(each, within=_around(each)[-1]) for each in statements[depth + 1 :])
     if not (in_called_functions and _always_runs(statements[depth], within=loop)):
         return None
-    return _Counter(stack, calls, depth, loop)
+    return _Counter(stack, calls, depth, loop, outer_loops)
+
+
+def _may_lose_a_pass(loop: ast.stmt, statement: ast.stmt, between: list[ast.AST]) -> bool:
+    """Whether an inner loop can end before a pass gets to the statement, while the outer loop goes on."""
+    if any(isinstance(node, ast.Break) and node.lineno < statement.lineno for node in ast.walk(loop)):
+        return True
+    return any(
+        isinstance(node, ast.Try) or (isinstance(node, ast.With) and not _is_plain_with(node)) for node in between
+    )
 
 
 def _users_own_chain(stack: CallStack) -> list[Call]:

@@ -23,6 +23,8 @@ class Site:
     visits: int | None = None
     loop: Site | None = None  # where the user's training loop starts, if it is certain which pass of it this was
     loop_pass: int | None = None
+    is_inner_loop: bool = False  # another loop is around it, and `loop_pass` counts on through all of that one
+    indices: tuple[str, ...] = ()  # the variables of those loops, where they were seen: "epoch=1", "i=2"
     outdated: bool = False  # the file has changed since; `code` is the old line, or empty where that is not known
 
     @property

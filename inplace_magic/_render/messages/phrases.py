@@ -79,7 +79,9 @@ def _ordinal(number: int) -> str:
 def _when(site: Site) -> str | None:
     """A run of a line that neither writes nor makes a node is not recorded, so those are not called passes."""
     if site.loop and site.loop_pass:
-        return f"pass {site.loop_pass:,} of the loop on {near(site.loop, site)}"
+        number = f"{site.loop_pass:,} overall" if site.is_inner_loop else f"{site.loop_pass:,}"
+        loop_pass = f"pass {number} of the loop on {near(site.loop, site)}"
+        return joined(", ".join(site.indices), loop_pass)
     if site.visit and site.visits:
         return f"{_ordinal(site.visit)} of {site.visits:,} recorded runs"
     return None
