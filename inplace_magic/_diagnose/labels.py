@@ -57,7 +57,8 @@ class Labels:
         written = _written(writing, noted) if is_hit else []  # else they are names of another piece
         sightings = [*received, *written, *overlapping, *self._at_backward(aliases)]
         sightings += self._at_save(stale, maker, saving, write)
-        meanings = Meanings(sightings, saving, writing, is_write_seen=is_hit and noted is not None)
+        needing = _lines_at(self._backward)
+        meanings = Meanings(sightings, saving, writing, needing, is_write_seen=is_hit and noted is not None)
 
         held = self._held(aliases)
         guesses = [label for label in held if saving and saving[0].mentions(label.name)]

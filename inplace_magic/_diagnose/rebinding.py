@@ -46,6 +46,11 @@ def returns_after(statement: ast.stmt) -> list[ast.Return]:
     return [each for each in later if isinstance(each, ast.Return) and not _exclude_each_other(each, statement)]
 
 
+def is_in_loop(statement: ast.stmt) -> bool:
+    """Whether it may run several times in one call of its function."""
+    return any(isinstance(each, _LOOPS) for each in _ancestors(statement))
+
+
 def _assignments_around(statement: ast.stmt, name: str) -> list[ast.stmt]:
     by_target = _assignments_in(_scope_of(statement))
     starts = [name[: found.start()] for found in re.finditer(r"[.\[]|$", name)]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from .._compat.torch_private import result_dtypes
 from .calls import is_in_layer
 from .live_graph import LiveGraph
-from .rebinding import assignments_between, returns_after
+from .rebinding import assignments_between, is_in_loop, returns_after
 from .sightings import Sighting
 from .user_lines import Line, lines_of
 
@@ -36,7 +36,7 @@ def receivers_of(live: LiveGraph, number: int) -> list[Sighting]:
 def receivers(line: Line, comes_out_of: Callable[[Line], bool]) -> Iterator[Sighting]:
     """The variables that receive the value of a line's call, through any number of `return`s.
 
-    `comes_out_of` tells whether the value left a call that runs several functions, as that of a `Sequential` does.
+    `comes_out_of` tells whether the value left a call that may return another, as that of a `Sequential` may.
     """
     position: _Position | None = ()
     while position is not None:
@@ -49,7 +49,9 @@ def receivers(line: Line, comes_out_of: Callable[[Line], bool]) -> Iterator[Sigh
             position = _returned_at(name, statement)
         else:
             return
-        if line.caller is None or not (line.is_called_directly or comes_out_of(line.caller)):
+        is_replaceable = not isinstance(statement, ast.Return) and is_in_loop(statement)  # by the loop's next pass
+        is_handed_out = line.is_called_directly and not is_replaceable
+        if line.caller is None or not (is_handed_out or comes_out_of(line.caller)):
             return
         line = line.caller
 

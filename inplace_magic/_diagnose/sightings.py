@@ -6,10 +6,12 @@ The run shows the tensor under a name at a few lines only. The source tells how 
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .._facts import Reference
+from .calls import MOST_CALLERS
 from .rebinding import assignments_before, assignments_between, assigns
 from .user_lines import Line
 
@@ -44,23 +46,29 @@ def sightings_of(references: Iterable[Reference], lines: list[Line]) -> Iterator
 
 
 class Meanings:
-    """What is known of one tensor's names on the lines that saved and overwrote it."""
+    """What is known of one tensor's names on the lines that saved, overwrote and needed it."""
 
     def __init__(
-        self, sightings: Iterable[Sighting], saving: list[Line], writing: list[Line], is_write_seen: bool
+        self,
+        sightings: Iterable[Sighting],
+        saving: list[Line],
+        writing: list[Line],
+        needing: list[Line],
+        is_write_seen: bool,
     ) -> None:
         """`is_write_seen` says that the sightings have every variable that held the tensor at the write."""
         self._sightings = list(sightings)
         self._saving = saving
         self._writing = writing
+        self._needing = needing
         self._is_write_seen = is_write_seen
 
     def misleads(self, name: str) -> bool:
         """Whether a reader who looks for the name on those lines would find another tensor."""
-        quoted = [*self._saving[:1], *self._writing[:1]]
-        if not any(line.mentions(name) for line in self._writing[:1]):  # else the write itself shows which is meant
-            quoted += [*_as_far_as_shared(self._saving, self._writing), *_as_far_as_shared(self._writing, self._saving)]
+        quoted = [line for lines in (self._saving, self._writing, self._needing) for line in lines[: 1 + MOST_CALLERS]]
         if any(line.mentions(name) and not self._holds(name, line) for line in quoted):
+            return True
+        if any(_has_value(_variable_of(name), line) and not self._holds(name, line) for line in self._saving[:1]):
             return True
         # The reader takes it for the writing function's variable, if that has one of this name.
         return any(line.owns(name) and not self._holds(name, line) for line in self._writing[:1])
@@ -80,12 +88,25 @@ class Meanings:
         """Whether a name that is known to have had the tensor somewhere has it on this line."""
         if seen := self._seen_near(name, line):
             return any(each.reaches(line) for each in seen) or self._is_passed(name, line)
-        if not name.isidentifier():  # an attribute outlives the call that sets it
-            return True
+        if not name.isidentifier():
+            return self._leads_there(name, line)
         owner = next((each for each in line.outwards() if each.owns(name)), None)
         if owner is None:  # a global, under a check that began within a function
             return True
         return self._is_passed(name, line) if owner is line else self._holds(name, owner)
+
+    def _leads_there(self, path: str, line: Line) -> bool:
+        """Like `_holds`, for a path. An attribute outlives the call that sets it, but each call has its own `self`."""
+        variable = _variable_of(path)
+        if line.is_top_level or not line.owns(variable):
+            return True
+        rest = path.removeprefix(variable)
+        caller, argument = line.caller, _argument_for(variable, line)
+        if caller and argument:
+            in_caller = {each.name for each in self._sightings if each.line.shares_variables(caller)}
+            if any(name.endswith(rest) for name in in_caller):
+                return argument + rest in in_caller
+        return line.mentions(path)
 
     def _is_passed(self, name: str, line: Line) -> bool:
         """Whether it is a parameter, for which the caller gave the tensor."""
@@ -106,12 +127,16 @@ class Meanings:
         return self._holds(name, line)
 
 
-def _as_far_as_shared(lines: list[Line], others: list[Line]) -> list[Line]:
-    """The lines out to the first whose scope the others are in too. All that matters happens within that one."""
-    for position, line in enumerate(lines):
-        if any(map(line.shares_variables, others)):
-            return lines[: position + 1]
-    return lines
+def _variable_of(path: str) -> str:
+    """The `self` of `self.states[0]`."""
+    return re.split(r"[.\[]", path)[0]
+
+
+def _has_value(variable: str, line: Line) -> bool:
+    """Whether a line's own scope has given a variable a value by then."""
+    code = line.call.code
+    is_parameter = variable in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return is_parameter or bool(line.statement and assignments_before(line.statement, variable))
 
 
 def _argument_for(parameter: str, line: Line) -> str | None:
@@ -122,5 +147,9 @@ def _argument_for(parameter: str, line: Line) -> str | None:
     code = line.call.code
     positional = [name for name in code.co_varnames[: code.co_argcount] if name not in ("self", "cls")]
     given = dict(zip(positional, call.args, strict=False))
+    if isinstance(call.func, ast.Attribute) and call.func.attr == code.co_name:
+        given["self"] = call.func.value
+    else:  # as a module is called
+        given["self"] = call.func
     given.update((keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg)
     return ast.unparse(given[parameter]) if parameter in given else None

@@ -189,6 +189,85 @@ def test_a_callers_name_counts_only_if_the_function_has_the_same_tensor_under_it
     assert label_of(run) == ("x" if is_passed_as_x else None)
 
 
+class Agent:
+    def __init__(self):
+        self.state = torch.ones(3)
+
+    def watch(self, other):
+        return (leaf(3) * other.state).sum()
+
+    def compare(self, other):
+        return (leaf(3) * other.state + self.state).sum()
+
+    def move(self):
+        self.state += 1
+
+
+@pytest.mark.parametrize("is_itself", [True, False])
+@pytest.mark.parametrize("method", ["watch", "compare"])
+def test_self_must_be_one_object_on_both_lines(method, is_itself):
+    mover = Agent()
+    watcher = mover if is_itself else Agent()
+    with failing() as run:
+        loss = watcher.watch(mover) if method == "watch" else watcher.compare(mover)
+        mover.move()
+        loss.backward()
+    assert run.report.to_dict()["findings"][0]["tensor"]["label"] == ("self.state" if is_itself else "mover.state")
+
+
+def test_a_parameters_name_is_not_used_where_the_calling_line_has_another_tensor_under_it():
+    def scale(x, y):
+        y *= 2  # <- mutation
+        return x + y
+
+    def squash():
+        return leaf(3).tanh()  # <- consumer
+
+    with failing() as run:
+        y = torch.ones(3)
+        scale(y, squash()).sum().backward()
+    assert label_of(run) is None
+
+
+def test_a_name_is_not_used_where_it_had_another_tensor_at_the_save():
+    with failing() as run:
+        b = torch.ones(3)
+        a = leaf(3).exp()  # <- consumer
+        a, b = b, a
+        b += 1  # <- mutation
+        loss = (a + b).sum()
+        loss.backward()
+    assert label_of(run) is None
+
+
+def test_a_name_is_not_used_where_the_backward_line_has_another_tensor_under_it():
+    with failing() as run:
+        out = leaf(3).exp()  # <- consumer
+        out += 1  # <- mutation
+        out = out * 2
+        out.sum().backward()
+    assert label_of(run) is None
+
+
+@pytest.mark.parametrize(("faulty", "label"), [(1, None), (2, "out")])
+def test_only_the_last_pass_of_a_loop_gets_the_name_of_its_result(faulty, label):
+    def block(x, is_faulty):
+        out = (x * 2).relu()  # <- consumer
+        if is_faulty:
+            out += x  # <- mutation
+        return out
+
+    def net(x):
+        for number in range(3):
+            x = block(x, number == faulty)
+        return x
+
+    with failing() as run:
+        out = net(leaf(3))
+        out.sum().backward()
+    assert label_of(run) == label
+
+
 def test_an_earlier_layer_of_a_sequential_does_not_get_the_name_of_its_result():
     class Squash(nn.Module):
         def forward(self, x):
