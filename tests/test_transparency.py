@@ -260,7 +260,7 @@ def test_an_error_from_a_signal_handler_reaches_the_program(monkeypatch):
     previous = signal.signal(signal.SIGTERM, time_out)
     try:
         with pytest.raises(TimeoutError), check():
-            torch.ones(1).add_(1)
+            leaf(1).exp().add_(1)
     finally:
         signal.signal(signal.SIGTERM, previous)
 

@@ -10,7 +10,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import torch
 import torch.fx.traceback
@@ -90,6 +90,7 @@ pop_save_hooks: Callable[[], None] = _C._autograd._pop_saved_tensors_default_hoo
 set_grad_mode: Callable[[bool], None] = _C._set_grad_enabled
 is_jit_tracing: Callable[[], bool] = _C._is_tracing
 _disable_torch_function: Callable[[], contextlib.AbstractContextManager[None]] = _C.DisableTorchFunction
+_running_backward: Callable[[], int] = _C._current_graph_task_id
 running_node: Callable[[], Node | None] = _C._current_autograd_node
 
 
@@ -104,7 +105,7 @@ def default_device_mode() -> object | None:
 
 def is_in_backward() -> bool:
     """Whether the engine is running a node on this thread."""
-    return bool(_C._current_graph_task_id() != -1)
+    return _running_backward() != -1
 
 
 _compiler_state = torch._guards._TLS  # thread-local; asking it for an attribute that it lacks is slow
@@ -237,9 +238,18 @@ def tensors_sharing(storage: UntypedStorage) -> int:
     return count - 1  # the Python object holds one
 
 
+# Python counts as one. So does each view of the tensor, each node that has saved it, and a leaf's AccumulateGrad.
+holders_of: Callable[[Tensor], int] = _C.TensorBase._use_count
+
+
 def is_held_only_by_python(tensor: Tensor, storage: UntypedStorage) -> bool:
     """Whether only Python holds a tensor and its storage, so that no node has saved it or a view of it."""
-    return bool(cast(Any, tensor)._use_count() == 1 and tensors_sharing(storage) == 1)
+    return holders_of(tensor) == 1 and tensors_sharing(storage) == 1
+
+
+def is_in_custom_forward() -> bool:
+    """Whether a custom Function's forward may be running. Its node exists already, and takes its saves at the end."""
+    return not _C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 def revive(reference: weakref.ref[Any]) -> Any:

@@ -79,6 +79,8 @@ def at_most(passage: Passage, origins: Origins) -> Origins:
 def merged(first: Origins, second: Origins) -> Origins:
     if not first or first is second:
         return second
+    if not second or first == second:
+        return first
     both = dict(first)
     for cut, passage in second.items():
         if cut in both or len(both) < _MOST_ORIGINS:
@@ -105,7 +107,7 @@ class CutValues:
                 root = value if base is None else base  # `root_of`, in line
                 entry = self.tensors.get(identity_of(root))
                 if entry and entry[0]() is memory_of(root):
-                    found = merged(found, entry[1])
+                    found = merged(found, entry[1]) if found else entry[1]
             elif kind is float:
                 if number := self.numbers.get(id(value)):
                     found = merged(found, number[1])
@@ -115,11 +117,14 @@ class CutValues:
 
     def mark(self, tensor: Tensor, origins: Origins) -> None:
         """Note where a tensor's values come from. Its views share that."""
-        root = root_of(tensor)
+        base = base_of(tensor)
+        root = tensor if base is None else base  # `root_of`, in line
         key = identity_of(root)
         if origins:
-            self.tensors[key] = weakref.ref(memory_of(root), dropping(self.tensors, key)), origins
-        elif root is tensor:
+            memory, entry = memory_of(root), self.tensors.get(key)
+            if entry is None or entry[1] is not origins or entry[0]() is not memory:
+                self.tensors[key] = weakref.ref(memory, dropping(self.tensors, key)), origins
+        elif base is None:
             self.tensors.pop(key, None)
 
     def mark_numbers(self, result: object, origins: Origins) -> None:

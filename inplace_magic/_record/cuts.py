@@ -51,7 +51,10 @@ class Cuts:
         """After any other op: its result takes the origins of its inputs, unless the op is a cut itself."""
         flow = self._flows.get(func) or self._flow_of(func)
         is_export = flow.kind == "number" or flow.kind == "numpy"
-        results = _without_graph(result, flow, args)
+        if type(result) is Tensor and flow.kind != "new_tensor":  # `_without_graph`, in line for nearly every op
+            results = [] if result.requires_grad else [result]
+        else:
+            results = _without_graph(result, flow, args)
         if not (results or is_export) or is_in_backward():
             return
         inputs = flow.inputs(args, kwargs)
@@ -109,8 +112,16 @@ class Cuts:
     def _origins_of_result(
         self, flow: Flow, inputs: Sequence[Any], result: Any, inherited: Origins, state: ThreadState
     ) -> Origins:
-        tensors = [value for value in items_in(inputs) if type(value) in PLAIN_TENSORS]
-        learning = [tensor for tensor in tensors if tensor.requires_grad]
+        learning: list[Tensor] = []
+        frozen: list[Tensor] = []
+        for value in items_in(inputs):
+            if type(value) in PLAIN_TENSORS:
+                if value.requires_grad:
+                    learning.append(value)
+                elif type(value) is Parameter:
+                    frozen.append(value)
+        if not (learning or frozen or inherited):
+            return inherited
         if not torch.is_grad_enabled():
             return self._with_grad_off(flow, learning, inherited, state) if learning else at_most(_BLOCKED, inherited)
         if learning:
@@ -118,7 +129,7 @@ class Cuts:
             cut.can_stack = flow.kind == "new_tensor" and _can_stack(inputs[0])
             cut.gives_mask = type(result) is Tensor and result.dtype is torch.bool
             return {cut: _DIRECT}
-        if frozen := [tensor for tensor in tensors if type(tensor) is Parameter]:
+        if frozen:
             return self._with_frozen(flow, frozen, inherited, state)
         if flow.kind == "new_tensor":
             return {cut: _rebuilt(cut, passage) for cut, passage in inherited.items()}

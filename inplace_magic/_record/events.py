@@ -186,6 +186,7 @@ class Write:
     snapshot: Snapshot | None = None  # from just before it, where it might escape the version check
     since: Moment | None = None  # for a NumPy write: when the values were last seen intact
     recalled: bool = False  # an earlier write from the same place stands in for it
+    spoils_nothing: bool = False  # no node had saved the memory
 
     @property
     def region(self) -> Layout | None:
@@ -243,14 +244,17 @@ class _Series:
 class Escapes:
     """Recent writes that torch's version check may not notice, oldest first."""
 
-    __slots__ = ("forgotten", "writes")
+    __slots__ = ("_bytes", "forgotten", "writes")
 
     def __init__(self) -> None:
         self.writes: list[Write] = []
         self.forgotten = 0  # the tick of the newest write that was dropped
+        self._bytes = 0  # of the snapshots
 
     def add(self, write: Write) -> None:
         self.writes.append(write)
+        if write.snapshot:
+            self._bytes += write.snapshot.size_in_bytes
         while len(self.writes) > _MOST_ESCAPES or (write.snapshot and self._is_heavy()):
             self._forget(self.writes.pop(0))
 
@@ -264,6 +268,7 @@ class Escapes:
             elif overlap(snapshot.span, span):
                 self._forget(write)
         self.writes = moved
+        self._bytes = sum(write.snapshot.size_in_bytes for write in moved if write.snapshot)
 
     def after(self, tick: int) -> list[Write]:
         """The writes since `tick`, in order.
@@ -278,11 +283,11 @@ class Escapes:
 
     def _forget(self, write: Write) -> None:
         self.forgotten = max(self.forgotten, write.tick)
+        if write.snapshot:
+            self._bytes -= write.snapshot.size_in_bytes
 
     def _is_heavy(self) -> bool:
-        if len(self.writes) <= _FEWEST_ESCAPES:
-            return False
-        return sum(write.snapshot.size_in_bytes for write in self.writes if write.snapshot) > _SNAPSHOT_BYTES
+        return len(self.writes) > _FEWEST_ESCAPES and self._bytes > _SNAPSHOT_BYTES
 
 
 class History(weakref.ref[UntypedStorage | Tensor]):

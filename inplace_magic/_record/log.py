@@ -23,6 +23,7 @@ class WriteLog:
         # Aliases of a sparse tensor share no object, so the history of one must outlive it to explain another.
         self._storageless: deque[History] = deque(maxlen=_MOST_STORAGELESS)
         self.last_escape = 0  # no save that was made after this tick can be silently stale
+        self.last_risky_escape = 0  # the same, leaving out those to memory that no node had saved
 
     def histories(self) -> list[History]:
         by_id = {id(history): history for history in (*self._histories.values(), *self._storageless)}
@@ -61,7 +62,7 @@ class WriteLog:
         if history.escapes is None:
             history.escapes = Escapes()
         history.escapes.add(write)
-        self.last_escape = max(self.last_escape, write.tick)
+        self._note_escape(write)
 
     def add_rebinding(self, write: Write, old_memory: Memory, shift: int) -> None:
         """Log `tensor.data = new`, after which the tensor starts `shift` elements later, in other memory.
@@ -81,7 +82,7 @@ class WriteLog:
                 escapes.add(earlier)
         assert write.layout is not None
         escapes.move(write.layout.span, shift)
-        self.last_escape = write.tick
+        self._note_escape(write)
 
     def forget_rebindings(self, identity: int) -> None:
         self._rebound.pop(identity, None)
@@ -95,6 +96,11 @@ class WriteLog:
             arrived = writes[-1].tick if writes else tick
             writes += here.after(arrived)
         return writes
+
+    def _note_escape(self, write: Write) -> None:
+        self.last_escape = max(self.last_escape, write.tick)
+        if not write.spoils_nothing:
+            self.last_risky_escape = max(self.last_risky_escape, write.tick)
 
     def _escapes_of(self, memory: Memory) -> Escapes | None:
         history = self.find(memory)

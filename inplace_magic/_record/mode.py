@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.jit import ScriptModule
 from torch.overrides import TorchFunctionMode
@@ -48,6 +48,9 @@ _COMPARE = OpKind.COMPARE
 _BATCH_NORM = OpKind.BATCH_NORM
 _SCRIPT = OpKind.SCRIPT
 _ASSIGN = OpKind.ASSIGN
+_GET_DATA = OpKind.GET_DATA
+_DETACH = OpKind.DETACH
+_EXPORT = OpKind.EXPORT
 _CUTTING = (OpKind.DETACH_IN_PLACE, OpKind.SET_GRAD_MODE, OpKind.SET_REQUIRES_GRAD)
 
 # A write that was described beforehand, or a tensor's version from before the call.
@@ -165,6 +168,8 @@ class RecordingMode(TorchFunctionMode):
                     return None
                 if op_kind is _WRITE or is_activation:
                     return self._prepare_in_place(func, args, kwargs, WHOLE, state)
+                if op_kind is _READ and "out" not in kwargs:
+                    return None
                 if op_kind is _COMPARE:
                     return _versions((*args, *kwargs.values()))
                 return self._before_rare(op_kind, func, args, kwargs, state)
@@ -184,6 +189,8 @@ class RecordingMode(TorchFunctionMode):
             return _versions((*args, *kwargs.values(), *buffers))
         if op_kind in _CUTTING:
             self._before_cut(op_kind, args, kwargs, state)
+        if op_kind is OpKind.SET_REQUIRES_GRAD:
+            self._writes.note_thawing(args[0])
         if op_kind is OpKind.SET_DATA and isinstance(args[1], Tensor):
             self._writes.rebind(args[0], args[1], state.op_tick, lambda: self.op_moment(state))
         out = kwargs.get("out")
@@ -221,6 +228,9 @@ class RecordingMode(TorchFunctionMode):
         target = args[0] if args else kwargs.get("input")
         if isinstance(target, Tensor):
             self._on_write(self.op_moment(state), name_of(func), target, args)
+            if not _may_make_node(args, kwargs) and self._writes.needs_no_entry(target, args[-1] if args else None):
+                self._writes.count += state.step is None
+                return []
         pending = self._prepare(func, [target], index, state)
         for tensor, _ in pending:
             if base_of(tensor) is not None:
@@ -273,14 +283,26 @@ class RecordingMode(TorchFunctionMode):
 
     def _after_rare(self, op_kind: OpKind, args: Any, result: Any, state: ThreadState) -> None:
         writes = self._writes
-        if op_kind is OpKind.GET_DATA or (op_kind is OpKind.DETACH and writes.is_data_alias(args[0])):
-            writes.note_data_alias(result)
-        elif op_kind is OpKind.EXPORT and (storage := may_share_with_numpy(args[0])) is not None:
-            moment = self._stacks.glance(state.caller)
-            if self._numpy_aliases.watch(args[0], storage, moment):
-                self._numpy_aliases.last_export = moment.tick
+        if op_kind is _GET_DATA or op_kind is _DETACH:
+            writes.note_aliased(args[0])
+            if op_kind is _GET_DATA or writes.is_data_alias(args[0]):
+                writes.note_data_alias(result)
+        elif op_kind is _EXPORT:
+            self._after_export(args[0], state)
         elif op_kind is _SCRIPT:
             self._after_script(args, result, state)
+
+    def _after_export(self, tensor: Tensor, state: ThreadState) -> None:
+        """Watch what NumPy has been given, if a node may have saved it. A later node starts a watch of its own."""
+        storage = may_share_with_numpy(tensor)
+        if storage is None:
+            return
+        self._numpy_aliases.any_exported = True
+        if self._writes.is_unsaved(tensor, arrays=1):
+            return
+        moment = self._stacks.glance(state.caller)
+        if self._numpy_aliases.watch(tensor, storage, moment):
+            self._numpy_aliases.last_export = moment.tick
 
     def _after_script(self, args: Any, result: Any, state: ThreadState) -> None:
         """Log what a script has done. A new result that is past version 0 was written inside it."""
@@ -343,6 +365,10 @@ def _replace_top(count: int, modes: list[object]) -> None:
         pop_mode()
     for mode in modes:
         push_mode(mode)
+
+
+def _may_make_node(args: Any, kwargs: dict[str, Any]) -> bool:
+    return is_grad_enabled() and any(tensor.requires_grad for tensor in tensors_in((*args, *kwargs.values())))
 
 
 def _versions(values: Any) -> _Pending:

@@ -6,23 +6,26 @@ import ctypes
 import sys
 import weakref
 import zlib
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import base_of, revive, unobserved
+from .._compat.torch_private import base_of, revive
 from .._util.snapshots import EXACT_UP_TO, Snapshot, can_snapshot
 from .._util.tensors import PLAIN_TENSORS, Layout, layout_of, overlap, root_of
 from .._util.weak import dropping
-from .events import Moment, Write
+from .events import CallStack, Moment, Write
 from .log import WriteLog
 
 _MOST_SPANS = 256  # watched in one storage
 _SPARSEST = 2  # elements of a long span for each of the tensor's; beyond this, only the tensor's are read
 _FOLLOWED = 3  # the latest small watches, compared at every op to narrow down when a write happened
+# Following only narrows down the lines that a report gives, so a long loop goes without.
+_FOLLOWED_PASSES = 8  # through the place that starts a watch
+_FOLLOWED_OPS = 1_000  # after the latest watch that is followed
 
 
 @dataclass(slots=True, eq=False)
@@ -35,7 +38,7 @@ class _Watch:
     scattered: Layout | None  # where only these elements are watched, as for a column of a large array
     intact: Moment  # when it last had these values
     snapshot: Snapshot | None = None  # of a whole span
-    raw: bytes | int | None = None  # a short span's bytes or a checksum, which compare far quicker than tensors
+    checksum: int | None = None  # of the scattered elements
 
 
 def _checksum(storage: UntypedStorage, dtype: torch.dtype, layout: Layout) -> int:
@@ -53,13 +56,6 @@ def _checksum(storage: UntypedStorage, dtype: torch.dtype, layout: Layout) -> in
     return zlib.crc32(elements.copy())
 
 
-def _raw_bytes(storage: UntypedStorage, dtype: torch.dtype, span: range) -> bytes | None:
-    """The present bytes of a span; None for a long one."""
-    if len(span) > EXACT_UP_TO:
-        return None
-    return ctypes.string_at(storage.data_ptr() + span.start * dtype.itemsize, len(span) * dtype.itemsize)
-
-
 class NumpyAliases:
     """Watches the memory that tensors share with NumPy, and logs the changes that it finds."""
 
@@ -67,6 +63,9 @@ class NumpyAliases:
         self._log = log
         self._watches: dict[int, dict[range, _Watch]] = {}  # by the id of a storage, then by span, oldest first
         self.followed: deque[_Watch] = deque(maxlen=_FOLLOWED)
+        self._passes: Counter[CallStack] = Counter()
+        self._ops_to_follow = 0
+        self.any_exported = False
         self.last_watch = 0  # a tick
         self.last_export = 0  # saves from before this tick may have become writable through NumPy
 
@@ -92,20 +91,26 @@ class NumpyAliases:
                 intact=now,
             )
             if scattered:
-                watch.raw = _checksum(storage, dtype, scattered)
+                watch.checksum = _checksum(storage, dtype, scattered)
             else:
-                watch.snapshot, watch.raw = Snapshot.take(storage, dtype, span), _raw_bytes(storage, dtype, span)
+                watch.snapshot = Snapshot.take(storage, dtype, span)
         spans[span] = watch
         self.last_watch = now.tick
         if len(spans) > _MOST_SPANS:
             del spans[next(iter(spans))]
-        if len(span) <= EXACT_UP_TO and watch not in self.followed:
-            self.followed.append(watch)
+        if len(span) <= EXACT_UP_TO and self._passes[now.stack] < _FOLLOWED_PASSES:
+            self._start_following(watch, now.stack)
         return True
+
+    def _start_following(self, watch: _Watch, place: CallStack) -> None:
+        self._passes[place] += 1
+        self._ops_to_follow = _FOLLOWED_OPS
+        if watch not in self.followed:
+            self.followed.append(watch)
 
     def watch_arguments(self, values: Any, moment: Moment, result: object = None) -> None:
         """Watch the arguments of an op that has made a node, and so may have saved them."""
-        any_exported = self.last_export
+        any_exported = self.any_exported
         for value in values:
             kind = type(value)
             if kind in PLAIN_TENSORS:
@@ -123,6 +128,14 @@ class NumpyAliases:
         for watch in list(self.followed):
             if (storage := revive(watch.storage)) is not None:
                 self._compare(watch, storage, now)
+        self._ops_to_follow -= 1
+        if self._ops_to_follow <= 0:
+            self.followed.clear()
+
+    def stop_following(self) -> None:
+        """When the recording ends."""
+        self.followed.clear()
+        self._passes.clear()
 
     def refresh(self, memory: object, span: range, now: Moment) -> None:
         """Log what NumPy has written to this part of a storage by now."""
@@ -155,16 +168,14 @@ class NumpyAliases:
 
     def _compare(self, watch: _Watch, storage: UntypedStorage, now: Moment) -> None:
         """Bring a watch up to date, and log a write if its values have changed."""
-        old, old_raw = watch.snapshot, watch.raw
+        old = watch.snapshot
         if watch.scattered:
-            watch.raw = _checksum(storage, watch.dtype, watch.scattered)
+            checksum = _checksum(storage, watch.dtype, watch.scattered)
+            changed, watch.checksum = checksum != watch.checksum, checksum
         else:
-            watch.raw = _raw_bytes(storage, watch.dtype, watch.span)
-        changed = watch.raw != old_raw
-        if old is not None and (changed or watch.raw is None):
+            assert old is not None
             watch.snapshot = Snapshot.take(storage, watch.dtype, watch.span)
-            with unobserved():
-                changed = changed or not torch.equal(old.values, watch.snapshot.values)
+            changed = not old.equals(watch.snapshot)
         if changed:
             self._log_write(storage, watch, old, now)
         watch.intact = now

@@ -89,7 +89,7 @@ class Reader:
 
     def may_have_escapes(self) -> bool:
         """Whether anything in this check may have written without torch noticing."""
-        return max(self._log.last_escape, self._numpy_aliases.last_watch) > self.started
+        return max(self._log.last_risky_escape, self._numpy_aliases.last_watch) > self.started
 
     def safe_after(self) -> int:
         """The tick after which no save can be silently stale, unless its op read NumPy's memory."""

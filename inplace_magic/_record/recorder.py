@@ -147,7 +147,7 @@ class Recorder:
         self.mode.remove()
         self.stacks.close()
         this_thread.state.grad_off_at = None  # unchecked code may turn them on and off again
-        self.numpy_aliases.followed.clear()
+        self.numpy_aliases.stop_following()
         self._installed.close()
 
     def _format_stack(self) -> Any:

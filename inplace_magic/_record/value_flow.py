@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -56,12 +56,15 @@ class Flow(NamedTuple):
         return (*args[self.reads], *kwargs.values()) if kwargs else args[self.reads]
 
 
-def items_in(values: Iterable[Any]) -> Iterator[Any]:
+def items_in(values: Iterable[Any]) -> list[Any]:
     """The values, with lists opened. A list of plain data may be a whole data set, so only its ends are read."""
+    items = []
     for value in values:
-        if type(value) is not list and type(value) is not tuple:
-            yield value
+        kind = type(value)
+        if kind is not list and kind is not tuple:
+            items.append(value)
         elif len(value) <= 2 * _ENDS or issubclass(type(value[0]), Tensor):
-            yield from items_in(value)
+            items += items_in(value)
         else:
-            yield from items_in([*value[:_ENDS], *value[-_ENDS:]])
+            items += items_in([*value[:_ENDS], *value[-_ENDS:]])
+    return items

@@ -11,11 +11,18 @@ from collections.abc import Callable
 
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import identity_of, is_held_only_by_python, tensors_sharing
+from .._compat.torch_private import (
+    base_of,
+    holders_of,
+    identity_of,
+    is_held_only_by_python,
+    is_in_custom_forward,
+    tensors_sharing,
+)
 from .._facts import Route
-from .._util.snapshots import Snapshot, can_snapshot
-from .._util.tensors import PLAIN_TENSORS, is_basic_index, layout_of, memory_of, root_of, version_or_none
-from .._util.weak import dropping
+from .._util.snapshots import EXACT_UP_TO, Snapshot, can_snapshot
+from .._util.tensors import PLAIN_TENSORS, Memory, is_basic_index, layout_of, memory_of, root_of, version_or_none
+from .._util.weak import WeakTable, dropping
 from .events import SCATTERED, WHOLE, History, Moment, Write
 from .log import WriteLog
 from .numpy_aliases import NumpyAliases
@@ -43,6 +50,8 @@ class Writes:
         self._log = log
         self._numpy_aliases = numpy_aliases
         self._data_aliases: dict[int, weakref.ref[Tensor]] = {}  # the results of `.data`, by id
+        self._unsaved_at: WeakTable[int] = WeakTable()  # by storage: `last_node` when it was seen to be unsaved
+        self._saved_while_frozen: WeakTable[bool] = WeakTable()  # by storage
         self.count = 0  # of writes outside optimizer steps
         self.last_node = 0  # the tick of the newest autograd node
 
@@ -50,14 +59,65 @@ class Writes:
         key, aliases = id(alias), self._data_aliases
         aliases[key] = weakref.ref(alias, dropping(aliases, key))
 
+    def note_aliased(self, source: Tensor) -> None:
+        """After `.data` or `detach`. The alias does not lead back to its source, so that is looked at now."""
+        if self._has_no_save(source, aliases=1):
+            self._unsaved_at[source.untyped_storage()] = self.last_node
+
+    def note_thawing(self, tensor: Tensor) -> None:
+        """Before `requires_grad` is set. A node that saved a frozen leaf has made no AccumulateGrad for it."""
+        if not tensor.requires_grad and self.may_be_saved(tensor):
+            self._saved_while_frozen[memory_of(tensor)] = True
+
+    def is_unsaved(self, tensor: Tensor, arrays: int = 0) -> bool:
+        """Whether no node has saved any part of a tensor's memory. Each of NumPy's `arrays` holds an alias of it."""
+        memory = memory_of(tensor)
+        history = self._log.find(memory)
+        if history and history.unguarded:  # what hooks keep of it need not hold it
+            return False
+        return self._unsaved_at.get(memory, -1) == self.last_node or self._has_no_save(tensor, arrays)
+
+    def _has_no_save(self, tensor: Tensor, aliases: int, beside: object = None) -> bool:
+        """Whether all that holds a tensor's memory is accounted for, given so many aliases that no node has saved.
+
+        `beside` may be a second view, as in the assignment that ends `tensor[0] += 1`.
+        """
+        if type(tensor) not in PLAIN_TENSORS or is_in_custom_forward():
+            return False
+        try:
+            memory = tensor.untyped_storage()
+        except RuntimeError:  # a sparse tensor, or a wrapper of `torch.func`, whose copies share no storage
+            return False
+        root, views = root_of(tensor), 0
+        if tensor is not root:
+            views += holders_of(tensor) == 1
+        if type(beside) is Tensor and beside is not tensor and base_of(beside) is root:
+            views += holders_of(beside) == 1
+        if tensors_sharing(memory) > 1 + views + aliases:
+            return False
+        others = holders_of(root) - 1 - views
+        if others == 1 and root.requires_grad and root.is_leaf:  # a node that saved it would also hold AccumulateGrad
+            return not self._saved_while_frozen.get(memory, False)
+        return others == 0
+
+    def needs_no_entry(self, tensor: Tensor, beside: object) -> bool:
+        """Whether no report could ask about a write that makes no node. One may ask what has updated a parameter."""
+        root = root_of(tensor)
+        if type(root) is not Tensor or root.requires_grad or id(root) in self._data_aliases:
+            return False
+        return self._has_no_save(tensor, 0, beside) and not self._needs_values(tensor.untyped_storage())
+
+    def _needs_values(self, memory: Memory) -> bool:
+        history = self._log.find(memory)
+        return bool(history and history.unguarded) or memory in self._numpy_aliases
+
     def is_data_alias(self, tensor: Tensor) -> bool:
         """Whether a tensor comes from `.data`, which gives it a version counter of its own."""
         return id(root_of(tensor)) in self._data_aliases
 
     def exposure(self, tensor: Tensor) -> Exposure:
         memory = memory_of(tensor)
-        history = self._log.find(memory)
-        if (history and history.unguarded) or memory in self._numpy_aliases:
+        if self._needs_values(memory):
             return VALUES
         if type(tensor) in PLAIN_TENSORS and type(memory) is UntypedStorage and is_held_only_by_python(tensor, memory):
             return NOTHING
@@ -93,7 +153,9 @@ class Writes:
         if type(memory) is UntypedStorage:
             # A tensor outside the graph may be an alias with a version counter of its own, as `.data` is.
             is_doubtful = root.is_leaf and tensors_sharing(memory) > (1 if root is tensor else 2)
-            if write.route or is_doubtful or history.unguarded:
+            if write.route and self.is_unsaved(tensor):
+                write.spoils_nothing = True
+            elif write.route or history.unguarded or (is_doubtful and not self.is_unsaved(tensor)):
                 self._snapshot(tensor, memory, history, write)
         return history, write
 
@@ -109,7 +171,7 @@ class Writes:
             history.add(write)
         if write.step is None:
             self.count += 1
-        if write.snapshot or not bumped:
+        if write.snapshot or write.spoils_nothing or not bumped:
             self._log.add_escape(history, write)
 
     def observed(self, tensor: Tensor, op: str, tick: int, moment: Moment, before: int) -> None:
@@ -161,8 +223,10 @@ class Writes:
             layout=layout,
             step=this_thread.state.step,
             route="rebind",
-            snapshot=Snapshot.take(memory, tensor.dtype, layout.span),
+            spoils_nothing=self.is_unsaved(tensor),
         )
+        if not write.spoils_nothing:
+            write.snapshot = Snapshot.take(memory, tensor.dtype, layout.span)
         self._log.add_rebinding(write, memory, shift=new_layout.offset - layout.offset)
         if write.step is None:
             self.count += 1
@@ -176,7 +240,7 @@ class Writes:
         except (IndexError, ValueError):  # the write itself is about to raise
             return
         is_known_to_escape = write.route or history.unguarded
-        if len(span) > _LARGEST_DOUBTFUL and not is_known_to_escape:
+        if not is_known_to_escape and len(span) > _largest_doubtful(root_of(tensor), storage):
             return
         if not self._repeats_last_escape(history, write, span):
             write.snapshot = Snapshot.take(storage, tensor.dtype, span)
@@ -189,3 +253,9 @@ class Writes:
         if previous.snapshot is None or previous.tick <= self.last_node:
             return False
         return previous.moment.stack is write.moment.stack and previous.snapshot.span == span
+
+
+def _largest_doubtful(root: Tensor, storage: UntypedStorage) -> int:
+    """The longest span that is worth a snapshot on a mere doubt. A buffer's own views leave very little."""
+    has_only_views = not root.requires_grad and tensors_sharing(storage) <= holders_of(root)
+    return EXACT_UP_TO if has_only_views else _LARGEST_DOUBTFUL

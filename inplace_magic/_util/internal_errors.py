@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from collections.abc import Iterator
 
 from .tracebacks import entries_of
 
@@ -24,13 +23,18 @@ class InternalErrors:
             place = f" at {entries[-1].tb_frame.f_code.co_filename}:{entries[-1].tb_lineno}" if entries else ""
             self.first = f"{type(error).__name__}: {error}{place}"
 
-    @contextlib.contextmanager
-    def contained(self) -> Iterator[None]:
+    def contained(self) -> contextlib.AbstractContextManager[None]:
         """Note an error in the block instead of raising it."""
-        try:
-            yield
-        except Exception as error:
-            self.note(error)
+        return self  # a generator would take five times as long
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        self.note(error)
+        return True
 
 
 def _comes_from_signal_handler(error: Exception) -> bool:

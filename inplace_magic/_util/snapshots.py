@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from dataclasses import dataclass, replace
 
 import torch
@@ -30,17 +31,21 @@ def can_snapshot(tensor: Tensor) -> bool:
     )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Snapshot:
     """The values of a span of a storage; for a long span, the sums of its blocks."""
 
     span: range
     dtype: torch.dtype
     block: int  # elements for each of `values`
-    values: Tensor  # stays on the storage's device, so that taking it never waits for a GPU
+    contents: Tensor | bytes  # a tensor stays on the storage's device, so that taking it never waits for a GPU
 
     @classmethod
     def take(cls, storage: UntypedStorage, dtype: torch.dtype, span: range) -> Snapshot:
+        is_in_memory = span.stop * dtype.itemsize <= storage.nbytes()  # FSDP frees that of a live tensor
+        if 0 < len(span) <= EXACT_UP_TO and is_in_memory and storage.device.type == "cpu":
+            start = storage.data_ptr() + span.start * dtype.itemsize
+            return cls(span, dtype, 1, ctypes.string_at(start, len(span) * dtype.itemsize))  # far quicker than an op
         with unobserved():
             elements = flat_view(storage, dtype)[span.start : span.stop]
             if len(span) <= EXACT_UP_TO:
@@ -53,16 +58,30 @@ class Snapshot:
             return cls(span, dtype, _BLOCK, torch.cat(sums))
 
     @property
+    def values(self) -> Tensor:
+        if not isinstance(self.contents, bytes):
+            return self.contents
+        with unobserved():
+            return torch.frombuffer(bytearray(self.contents), dtype=self.dtype)
+
+    @property
     def is_exact(self) -> bool:
         return self.block == 1
 
     @property
     def size_in_bytes(self) -> int:
-        return self.values.nbytes
+        return len(self.contents) if isinstance(self.contents, bytes) else self.contents.nbytes
 
     def moved(self, shift: int) -> Snapshot:
         """The same values, `shift` elements later in a storage."""
         return replace(self, span=range(self.span.start + shift, self.span.stop + shift))
+
+    def equals(self, later: Snapshot) -> bool:
+        """Whether a snapshot of the same span holds exactly the same."""
+        if isinstance(self.contents, bytes):
+            return self.contents == later.contents
+        with unobserved():
+            return torch.equal(self.contents, later.values)
 
     def differs_from(self, later: Snapshot) -> Tensor:
         """For each block, whether a snapshot of the same span holds something else."""

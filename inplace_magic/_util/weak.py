@@ -31,4 +31,7 @@ class WeakTable(Generic[Value]):
         return default if entry is None else entry[1]
 
     def __setitem__(self, owner: object, value: Value) -> None:
-        self._entries[id(owner)] = weakref.ref(owner, dropping(self._entries, id(owner))), value
+        key = id(owner)
+        entry = self._entries.get(key)
+        reference = weakref.ref(owner, dropping(self._entries, key)) if entry is None else entry[0]
+        self._entries[key] = reference, value

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from inplace_magic import check
 from inplace_magic._compat.torch_private import FUNCTION_APPLY
+from inplace_magic._record.recorder import Recorder
 from inplace_magic._util.snapshots import Snapshot
 
 SMALL_AND_LARGE = pytest.mark.parametrize("size", [4, 100_000])
@@ -225,6 +226,92 @@ def test_a_loop_over_columns_does_not_read_the_whole_array_for_each(monkeypatch,
     assert sum(read) <= 3 * sequences.numel()
 
 
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda table, rows: table.data.__setitem__(rows, 1.0),
+        lambda table, rows: table.data.index_fill_(0, rows, 1.0),
+        lambda table, rows: table.data.__setitem__((slice(None), 0), 1.0),
+    ],
+)
+@pytest.mark.parametrize("is_saved", [False, True])
+@pytest.mark.parametrize("learns", [False, True])
+def test_rows_of_a_large_table_cost_a_snapshot_only_if_it_is_saved(update, is_saved, learns):
+    table, rows = torch.randn(10_000, 4, requires_grad=learns), torch.tensor([1, 5])
+    with check() as run:
+        scale = leaf(4)
+        loss = (scale * table).sum() if is_saved else (scale * table[rows]).sum()  # <- consumer
+        update(table, rows)
+        loss.backward()
+    (write,) = Recorder.log.find(table.untyped_storage()).escapes.writes
+    assert (write.snapshot is not None) == is_saved
+    findings(run, "silent" if is_saved else "clean")
+
+
+def test_an_alias_that_was_taken_before_the_save():
+    weight = leaf(3)
+    with check() as run:
+        raw = weight.data
+        for step in range(3):
+            loss = weight.pow(2).sum()  # <- consumer
+            raw.clamp_(-99, 99)
+            if step == 2:
+                raw.add_(1)  # <- mutation
+            loss.backward()
+    silent(run, "data")
+
+
+def test_a_weight_that_was_saved_while_it_was_frozen():
+    weight = torch.randn(3)
+    with check() as run:
+        for step in range(3):
+            loss = (leaf(3) * weight.requires_grad_(False)).sum()  # <- consumer
+            weight.requires_grad_()
+            weight.data.clamp_(-99, 99)
+            if step == 2:
+                weight.data.add_(1)  # <- mutation
+            loss.backward()
+    silent(run, "data")
+
+
+@pytest.mark.parametrize("export", [lambda y: y.numpy(), lambda y: y.data], ids=["numpy", "data"])
+def test_an_alias_that_a_custom_function_took_before_it_saved(export):
+    aliases = []
+
+    class Exp(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            y = x.exp()
+            aliases.append(export(y))
+            ctx.save_for_backward(y)
+            return y
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.saved_tensors[0]
+
+    with check() as run:
+        for step in range(3):
+            y = Exp.apply(leaf(3))
+            if step == 2:
+                aliases[-1][0] = 9
+            y.backward(torch.ones(3))
+    assert len(findings(run, "silent")) == 1
+
+
+def test_an_array_that_was_made_before_the_save_and_written_late():
+    with check() as run:
+        for step in range(50):
+            scale = torch.ones(3) * 2
+            array = scale.detach().numpy()
+            loss = (leaf(3) * scale).sum()  # <- consumer
+            if step == 40:
+                array[0] = 9
+            loss.backward()
+    (finding,) = findings(run, "silent")
+    assert_marked(finding, "consumer")
+
+
 def test_an_array_of_indices():
     rows = np.array([0, 1])
     with check() as run:
@@ -261,6 +348,19 @@ def test_save_on_cpu():
         y *= 2  # <- mutation
         y.sum().backward()
     assert silent(run, "hooks", "activation")["tensor"]["label"] == "y"
+
+
+def test_a_write_through_data_to_what_a_hook_has_detached():
+    weight = leaf(3)
+    with check() as run:
+        for step in range(3):
+            with saved_tensors_hooks(torch.Tensor.detach, lambda x: x):
+                loss = weight.dot(weight)  # <- consumer
+            weight.data.clamp_(-99, 99)
+            if step == 2:
+                weight.data.add_(1)  # <- mutation
+            loss.backward()
+    assert_marked(findings(run, "silent")[0], "mutation")
 
 
 def test_a_write_within_a_checkpoint():
