@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
-from scaling import numpy_growth, peak_megabytes, report_growth
+from scaling import numpy_growth, peak_megabytes, report_growth, short_step_costs
 from traitlets.config import Config
 from verifying import verify_costs
 from workloads import WORKLOADS, Step, Unrolled, mlp
@@ -112,4 +112,6 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     memory()  # first, while the peak is still its own
     recording_time()
-    sys.exit(not all([numpy_growth(), diagnosis_time(), report_growth(), seed_sizes(), verify_costs()]))
+    sys.exit(
+        not all([numpy_growth(), short_step_costs(), diagnosis_time(), report_growth(), seed_sizes(), verify_costs()])
+    )

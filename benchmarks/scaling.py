@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import torch
-from workloads import Step, rnn_over_numpy
+from torch.overrides import BaseTorchFunctionMode
+from workloads import Step, confusion_matrix, manual_sgd, memory_bank, rnn_over_numpy
 
 from inplace_magic import check
 
@@ -25,7 +26,10 @@ Result = TypeVar("Result")
 GROWTH = 10
 MOST_TIME_GROWTH = 20  # linear is 10 at most, and quadratic is 100
 MOST_TIMES_PLAIN = 3.0
+MOST_TIMES_EMPTY_MODE = 4.0  # for loops whose ops take microseconds, which any mode slows down
 ROUNDS = 3
+SHORT_STEPS = 300
+BANK_ROWS = 20_000
 NUMPY_MEGABYTES = 20
 START = "import torch\nh = w = torch.ones(3, requires_grad=True)\nloss = 0\n"
 
@@ -125,5 +129,39 @@ def numpy_growth() -> bool:
     return max(ratios) <= MOST_TIMES_PLAIN
 
 
+def short_steps(build: Callable[..., Step], *arguments: object) -> tuple[float, float, float]:
+    """The seconds of a plain step, and as multiples of that, a step under an empty mode and a checked one."""
+    step = build(*arguments)
+
+    def seconds(way: Callable[[], contextlib.AbstractContextManager[object]]) -> float:
+        start = time.process_time()
+        with way():
+            for _ in range(SHORT_STEPS):
+                step()
+        return time.process_time() - start
+
+    rounds = [list(map(seconds, (contextlib.nullcontext, BaseTorchFunctionMode, check))) for _ in range(ROUNDS + 2)]
+    plain, empty, checked = map(min, zip(*rounds, strict=True))
+    return plain / SHORT_STEPS, empty / plain, checked / plain
+
+
+def _print_short_steps(name: str, build: Callable[..., Step], *arguments: object) -> tuple[float, float]:
+    (plain, empty, checked), peak = in_own_process(short_steps, build, *arguments)
+    print(f"| {name} | {plain * 1e3:.2f} ms | {empty:.2f} × | {checked:.2f} × | {peak:,.0f} MB |")
+    return empty, checked
+
+
+def short_step_costs() -> bool:
+    print("\n| Loop | Plain step | Under an empty mode | Checked | Peak memory |\n|---|---|---|---|---|")
+    holds = True
+    for rows in (BANK_ROWS, BANK_ROWS * GROWTH):
+        _, checked = _print_short_steps(f"Memory bank of {rows:,} rows", memory_bank, rows)
+        holds &= checked <= MOST_TIMES_PLAIN
+    for name, build in {"SGD by hand, through `.data`": manual_sgd, "Confusion matrix": confusion_matrix}.items():
+        empty, checked = _print_short_steps(name, build)
+        holds &= checked / empty <= MOST_TIMES_EMPTY_MODE
+    return holds
+
+
 if __name__ == "__main__":
-    sys.exit(not all([report_growth(), numpy_growth()]))
+    sys.exit(not all([report_growth(), numpy_growth(), short_step_costs()]))

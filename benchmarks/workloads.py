@@ -54,6 +54,52 @@ def rnn_over_numpy(megabytes: int) -> Step:
     return training(OverColumns(features, 32), torch.from_numpy(series))
 
 
+def memory_bank(rows: int) -> Step:
+    """Each step writes a few rows of a table through `.data`."""
+    bank, model, batch = torch.randn(rows, 64), nn.Linear(64, 64), torch.randn(256, 64)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+    def step() -> None:
+        chosen, features = torch.randint(rows, (len(batch),)), model(batch)
+        loss = (features - bank[chosen]).pow(2).mean()
+        bank.data[chosen] = features.data
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    return step
+
+
+def _classifier() -> nn.Module:
+    return nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 4))
+
+
+def manual_sgd() -> Step:
+    model, batch = _classifier(), torch.randn(32, 8)
+
+    def step() -> None:
+        model.zero_grad()
+        loss = model(batch).pow(2).mean()
+        loss.backward()
+        for parameter in model.parameters():
+            parameter.data -= 0.01 * parameter.grad.data
+
+    return step
+
+
+def confusion_matrix() -> Step:
+    model, batch, labels, counts = _classifier(), torch.randn(32, 8), torch.randint(4, (32,)), torch.zeros(4, 4)
+    train = training(model, batch)
+
+    def step() -> None:
+        train()
+        with torch.no_grad():
+            for label, predicted in zip(labels, model(batch).argmax(1), strict=True):
+                counts[label, predicted] += 1
+
+    return step
+
+
 def conv() -> Step:
     blocks = [nn.Sequential(nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU(True)) for _ in range(8)]
     return training(nn.Sequential(*blocks), torch.randn(8, 32, 32, 32))

@@ -62,10 +62,11 @@ class Cuts:
         origins = self._origins_of_result(flow, inputs, result, inherited, state)
         if is_export and origins:
             self._export(flow, result, origins, state)
+        elif not origins and not self.values.tensors:  # nothing to mark, and no mark to take off
+            return
         for tensor in results:
-            self.values.mark(
-                tensor, at_most(_BLOCKED, origins) if origins and not _can_have_gradient(tensor) else origins
-            )
+            is_blocked = origins and not _can_have_gradient(tensor)
+            self.values.mark(tensor, at_most(_BLOCKED, origins) if is_blocked else origins)
 
     def detached(self, op: str, tensor: Tensor, result: Tensor, stack: CallStack) -> None:
         """For the ways to detach that the result of an op does not show: `detach_`, and `Variable`."""

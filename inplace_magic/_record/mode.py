@@ -51,6 +51,10 @@ _ASSIGN = OpKind.ASSIGN
 _GET_DATA = OpKind.GET_DATA
 _DETACH = OpKind.DETACH
 _EXPORT = OpKind.EXPORT
+_SET_DATA = OpKind.SET_DATA
+_SET_REQUIRES_GRAD = OpKind.SET_REQUIRES_GRAD
+_COMMON = (_READ, _WRITE, _COMPARE, _ASSIGN)
+_READING = (_READ, _GET_DATA, _DETACH, _EXPORT)
 _CUTTING = (OpKind.DETACH_IN_PLACE, OpKind.SET_GRAD_MODE, OpKind.SET_REQUIRES_GRAD)
 
 # A write that was described beforehand, or a tensor's version from before the call.
@@ -125,7 +129,7 @@ class RecordingMode(TorchFunctionMode):
             state.op_tick, state.moment, state.custom_call = next_tick(), None, None
             try:
                 pending = None
-                if op_kind is not _READ or self._numpy_aliases.followed or "out" in kwargs:
+                if op_kind not in _READING or self._numpy_aliases.followed or "out" in kwargs:
                     pending = self._before(op_kind, func, args, kwargs, state)
                 result = func(*args, **kwargs)
                 self._after(op_kind, func, args, kwargs, result, pending, state)
@@ -168,8 +172,8 @@ class RecordingMode(TorchFunctionMode):
                     return None
                 if op_kind is _WRITE or is_activation:
                     return self._prepare_in_place(func, args, kwargs, WHOLE, state)
-                if op_kind is _READ and "out" not in kwargs:
-                    return None
+                if op_kind is _ASSIGN:
+                    return self._prepare_in_place(func, args, kwargs, args[1], state)
                 if op_kind is _COMPARE:
                     return _versions((*args, *kwargs.values()))
                 return self._before_rare(op_kind, func, args, kwargs, state)
@@ -178,8 +182,6 @@ class RecordingMode(TorchFunctionMode):
             return None
 
     def _before_rare(self, op_kind: OpKind, func: Any, args: Any, kwargs: Any, state: ThreadState) -> _Pending | None:
-        if op_kind is _ASSIGN:
-            return self._prepare_in_place(func, args, kwargs, args[1], state)
         if op_kind is _BATCH_NORM:
             at_risk = self._statistics_at_risk(args, kwargs)
             return self._prepare(func, at_risk, WHOLE, state) if at_risk else None
@@ -189,9 +191,9 @@ class RecordingMode(TorchFunctionMode):
             return _versions((*args, *kwargs.values(), *buffers))
         if op_kind in _CUTTING:
             self._before_cut(op_kind, args, kwargs, state)
-        if op_kind is OpKind.SET_REQUIRES_GRAD:
+        if op_kind is _SET_REQUIRES_GRAD:
             self._writes.note_thawing(args[0])
-        if op_kind is OpKind.SET_DATA and isinstance(args[1], Tensor):
+        if op_kind is _SET_DATA and isinstance(args[1], Tensor):
             self._writes.rebind(args[0], args[1], state.op_tick, lambda: self.op_moment(state))
         out = kwargs.get("out")
         if isinstance(out, Tensor):
@@ -233,7 +235,7 @@ class RecordingMode(TorchFunctionMode):
                 return []
         pending = self._prepare(func, [target], index, state)
         for tensor, _ in pending:
-            if base_of(tensor) is not None:
+            if base_of(tensor) is not None and is_grad_enabled():
                 # A write to a view gets a CopySlices node, which does not show what the op saved.
                 arguments = tensors_in((*args, *kwargs.values()))
                 self.op_moment(state).operands = tuple(map(self._log.operand, arguments))
@@ -255,7 +257,7 @@ class RecordingMode(TorchFunctionMode):
             with without_torch_function():
                 if pending:
                     self._log_writes(op_kind, func, args, pending, state)
-                if op_kind is not _READ and op_kind is not _WRITE and op_kind is not _COMPARE:
+                if op_kind not in _COMMON:
                     self._after_rare(op_kind, args, result, state)
                 moment = state.moment
                 if moment is not None and self._writes.last_node >= state.op_tick:  # the op has made a node
@@ -329,6 +331,9 @@ class RecordingMode(TorchFunctionMode):
     def put_back(self, below: list[object]) -> None:
         """Undo `remove`. The program's own modes go on top again, since each pops the top one when it ends."""
         modes = active_modes()
+        if modes == below:
+            push_mode(self)
+            return
         above = [mode for mode in modes if mode not in below and mode is not default_device_mode()]
         kept = modes.index(above[0]) if above else len(modes)
         _replace_top(len(modes) - kept, [self, *modes[kept:]])
