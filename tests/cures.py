@@ -48,7 +48,7 @@ def cured(shell, program, flags=""):
         fixes.append(finding["fixes"][0])
         program = with_fix(shell, program, fixes[-1])
     assert fixes
-    assert report["outcome"] == "clean", program
+    assert (report["outcome"], report["notes"]) == ("clean", []), program
     return program, fixes
 
 

@@ -22,7 +22,7 @@ def test_diagnosis_and_unchanged_results(shell, name):
     assert flags or checked == unchecked
 
     report = last_report().to_dict()
-    assert report["outcome"] == case.header["expect"]
+    assert (report["outcome"], report["notes"]) == (case.header["expect"], [])
     assert sorted(finding["kind"] for finding in report["findings"]) == sorted(case.kinds)
     if report["outcome"] != "clean":
         assert disagreements(case, 1, report["findings"][0]) == []
