@@ -260,7 +260,8 @@ class RecordingMode(TorchFunctionMode):
                 if op_kind not in _COMMON:
                     self._after_rare(op_kind, args, result, state)
                 moment = state.moment
-                if moment is not None and self._writes.last_node >= state.op_tick:  # the op has made a node
+                # With gradients off, autocast still makes a node for each weight that it casts.
+                if moment is not None and self._writes.last_node >= state.op_tick and is_grad_enabled():
                     self._numpy_aliases.watch_arguments((*args, *kwargs.values()) if kwargs else args, moment, result)
                     self._cuts.made_node(func, args, kwargs, result, moment.stack)
                 elif op_kind not in _CUTTING:

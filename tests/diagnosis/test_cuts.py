@@ -87,6 +87,10 @@ LOSSES = {
     "a cast": ("no_derivative", "whole = net(x).long()  # <- cut\nloss = whole.float().sum()"),
     "no_grad": ("grad_off", "with torch.no_grad():\n    out = net(x)  # <- cut\nloss = F.mse_loss(out, y)"),
     "a decorator": ("grad_off", "run = torch.no_grad()(net)\nout = run(x)  # <- cut\nloss = out.sum()"),
+    "no_grad under autocast": (
+        "grad_off",
+        "with torch.autocast('cpu'), torch.no_grad():\n    out = net(x)  # <- cut\nloss = out.float().sum()",
+    ),
     "a sample": ("grad_off", "loss = torch.distributions.Normal(net(x), 1).sample().sum()  # <- cut"),
     "a reentrant checkpoint": ("grad_off", "loss = checkpoint(net, x, use_reentrant=True).sum()  # <- cut"),
     "inference mode": ("inference", "with torch.inference_mode():\n    out = net(x)  # <- cut\nloss = out.sum()"),
