@@ -14,6 +14,7 @@ from .names import Names
 from .sites import Sources
 
 _MOST_NAMED = 4
+_MOST_CUTS = 3
 
 
 def origins_entering(reader: Reader, graph: LiveGraph) -> Origins:
@@ -57,7 +58,19 @@ def listed_parameters(names: Sequence[str | None]) -> Parameters:
     return Parameters(names=tuple(filter(None, names))[:_MOST_NAMED], count=len(names))
 
 
-def describe_cut(cut: CutPlace, passage: Passage, names: Names, sources: Sources) -> Cut:
+def describe_cuts(origins: Origins, names: Names, sources: Sources) -> dict[CutPlace, Cut]:
+    """The first few cuts, one for each line."""
+    cuts: dict[CutPlace, Cut] = {}
+    for place, passage in origins.items():
+        cut = _describe(place, passage, names, sources)
+        if not any(cut.site and cut.site.same_line(other.site) for other in cuts.values()):
+            cuts[place] = cut
+        if len(cuts) == _MOST_CUTS:
+            break
+    return cuts
+
+
+def _describe(cut: CutPlace, passage: Passage, names: Names, sources: Sources) -> Cut:
     leaves = leaves_behind(cut)
     named = describe_parameters(among(leaves, names.tensors()), names).names
     is_on_way_to_numpy = cut.kind == "detach" and cut.went_to_numpy and passage is Passage.REBUILT

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.nn import Module
 
-from .._compat.torch_private import identity_of
+from .._compat.torch_private import identity_of, version_of
 from .._facts import DELIBERATE, Note
 from .._record.reader import CallStack, CutPlace, Leaf, OptimizerStep, Origins, Passage, Reader, merged, running_frames
 from .._util.tensors import parameters_of
-from .cut_facts import among, describe_cut, describe_parameters, leaves_behind, likeliest_first, listed_parameters
+from .cut_facts import among, describe_cuts, describe_parameters, leaves_behind, likeliest_first, listed_parameters
 from .exported_values import exported_origins
 from .names import Names
 from .sites import Sources
+
+_UNTRAINED_VERSION = 4  # at most: initialising a parameter, loading it and a try that fails each write to it
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,10 @@ class IdleParameters:
         return [leaf for place in self.places for leaf in place.leaves]
 
     @functools.cached_property
+    def _is_bare(self) -> bool:
+        return not any(leaf.is_parameter for leaf in self._reached)
+
+    @functools.cached_property
     def _has_learned(self) -> bool:
         return any(identity_of(parameter) in self.trained for parameter in self.held)
 
@@ -110,9 +116,12 @@ class IdleParameters:
             explained |= _identities(fresh)
             alike = {each.cut: each.passage for each in culprits if _identities(fresh) <= _identities(each.behind)}
             alike = {culprit.cut: culprit.passage, **alike}
-            cuts = tuple(describe_cut(cut, passage, self._names, self.sources) for cut, passage in alike.items())
+            first, *others = describe_cuts(alike, self._names, self.sources).values()
+            cuts = (replace(first, behind=describe_parameters(fresh, self._names)), *others)
             suspicion = Suspicion(
-                self._note(fresh, culprit.place, cause="cut", site=cuts[0].site, cuts=cuts),
+                self._note(
+                    fresh, culprit.place, cause="cut", site=first.site, cuts=cuts, reaches_nothing=self._is_bare
+                ),
                 all_idle=list(_identities(self.held)) if culprit.is_often_meant else (),
                 any_idle={identity_of(each): self._names.best(each) for each in fresh},
                 nothing_learns=culprit.cut.kind in DELIBERATE,
@@ -122,8 +131,7 @@ class IdleParameters:
 
     def _culprits(self) -> list[_Culprit]:
         """The likeliest first. A deliberate cut counts only where the loss was left with no parameter at all."""
-        is_bare = not any(leaf.is_parameter for leaf in self._reached)
-        candidates = self.held if is_bare and not self.trained else self.idle
+        candidates = self.held if self._is_bare and not self.trained else self.idle
         reached = _identities(among(self._reached, candidates))
         unreached = [parameter for parameter in candidates if identity_of(parameter) not in reached]
         optimizer = id(self.step.optimizer())
@@ -133,14 +141,16 @@ class IdleParameters:
         for place in places if unreached else ():
             origins = merged(place.origins, exported_origins(self.reader, place.stack))
             for cut, passage in likeliest_first(origins).items():
-                behind = among(leaves_behind(cut), unreached) if is_bare or cut.kind not in DELIBERATE else []
+                behind = among(leaves_behind(cut), unreached) if self._is_bare or cut.kind not in DELIBERATE else []
                 if behind := [parameter for parameter in behind if self._names.best(parameter)]:  # or no model has it
                     culprits.append(_Culprit(cut, passage, place, behind, self._is_often_meant(cut, passage, behind)))
         return sorted(culprits, key=lambda culprit: culprit.is_often_meant)
 
     def _is_often_meant(self, cut: CutPlace, passage: Passage, behind: list[Tensor]) -> bool:
-        """A fixed teacher, or a gate that gives a mask, may share a model and so an optimizer with what learns."""
+        """A fixed teacher, a gate, or a part that an earlier stage trained may share an optimizer with what learns."""
         if passage is Passage.AS_TARGET or cut.gives_mask:
+            return True
+        if all(version_of(parameter) > _UNTRAINED_VERSION for parameter in behind):
             return True
         in_eval_mode = [module for module in self._names.modules() if vars(module).get("training") is False]
         return _identities(behind) <= _identities(

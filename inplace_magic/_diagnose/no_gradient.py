@@ -10,12 +10,10 @@ from torch.optim import Optimizer
 from .._facts import Consumer, Cut, CutContext, Finding, Graph, Mutation, TensorFacts
 from .._record.reader import BackwardCall, CutPlace, OptimizerStep, Origins, Passage, merged, moment_of
 from .._util.tensors import is_leaf, parameters_of, shape_of
-from .cut_facts import among, describe_cut, leaves_behind, likeliest_first, origins_entering
+from .cut_facts import among, describe_cuts, leaves_behind, likeliest_first, origins_entering
 from .cut_graph import CutGraph
 from .exported_values import exported_origins
 from .finding_builder import FindingBuilder
-
-_MOST_CUTS = 3
 
 
 def loss_without_graph(builder: FindingBuilder) -> tuple[Finding, Graph, CutContext]:
@@ -86,14 +84,11 @@ def _cutting_off(optimizers: list[Optimizer], origins: Origins) -> Origins:
 def _with_cuts(
     finding: Finding, origins: Origins, builder: FindingBuilder, drawing: CutGraph, wanted: Tensor | None = None
 ) -> tuple[Finding, Graph, CutContext]:
-    """The finding with its cuts, one for each line, and the graph that shows them."""
+    """The finding with its cuts, and the graph that shows them."""
     cuts: list[Cut] = []
-    for place, passage in origins.items():
-        cut = describe_cut(place, passage, builder.names, builder.sources)
-        cut = replace(cut, is_update=_is_update(builder, place))
-        is_repeat = any(cut.site and cut.site.same_line(other.site) for other in cuts)
-        if not is_repeat and len(cuts) < _MOST_CUTS:
-            cuts.append(replace(cut, node=drawing.add_cut(place, cut, enters=_entry(builder, place))))
+    for place, described in describe_cuts(origins, builder.names, builder.sources).items():
+        cut = replace(described, is_update=_is_update(builder, place))
+        cuts.append(replace(cut, node=drawing.add_cut(place, cut, enters=_entry(builder, place))))
     if not cuts:
         return finding, drawing.graph(), CutContext()
 

@@ -59,6 +59,7 @@ class Note:
     step: Site | None = None
     backward: Site | None = None
     cuts: tuple[Cut, ...] = ()  # the likeliest first
+    reaches_nothing: bool = False  # the loss was left with no parameter at all in its graph
 
     @property
     def cause_and_line(self) -> object:

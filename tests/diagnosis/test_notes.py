@@ -207,8 +207,8 @@ optimizer.step(closure)
 }
 
 
-def notes_of(shell, cell, flags=""):
-    assert run_cells(shell, SETUP, f"%%autograd_check --text {flags}\n{cell}") is None
+def notes_of(shell, cell, flags="", earlier=""):
+    assert run_cells(shell, SETUP + earlier, f"%%autograd_check --text {flags}\n{cell}") is None
     report = last_report().to_dict()
     assert (report["outcome"], report["incomplete"]) == ("clean", False)
     return report["notes"]
@@ -230,7 +230,32 @@ def test_what_is_meant_gets_no_note(shell, name):
 
 def test_only_the_parameters_that_never_learn_are_named(shell):
     cell = loop("h = body(x)\nloss = head(h).sum() * spare(h).detach().sum()")
-    assert notes_of(shell, cell)[0]["parameters"] == {"names": ["spare.weight", "spare.bias"], "count": 2}
+    (note,) = notes_of(shell, cell)
+    assert note["parameters"] == note["cuts"][0]["behind"] == {"names": ["spare.weight", "spare.bias"], "count": 2}
+
+
+def test_a_part_that_an_earlier_cell_trained_may_be_cut_off(shell):
+    assert notes_of(shell, BROKEN["detach"][1], earlier=loop(PLAIN)) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "earlier"),
+    [("detach", f"{PLAIN}\nloss.backward()\noptimizer.step()"), ("item", loop(PLAIN)), ("zero_grad", loop(PLAIN))],
+)
+def test_earlier_steps_excuse_no_more_than_that(shell, name, earlier):
+    cause, cell = BROKEN[name]
+    assert [note["cause"] for note in notes_of(shell, cell, earlier=earlier)] == [cause]
+
+
+def test_a_line_that_cuts_twice_is_shown_once(shell):
+    cell = loop("loss = head(body(x).detach() + body(x + 1).data).sum()")
+    assert len(notes_of(shell, cell)[0]["cuts"]) == 1
+
+
+@pytest.mark.parametrize(("name", "advice"), [("item", "only hides"), ("detach", "freeze them")])
+def test_freezing_is_advised_only_where_something_else_learns(shell, name, advice):
+    notes_of(shell, BROKEN[name][1])
+    assert advice in " ".join(str(last_report()).split())
 
 
 @pytest.mark.parametrize("update", ["optimizer.step()", "with torch.no_grad():\n    head.bias -= head.bias.grad"])

@@ -29,7 +29,10 @@ _WORDS: dict[CutKind, _Words] = {
     ),
     "number": _Words(
         does="`{op}` gives plain Python numbers, which have no graph",
-        advice="Keep tensors until after `backward()`: add them up, or `torch.stack` them. Use `.item()` only to log.",
+        advice=(
+            "Leave out this conversion, and compute the loss from the tensors: add them up, or `torch.stack` them. "
+            "Use `.item()` only to log."
+        ),
     ),
     "numpy": _Words(
         does="these values go on to NumPy, and a tensor that is made from an array has no graph",
@@ -43,7 +46,8 @@ _WORDS: dict[CutKind, _Words] = {
         does="this gives whole numbers or True and False, which have no gradient",
         advice=(
             "Give the loss the model's raw scores, as `cross_entropy` expects, or pick among them with `gather`. "
-            "Keep `argmax`, thresholds and casts to integers for metrics."
+            "Keep `argmax`, thresholds and casts to integers for metrics. "
+            "Where the model itself must choose, multiply what it chose by that choice's score."
         ),
     ),
     "gradient": _Words(

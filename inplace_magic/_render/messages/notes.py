@@ -36,9 +36,8 @@ def _optimizer(note: Note) -> str:
 
 def _cut(note: Note) -> Message:
     cut = note.cuts[0]
-    because, afterword = f"{quoted(cut)} cuts the graph", _IF_MEANT
-    if cut.kind in DELIBERATE:
-        because, afterword = "the loss has no graph that leads to them", HIDES_IT
+    because = "the loss has no graph that leads to them" if cut.kind in DELIBERATE else f"{quoted(cut)} cuts the graph"
+    afterword = HIDES_IT if note.reaches_nothing else _IF_MEANT
     several = ("All these lines cut them off. The gradient needs a way through one of them.",)
     return _message(
         note,
