@@ -31,7 +31,7 @@ def likeliest_first(origins: Origins) -> Origins:
     """Cuts in the order in which they tend to be the mistake."""
 
     def rank(cut: CutPlace) -> tuple[int, bool, bool]:
-        passage = origins[cut]
+        passage = Passage.DIRECT if origins[cut] is Passage.ADDED else origins[cut]
         if cut.kind == "new_tensor" and passage is Passage.DIRECT:
             passage = Passage.REBUILT
         return -passage, cut.kind in DELIBERATE, cut.kind == "no_derivative"
@@ -80,6 +80,7 @@ def _describe(cut: CutPlace, passage: Passage, names: Names, sources: Sources) -
         site=sources.of(_place_to_show(cut)),
         switch=sources.of(cut.switch) if cut.switch else None,
         behind=Parameters(names=named, count=len(leaves)),
+        may_be_target=passage <= Passage.LIKE_TARGET,
     )
 
 

@@ -41,8 +41,11 @@ class Suspicion:
     all_idle: Sequence[int] = ()  # it holds if none of these ever learns
     any_idle: dict[int, str | None] | None = None  # or for those of these that do not, each with its name
     nothing_learns: bool = False  # it holds only if no optimizer ever has a gradient
+    backward: CallStack | None = None  # it holds only if no step ever makes use of this one
 
-    def note_given(self, trained: set[int]) -> Note | None:
+    def note_given(self, trained: set[int], used: Container[CallStack]) -> Note | None:
+        if self.backward is not None and self.backward in used:
+            return None
         if (self.nothing_learns and trained) or not trained.isdisjoint(self.all_idle):
             return None
         if self.any_idle is None:
@@ -94,6 +97,11 @@ class IdleParameters:
     def _has_learned(self) -> bool:
         return any(identity_of(parameter) in self.trained for parameter in self.held)
 
+    @functools.cached_property
+    def _suspects_deliberate_cuts(self) -> bool:
+        """Only where the optimizer has nothing that learns, and has not simply lost a layer."""
+        return self._is_bare or not (self._has_learned or any(map(self._is_orphan, self.idle)))
+
     def _cleared(self, clearings: list[tuple[CallStack, list[Tensor]]]) -> list[Suspicion]:
         """The backward gave it gradients, and `zero_grad` came before the step."""
         for place in () if self._has_learned else reversed(self.latest):
@@ -124,13 +132,13 @@ class IdleParameters:
                 ),
                 all_idle=list(_identities(self.held)) if culprit.is_often_meant else (),
                 any_idle={identity_of(each): self._names.best(each) for each in fresh},
-                nothing_learns=culprit.cut.kind in DELIBERATE,
+                backward=culprit.place.stack if culprit.cut.kind in DELIBERATE else None,
             )
             suspicions.append(suspicion)
         return suspicions
 
     def _culprits(self) -> list[_Culprit]:
-        """The likeliest first. A deliberate cut counts only where the loss was left with no parameter at all."""
+        """The likeliest first."""
         candidates = self.held if self._is_bare and not self.trained else self.idle
         reached = _identities(among(self._reached, candidates))
         unreached = [parameter for parameter in candidates if identity_of(parameter) not in reached]
@@ -141,14 +149,15 @@ class IdleParameters:
         for place in places if unreached else ():
             origins = merged(place.origins, exported_origins(self.reader, place.stack))
             for cut, passage in likeliest_first(origins).items():
-                behind = among(leaves_behind(cut), unreached) if self._is_bare or cut.kind not in DELIBERATE else []
+                is_suspect = cut.kind not in DELIBERATE or self._suspects_deliberate_cuts
+                behind = among(leaves_behind(cut), unreached) if is_suspect else []
                 if behind := [parameter for parameter in behind if self._names.best(parameter)]:  # or no model has it
                     culprits.append(_Culprit(cut, passage, place, behind, self._is_often_meant(cut, passage, behind)))
-        return sorted(culprits, key=lambda culprit: culprit.is_often_meant)
+        return sorted(culprits, key=lambda culprit: (culprit.is_often_meant, culprit.cut.kind in DELIBERATE))
 
     def _is_often_meant(self, cut: CutPlace, passage: Passage, behind: list[Tensor]) -> bool:
         """A fixed teacher, a gate, or a part that an earlier stage trained may share an optimizer with what learns."""
-        if passage is Passage.AS_TARGET or cut.gives_mask:
+        if cut.kind in DELIBERATE or passage is Passage.AS_TARGET or cut.gives_mask:
             return True
         if all(version_of(parameter) > _UNTRAINED_VERSION for parameter in behind):
             return True

@@ -7,10 +7,11 @@ from dataclasses import replace
 from torch import Tensor
 from torch.optim import Optimizer
 
+from .._compat.torch_private import identity_of
 from .._facts import Consumer, Cut, CutContext, Finding, Graph, Mutation, TensorFacts
 from .._record.reader import BackwardCall, CutPlace, OptimizerStep, Origins, Passage, merged, moment_of
 from .._util.tensors import is_leaf, parameters_of, shape_of
-from .cut_facts import among, describe_cuts, leaves_behind, likeliest_first, origins_entering
+from .cut_facts import among, describe_cuts, describe_parameters, leaves_behind, likeliest_first, origins_entering
 from .cut_graph import CutGraph
 from .exported_values import exported_origins
 from .finding_builder import FindingBuilder
@@ -27,7 +28,9 @@ def loss_without_graph(builder: FindingBuilder) -> tuple[Finding, Graph, CutCont
 
     drawing = CutGraph(graph, builder.names, builder.sources)
     drawing.add_loss(tensor)
-    return _with_cuts(Finding("no_gradient", tensor=tensor, backward=backward), origins, builder, drawing)
+    unexplained = describe_parameters(_unexplained(builder, origins), builder.names)
+    finding = Finding("no_gradient", tensor=tensor, backward=backward, unexplained=unexplained)
+    return _with_cuts(finding, origins, builder, drawing)
 
 
 def unused_input(builder: FindingBuilder, graph: Graph) -> tuple[Finding, Graph, CutContext]:
@@ -73,6 +76,14 @@ def _not_just_stepped(optimizers: list[Optimizer], builder: FindingBuilder) -> l
     """Where optimizers take turns, the failing loss is for one of these."""
     steps = [event for event in builder.reader.activity() if isinstance(event, OptimizerStep)]
     return [optimizer for optimizer in optimizers if not steps or optimizer is not steps[-1].optimizer()]
+
+
+def _unexplained(builder: FindingBuilder, origins: Origins) -> list[Tensor]:
+    """The parameters that the loss may be meant to train, and that none of these cuts has behind it."""
+    due = _not_just_stepped(builder.names.optimizers, builder) or builder.names.optimizers
+    learning = [parameter for optimizer in due for parameter in parameters_of(optimizer) if parameter.requires_grad]
+    explained = {identity_of(each) for cut in origins for each in among(leaves_behind(cut), learning)}
+    return [parameter for parameter in learning if identity_of(parameter) not in explained]
 
 
 def _cutting_off(optimizers: list[Optimizer], origins: Origins) -> Origins:
@@ -122,7 +133,7 @@ def _context(builder: FindingBuilder, cut: CutPlace, origins: Origins, wanted: T
     optimizers = builder.names.optimizers
     return CutContext(
         is_only_cut=all(other.stack is cut.stack for other in origins),
-        leads_to_loss=origins[cut] is Passage.DIRECT,
+        leads_to_loss=origins[cut] in (Passage.DIRECT, Passage.ADDED),
         is_trained=wanted is not None or not optimizers or bool(_cutting_off(optimizers, {cut: origins[cut]})),
         is_in_first_pass=not since,
         has_other_uses=cut.went_to_numpy or (cut.entered_graph and not builder.live.nodes),

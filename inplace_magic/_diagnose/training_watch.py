@@ -43,6 +43,8 @@ class _Watched:
 
     optimizer: weakref.ref[Optimizer]
     versions: dict[int, int] = field(default_factory=dict)  # of its idle parameters, by identity, before its first step
+    has_learned: bool = False
+    left_over: set[int] = field(default_factory=set)  # parameters whose gradients may be from before the check
     places_examined: int = 0
     suspicions: list[Suspicion] = field(default_factory=list)
     # Where `zero_grad` has left zeros just before a step: whether anything refilled them, for each device.
@@ -59,6 +61,7 @@ class TrainingWatch:
         self._trained: set[int] = set()  # identities: of parameters that had a gradient, or were updated without one
         self._places: dict[CallStack, BackwardPlace] = {}
         self._latest: dict[CallStack, BackwardPlace] = {}  # of the calls that the next step is to use, oldest first
+        self._used: set[CallStack] = set()  # the places that have led up to a step of an optimizer that learns
         self._has_stepped = False  # since the last of those
         self._clearings: dict[int, _Clearing] = {}  # since the last of those, by the id of the owner
         self._optimizers: WeakTable[_Watched | None] = WeakTable()
@@ -87,6 +90,7 @@ class TrainingWatch:
 
     def step_starts(self, step: OptimizerStep, optimizer: Optimizer) -> None:
         watched = self._watch(optimizer)
+        watched.left_over = self._left_over(optimizer) if step.number == 1 else set()
         for parameter in self._still_idle(watched, optimizer, step):
             watched.versions.setdefault(identity_of(parameter), version_of(parameter))
 
@@ -95,8 +99,12 @@ class TrainingWatch:
         self._has_stepped = True
         watched = self._watch(optimizer)
         idle = self._still_idle(watched, optimizer, step)
+        if not watched.has_learned:
+            watched.has_learned = not self._trained.isdisjoint(map(identity_of, parameters_of(optimizer)))
+        if watched.has_learned or watched.left_over:
+            self._used.update(self._latest)
         is_new = watched.places_examined < len(self._places) and self._examinations < _MOST_EXAMINATIONS
-        if is_new and (idle or not self._trained):
+        if is_new and not watched.left_over and (idle or not self._trained):
             watched.places_examined = len(self._places)
             self._examine(watched, optimizer, idle, step)
 
@@ -115,7 +123,7 @@ class TrainingWatch:
             if any(bool(flag) for flag in watched.refilled.values()):
                 continue
             for suspicion in watched.suspicions:
-                if note := suspicion.note_given(self._trained):
+                if note := suspicion.note_given(self._trained, self._used):
                     notes.setdefault(note.cause_and_line, note)
         return list(notes.values())
 
@@ -124,6 +132,12 @@ class TrainingWatch:
         if watched is None:
             watched = self._optimizers[optimizer] = _Watched(weakref.ref(optimizer))
         return watched
+
+    def _left_over(self, optimizer: Optimizer) -> set[int]:
+        """The parameters with a gradient that no backward was seen to give. The next step will tell if they learn."""
+        reached = {leaf.identity for place in self._places.values() for leaf in place.leaves}
+        plain = [each for each in parameters_of(optimizer) if type(each) in PLAIN_TENSORS and each.is_leaf]
+        return {identity_of(each) for each in plain if each.grad is not None} - reached if reached else set()
 
     def _still_idle(self, watched: _Watched, optimizer: Optimizer, step: OptimizerStep) -> list[Tensor]:
         """The optimizer's parameters that could learn, and have had no gradient so far. The rest count as trained."""
@@ -144,7 +158,7 @@ class TrainingWatch:
             elif identity_of(parameter) in zeroed:
                 _note_refill(watched, parameter.grad)
                 idle.append(parameter)
-            else:
+            elif identity_of(parameter) not in watched.left_over:
                 learning.append(parameter)
         if learning:
             trained.update(map(identity_of, learning))

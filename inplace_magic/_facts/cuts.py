@@ -20,7 +20,7 @@ CutKind = Literal[
     "frozen",  # the op's parameters do not require a gradient
 ]
 
-# These are how a program says that it wants no gradient, so they give a note only if nothing learns at all.
+# These are how a program says that it wants no gradient, so they give a note only if a whole backward is in vain.
 DELIBERATE: tuple[CutKind, ...] = ("gradient", "grad_off", "inference", "frozen")
 
 
@@ -42,6 +42,7 @@ class Cut:
     switch: Site | None = None  # the line that turned gradients off, or froze the parameters
     behind: Parameters = Parameters()  # those that the values were computed from
     is_update: bool = False  # after a backward, it made a new tensor in place of one that was learning
+    may_be_target: bool = False  # the loss uses its values as it would a target's
     node: int | None = None  # in the finding's graph
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from .cuts import Cut, Note
+from .cuts import Cut, Note, Parameters
 from .graph import Graph
 from .site import Site
 
@@ -214,6 +214,8 @@ class Finding:
     declined: str | None = None  # why no edit is offered, where the likeliest one would not be safe
     outdated: Outdated | None = None  # then it has no fix for the old class
     cuts: tuple[Cut, ...] = ()  # of `no_gradient`: the line to blame, then others that cut the same way
+    # Of `no_gradient`: the parameters that the loss may be meant to train, and that no cut has behind it.
+    unexplained: Parameters = field(default_factory=Parameters)
 
     @property
     def cause(self) -> tuple[Kind, str | None, int | None]:

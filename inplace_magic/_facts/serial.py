@@ -64,7 +64,7 @@ def _read_record(record: type, data: dict[str, Any], path: str) -> Any:
     for field in dataclasses.fields(record):
         if field.name in data:
             values[field.name] = _read(_field_types(record)[field.name], data[field.name], f"{path}.{field.name}")
-        elif field.default is dataclasses.MISSING:
+        elif field.default is field.default_factory is dataclasses.MISSING:
             raise ValueError(f"damaged report: {path}.{field.name} is missing")
     return record(**values)
 

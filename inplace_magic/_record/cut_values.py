@@ -42,8 +42,13 @@ class CutPlace:
     gives_mask: bool = False  # its result is True or False
 
     def add_leaves(self, tensors: Iterable[Tensor]) -> None:
-        for root in map(root_of, tensors):
-            if identity_of(root) not in self.leaves and root.is_leaf and len(self.leaves) < _MOST_LEAVES:
+        for tensor in tensors:
+            root = root_of(tensor)
+            if tensor.requires_grad and not root.requires_grad:  # `requires_grad_` has made a leaf of a view
+                root = tensor
+            elif not root.is_leaf:
+                continue
+            if identity_of(root) not in self.leaves and len(self.leaves) < _MOST_LEAVES:
                 self.leaves[identity_of(root)] = Outline.of_leaf(root)
 
     def behind(self) -> list[Outline]:
@@ -61,9 +66,11 @@ class Passage(enum.IntEnum):
     """How values have come from a cut. The higher, the likelier it is that a gradient was meant to go back that way."""
 
     AS_TARGET = 0  # of a loss
-    BLOCKED = 1  # through something else that would stop a gradient too
-    DIRECT = 2
-    REBUILT = 3  # out of torch and back into a new tensor, as if that restored the graph
+    LIKE_TARGET = 1  # added to data, and then one side of a difference
+    BLOCKED = 2  # through something else that would stop a gradient too
+    ADDED = 3  # directly, but with data added to them, as to a target that is built on an estimate
+    DIRECT = 4
+    REBUILT = 5  # out of torch and back into a new tensor, as if that restored the graph
 
 
 Origins: TypeAlias = dict[CutPlace, Passage]  # never changed once made, so that a tensor can share its input's
@@ -74,6 +81,11 @@ def at_most(passage: Passage, origins: Origins) -> Origins:
     if not origins or max(origins.values()) <= passage:
         return origins
     return {cut: min(passage, so_far) for cut, so_far in origins.items()}
+
+
+def changed(origins: Origins, old: Passage, new: Passage) -> Origins:
+    """The same origins, with one way in place of another."""
+    return {cut: new if passage is old else passage for cut, passage in origins.items()}
 
 
 def merged(first: Origins, second: Origins) -> Origins:
@@ -135,13 +147,10 @@ class CutValues:
         while len(self.numbers) > _MOST_NUMBERS:
             self.numbers.popitem(last=False)
 
-    def note_entering(self, values: Iterable[Any], stack: CallStack, as_target: bool = False) -> None:
-        """Note the cut values among the inputs of an op that has made a node."""
-        origins = self.origins_in(values)
+    def note_entering(self, origins: Origins, stack: CallStack) -> None:
+        """Note the origins of the inputs of an op that has made a node."""
         if not origins:
             return
-        if as_target:
-            origins = at_most(Passage.AS_TARGET, origins)
         if len(self.entering) > MOST_PLACES:
             self.entering.clear()
         self.entering[stack] = merged(self.entering.get(stack, {}), origins)

@@ -14,7 +14,7 @@ from .._compat.torch_private import identity_of, is_in_backward
 from .._facts import DELIBERATE, CutKind
 from .._util.tensors import PLAIN_TENSORS, Memory, memory_of, root_of
 from .._util.weak import dropping
-from .cut_values import MOST_PLACES, CutPlace, CutValues, Origins, Passage, at_most, merged
+from .cut_values import MOST_PLACES, CutPlace, CutValues, Origins, Passage, at_most, changed, merged
 from .events import CallStack, next_tick
 from .stacks import CallStacks, ThreadState
 from .upstream import moment_of, outline_of
@@ -40,7 +40,8 @@ class Cuts:
         values = self.values
         if values.tensors or values.numbers:
             flow = self._flows.get(func) or self._flow_of(func)
-            values.note_entering(flow.inputs(args, kwargs), stack, as_target=flow.compares(args))
+            if origins := values.origins_in(flow.inputs(args, kwargs)):
+                values.note_entering(at_most(Passage.AS_TARGET, origins) if flow.compares(args) else origins, stack)
         if isinstance(result, tuple):
             for part in result:
                 if type(part) is Tensor and not _can_have_gradient(part):  # as the indices that `max` returns
@@ -107,7 +108,8 @@ class Cuts:
         if predicted := self.values.origins_in(inputs[:1]):
             return merged(predicted, at_most(Passage.AS_TARGET, origins))
         if torch.is_grad_enabled():
-            return {cut: Passage.AS_TARGET for cut in origins if cut.kind not in DELIBERATE}
+            suspects = [cut for cut in origins if cut.kind not in DELIBERATE and origins[cut] is not Passage.ADDED]
+            return dict.fromkeys(suspects, Passage.AS_TARGET)
         return origins
 
     def _origins_of_result(
@@ -134,7 +136,13 @@ class Cuts:
             return self._with_frozen(flow, frozen, inherited, state)
         if flow.kind == "new_tensor":
             return {cut: _rebuilt(cut, passage) for cut, passage in inherited.items()}
-        return inherited if flow.passes_gradient else at_most(_BLOCKED, inherited)
+        if not flow.passes_gradient:
+            return at_most(_BLOCKED, inherited)
+        if any(not self.values.origins_in([summand]) for summand in flow.summands(inputs)):
+            return changed(inherited, _DIRECT, Passage.ADDED)
+        if Passage.ADDED in inherited.values() and not flow.has_target and flow.compares(inputs):
+            return changed(inherited, Passage.ADDED, Passage.LIKE_TARGET)
+        return inherited
 
     def _with_grad_off(self, flow: Flow, learning: list[Tensor], inherited: Origins, state: ThreadState) -> Origins:
         """All the layers of one forward share a cut, which spares each but the first its stack."""

@@ -182,7 +182,7 @@ class Recorder:
         with without_torch_function():
             arguments = custom_function_arguments(frame)
             self.numpy_aliases.watch_arguments(arguments, moment)
-            self.cut_values.note_entering(arguments, moment.stack)
+            self.cut_values.note_entering(self.cut_values.origins_in(arguments), moment.stack)
         return moment
 
     def _run_backward(self, outputs: Any, *args: Any, **kwargs: Any) -> Any:

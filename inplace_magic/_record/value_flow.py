@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from .._facts import CutKind
+from .._util.tensors import root_of
 from .op_kinds import name_of
 
 _KINDS: dict[str, CutKind] = {
@@ -22,6 +23,8 @@ _IGNORE_FIRST = ("copy_", "zero_", "fill_", "normal_", "uniform_", "random_")
 _IGNORE_OTHERS = ("to", "type_as", "view_as", "expand_as", "reshape_as")
 _FLAT = ("round", "floor", "ceil", "trunc", "sign")  # their gradient is zero
 _DIFFERENCES = ("sub", "subtract", "__sub__", "__rsub__")
+_SUMS = ("add", "add_", "__add__", "__radd__", "__iadd__")
+_PRODUCTS = ("mul", "multiply", "__mul__", "__rmul__")
 _ENDS = 2  # items that are looked at, at each end of a list of plain data
 
 
@@ -46,14 +49,28 @@ class Flow(NamedTuple):
         return cls(op, _KINDS.get(op, "no_derivative"), reads, has_target, op not in _KINDS and op not in _FLAT)
 
     def compares(self, args: Sequence[Any]) -> bool:
-        """Whether a call sets a prediction against a target, as a loss or the difference of two batches does."""
-        if self.op not in _DIFFERENCES:
-            return self.has_target
-        batches = [each for each in args if type(each) is Tensor and not each.is_nested and each.dim()]
-        return len(batches) == 2 and batches[0].shape == batches[1].shape
+        """Whether a call sets a prediction against a target: a loss, a difference, or a cross entropy by hand."""
+        if self.op in _PRODUCTS:
+            return any(map(_is_log_probability, _two_batches(args)))
+        return self.has_target or (self.op in _DIFFERENCES and bool(_two_batches(args)))
+
+    def summands(self, args: Sequence[Any]) -> list[Tensor]:
+        """The two batches that a call adds, if it does."""
+        return _two_batches(args) if self.op in _SUMS else []
 
     def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         return (*args[self.reads], *kwargs.values()) if kwargs else args[self.reads]
+
+
+def _two_batches(args: Sequence[Any]) -> list[Tensor]:
+    """The operands, if they are two tensors of one shape, and no scalars."""
+    batches = [each for each in args if type(each) is Tensor and not each.is_nested and each.dim()]
+    return batches if len(batches) == 2 and batches[0].shape == batches[1].shape else []
+
+
+def _is_log_probability(tensor: Tensor) -> bool:
+    node = root_of(tensor).grad_fn
+    return node is not None and node.name() == "LogSoftmaxBackward0"
 
 
 def items_in(values: Iterable[Any]) -> list[Any]:

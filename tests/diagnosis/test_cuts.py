@@ -156,6 +156,11 @@ def test_the_line_that_turned_gradients_off_is_shown_too(shell):
     assert finding_of(shell, cell)["cuts"][0]["switch"]["code"] == "torch.set_grad_enabled(False)"
 
 
+def test_a_call_that_turns_gradients_off_inside(shell):
+    finding_of(shell, "torch.distributions.Normal(net(x), 1).sample().sum().backward()")
+    assert "`rsample()`" in str(last_report())
+
+
 def test_gradients_that_were_off_before_the_check(shell):
     cell = "with torch.enable_grad():\n    pass\nnet(x).sum().backward()"
     assert finding_of(shell, cell, setup="torch.set_grad_enabled(False)")["cuts"][0]["switch"] is None
@@ -174,6 +179,27 @@ def test_a_prediction_that_left_torch_comes_before_a_detached_baseline(shell):
     finding = finding_of(shell, cell + "(advantage * torch.tensor(scores)).sum().backward()")
     assert [cut["site"]["line"] for cut in finding["cuts"]] == [4, 3]
     assert finding["fixes"] == []
+
+
+@pytest.mark.parametrize("difference", ["out - target", "target - out"])
+@pytest.mark.parametrize("out", ["net(x).detach()", "torch.no_grad()(net)(x)", "(net(x) > 0).float()"])
+def test_a_target_that_is_built_on_the_same_model_comes_last(shell, out, difference):
+    cell = f"target = y + 0.9 * net(x + 1).detach()\nout = {out}\n({difference}).square().mean().backward()"
+    assert [cut["site"]["line"] for cut in finding_of(shell, cell)["cuts"]] == [3, 2]
+
+
+@pytest.mark.parametrize(
+    ("lines", "doubt"),
+    [
+        ("target = y + net(x).detach()\nloss = (earlier - target).sum()", "If these values are the target"),
+        ("loss = F.mse_loss(earlier, net(x).detach())", "If these values are the target"),
+        ("advantage = (y - net(x)).detach()\nloss = (earlier * advantage).sum()", "to train `teacher.body.weight`"),
+    ],
+)
+def test_a_cut_that_may_be_right_beside_one_that_was_not_observed(shell, lines, doubt):
+    setup = "earlier = teacher(x).detach()\nother = torch.optim.SGD(teacher.parameters(), lr=0.1)"
+    assert finding_of(shell, f"{lines}\nloss.backward()", setup)["fixes"] == []
+    assert doubt in " ".join(str(last_report()).split())
 
 
 @pytest.mark.parametrize(("first", "blamed"), [("critic_opt", "detach"), ("optimizer", "frozen")])
@@ -200,6 +226,7 @@ def test_an_update_that_makes_a_new_tensor(shell, update):
         "loss = earlier.sum()",
         "loss = torch.tensor(0.0)",
         "with torch.no_grad():\n    target = net(x)\nloss = F.mse_loss(earlier, target)",
+        "target = y + net(x).detach()\nloss = F.mse_loss(earlier, target)",
         "shown = net(x).sum().item()\nloss = torch.tensor(1.0 if shown > 0 else 2.0)",
         "stats = {'loss': earlier.sum(), 'shown': net(x).sum().item()}\nloss = stats['loss']",
     ],
@@ -220,6 +247,11 @@ torch.autograd.grad(net(copy).sum(), {wanted})"""
     assert finding["tensor"]["label"] == wanted
     assert finding["mutation"]["site"]["code"].endswith("# <- cut")
     assert finding["fixes"][0]["edits"][0]["new"] == "copy = h  # <- cut"
+
+
+def test_a_leaf_that_was_made_of_a_view(shell):
+    cell = "points = torch.rand(6).view(2, 3).requires_grad_()\nout = net(points.detach())\n"
+    assert finding_of(shell, cell + "torch.autograd.grad(out.sum(), points)")["mutation"]["site"]["line"] == 3
 
 
 def test_a_slice_that_the_forward_pass_never_used(shell):

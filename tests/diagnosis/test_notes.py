@@ -74,6 +74,25 @@ BROKEN = {
             start="maker.zero_grad()",
         ),
     ),
+    "a generator under no_grad": (
+        "cut",
+        "critic, maker = (torch.optim.SGD(each.parameters(), lr=0.1) for each in (head, body))\n"
+        + loop(
+            """
+            with torch.no_grad():
+                fake = body(x)  # <- note
+            head(fake).sum().backward()
+            critic.step()
+            """,
+            end="(-head(fake).sum()).backward()\nmaker.step()",
+            start="model.zero_grad()",
+        ),
+    ),
+    "a sample for a critic": (
+        "cut",
+        "optimizer = torch.optim.SGD(body.parameters(), lr=0.1)\n"
+        + loop("action = torch.distributions.Normal(body(x), 1).sample()  # <- note\nloss = head(action).sum()"),
+    ),
     "an index": ("cut", loop("codes = body(x).argmax(1)  # <- note\nloss = head(torch.eye(4)[codes]).sum()")),
     "a threshold, and nothing else": (
         "cut",
@@ -98,6 +117,11 @@ BROKEN = {
         "other_parameters",
         "body, head = nn.Linear(3, 4), nn.Linear(4, 1)\n" + loop(PLAIN, MARKED_STEP),
     ),
+    "a new head behind no_grad": (
+        "other_parameters",
+        "head = model['head'] = nn.Linear(4, 1)\n"
+        + loop("with torch.no_grad():\n    h = body(x)\nloss = head(h).sum()", MARKED_STEP),
+    ),
     "a new head on a frozen model": (
         "other_parameters",
         "model.requires_grad_(False)\nhead = model['head'] = nn.Linear(4, 1)\n" + loop(PLAIN, MARKED_STEP),
@@ -110,6 +134,14 @@ MEANT = {
     "frozen": "body.requires_grad_(False)\n" + loop(PLAIN),
     "frozen and detached": "body.requires_grad_(False)\n" + loop("loss = head(body(x).detach()).sum()"),
     "no_grad": loop("with torch.no_grad():\n    h = body(x)\nloss = head(h).sum()"),
+    "no_grad, with an optimizer of its own": (
+        "optimizers = [torch.optim.SGD(each.parameters(), lr=0.1) for each in (body, head)]\n"
+        + loop(
+            "with torch.no_grad():\n    h = body(x)\nloss = head(h).sum()",
+            "loss.backward()\nfor each in optimizers:\n    each.step()",
+        )
+    ),
+    "soft targets by hand": loop("loss = -(spare(body(x)).detach().softmax(0) * head(body(x)).log_softmax(0)).sum()"),
     "a cut for some steps": loop("h = body(x)\nloss = head(h.detach() if step < 3 else h).sum()"),
     "a cut until the last step is over": loop("loss = head(body(x).detach()).sum()") + f"\n{PLAIN}\nloss.backward()",
     "accumulation": loop(PLAIN, "loss.backward()\nif step % 2:\n    optimizer.step()\n    optimizer.zero_grad()", ""),
@@ -245,6 +277,23 @@ def test_a_part_that_an_earlier_cell_trained_may_be_cut_off(shell):
 def test_earlier_steps_excuse_no_more_than_that(shell, name, earlier):
     cause, cell = BROKEN[name]
     assert [note["cause"] for note in notes_of(shell, cell, earlier=earlier)] == [cause]
+
+
+@pytest.mark.parametrize(
+    ("rebuild", "cause"),
+    [
+        ("body, head = nn.Linear(3, 4), nn.Linear(4, 1)", "other_parameters"),
+        ("head = model['head'] = nn.Linear(4, 1)", "replaced"),
+    ],
+)
+def test_a_gradient_from_before_the_check_is_no_sign_of_learning(shell, rebuild, cause):
+    cell = loop(PLAIN, "loss.backward()\noptimizer.step()\noptimizer.zero_grad()", start="")
+    assert [note["cause"] for note in notes_of(shell, cell, earlier=f"{loop(PLAIN)}\n{rebuild}")] == [cause]
+
+
+@pytest.mark.parametrize("name", MEANT)
+def test_what_is_meant_gets_no_note_when_the_cell_runs_again(shell, name):
+    assert notes_of(shell, MEANT[name], earlier=MEANT[name]) == []
 
 
 def test_a_line_that_cuts_twice_is_shown_once(shell):

@@ -14,6 +14,7 @@ from ..rule import Candidate, Example, rule
 from .related_errors import with_own_graph
 
 _TRAINS = "The gradient then reaches the parameters behind it."
+_ALONE = "del opt_g, opt_d\n"  # for the examples, whose other optimizers might be what the loss is for
 
 
 def _the_cut(request: FixRequest, kind: CutKind) -> ast.AST:
@@ -36,6 +37,8 @@ def _the_cut(request: FixRequest, kind: CutKind) -> ast.AST:
         raise NoEdit("its result is used elsewhere too, where it may have to be without a graph")
     expression = request.write_chain[0]
     _require_no_later_use(expression, request.backward_chain)
+    if finding.unexplained.count:
+        raise NoEdit("other parameters would still get no gradient, so this cut may be meant")
     return expression
 
 
@@ -51,8 +54,10 @@ def _require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) ->
 
 
 @rule(
-    Example("y = net(x).detach()\ny.sum().backward()", adds="y = net(x)"),
-    Example("net(x).data.sum().backward()", adds="net(x).sum().backward()"),
+    Example(_ALONE + "y = net(x).detach()\ny.sum().backward()", adds="y = net(x)"),
+    Example(_ALONE + "net(x).data.sum().backward()", adds="net(x).sum().backward()"),
+    Example("advantage = (x - net(x)).detach()\n(x * advantage).sum().backward()", declines="other parameters"),
+    Example(_ALONE + "target = x + net(x).detach()\n(x - target).sum().backward()", declines="as a target"),
     Example("y = net(x).detach()\n(y > 0).float().sum().backward()", declines="later op"),
     Example("net(x).detach().round().sum().backward()", declines="later op"),
     Example("y = net(x)\n(y.detach() * y.sum().item()).sum().backward()", declines="several places"),
@@ -76,10 +81,10 @@ def remove_detach(request: FixRequest) -> Candidate:
 
 @rule(
     Example(
-        "y = net(x)\nloss = torch.tensor([y.sum(), y.mean()])\nloss.sum().backward()",
+        _ALONE + "y = net(x)\nloss = torch.tensor([y.sum(), y.mean()])\nloss.sum().backward()",
         adds="loss = torch.stack([y.sum(), y.mean()])",
     ),
-    Example("y = net(x)[0]\nloss = torch.tensor([y[:1], y[1:2]])\nloss.sum().backward()", declines="shape"),
+    Example(_ALONE + "y = net(x)[0]\nloss = torch.tensor([y[:1], y[1:2]])\nloss.sum().backward()", declines="shape"),
 )
 def stack_tensors(request: FixRequest) -> Candidate:
     call = _the_cut(request, "new_tensor")
@@ -93,7 +98,7 @@ def stack_tensors(request: FixRequest) -> Candidate:
 
 @rule(
     Example(
-        "(slope,) = torch.autograd.grad(net(w).sum(), w)\nslope.square().sum().backward()",
+        _ALONE + "(slope,) = torch.autograd.grad(net(w).sum(), w)\nslope.square().sum().backward()",
         adds="(slope,) = torch.autograd.grad(net(w).sum(), w, create_graph=True)",
     )
 )

@@ -11,6 +11,7 @@ from .phrases import BEFORE_THE_CHECK, code_of, count, listing, named, place
 _LONGEST_QUOTE = 40
 
 HIDES_IT = "`loss.requires_grad = True` only hides the error: no gradient reaches the model, so nothing is learned."
+_UNSEEN = "No line was seen to cut {} off, as happens when it is in another cell."
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ _WORDS: dict[CutKind, _Words] = {
     ),
     "frozen": _Words(
         does="all the parameters that this uses have `requires_grad=False`",
-        advice="Call `requires_grad_(True)` on the layers that should learn.",
+        advice="Before the forward pass, call `requires_grad_(True)` on what should learn: some layers, or the input.",
         reason="all the parameters behind it are frozen",
     ),
 }
@@ -78,6 +79,11 @@ def message_for(finding: Finding) -> Message:
     notes = ["A gradient can flow back only along an unbroken chain of torch ops."]
     if len(cuts) > 1:
         notes.append("All these lines cut it. Some may be meant, but the gradient needs a way through one of them.")
+    if cuts and cuts[0].may_be_target:
+        notes.append(f"If these values are the target, this cut is right. {_UNSEEN.format('the prediction')}")
+    elif cuts and finding.unexplained.count:
+        others = listed(finding.unexplained)
+        notes.append(f"If the loss is meant to train {others}, this cut may be right. {_UNSEEN.format('those')}")
     return Message(
         severity="error",
         code=code_of(finding.kind),
@@ -135,12 +141,18 @@ def advice_for(cut: Cut) -> str:
         )
     if cut.kind == "grad_off" and cut.switch is None:
         return f"Gradients were switched off {BEFORE_THE_CHECK}. Run `torch.set_grad_enabled(True)`."
-    if cut.kind == "grad_off" and cut.switch and cut.switch.same_line(cut.site):
+    if cut.kind == "grad_off" and _switches_inside(cut):
         return (
             "This call turns gradients off inside, as `sample()`, `generate()` and functions under `@torch.no_grad()` "
             "do. Use a form that keeps them, such as `rsample()`, `log_prob()` or a plain call of the model."
         )
     return _WORDS[cut.kind].advice
+
+
+def _switches_inside(cut: Cut) -> bool:
+    """Whether the very call that cuts the graph is the one that turns gradients off."""
+    site, switch = cut.site, cut.switch
+    return site is not None and switch is not None and site.same_line(switch) and site.extent == switch.extent
 
 
 def _op(cut: Cut) -> str:
