@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import threading
 import zipfile
 
@@ -84,12 +85,10 @@ def test_variables_weights_and_generators(shell):
 
 
 HANDLES = """
-import logging, os, sqlite3, threading, time, zipfile
+import logging, os, threading, time, zipfile
 import pandas
 frame = pandas.DataFrame({"pixel": [255.0, 510.0]})
 archive = zipfile.ZipFile("results.zip", "w")
-database = sqlite3.connect("runs.db")
-database.execute("create table runs (name text primary key)")
 logger = logging.getLogger("training")
 logger.addHandler(logging.FileHandler("train.log"))
 lock, stop, samples = threading.Lock(), threading.Event(), []
@@ -113,7 +112,6 @@ forgetful.value = 1
 USES = """
 frame["pixel"] = frame["pixel"] / 255
 archive.writestr("a.txt", str((len(samples), lock.locked(), forgetful.value)))
-database.execute("insert into runs values ('first')")
 logger.warning("once")
 os.environ["RUNS"] = os.environ.get("RUNS", "") + "x"
 os.write(1, b"native output")
@@ -127,17 +125,24 @@ def test_data_frames_handles_loggers_threads_and_the_environment(findings_of, sh
     names = shell.user_ns
     assert set(threading.enumerate()) - threads == {names["thread"]}
     assert psutil.Process().children() == children
-    shell.run_cell("stop.set(); thread.join(); archive.close(); database.commit()").raise_error()
+    shell.run_cell("stop.set(); thread.join(); archive.close()").raise_error()
     logging.getLogger("training").handlers.pop().close()
 
     assert names["frame"]["pixel"].tolist() == [1.0, 2.0]
     assert names["samples"] == list(range(len(names["samples"])))
     assert names["forgetful"].value == 1
-    assert names["database"].execute("select * from runs").fetchall() == [("first",)]
     assert zipfile.ZipFile(folder / "results.zip").namelist() == ["a.txt"]
     assert (folder / "train.log").read_text() == "once\n"
     assert os.environ["RUNS"] == "x"
     assert capfd.readouterr().out.count("native output") == 1
+
+
+def test_an_open_database(findings_of, shell, folder):
+    setup = "import sqlite3\ndatabase = sqlite3.connect('runs.db')\ndatabase.execute('create table runs (n unique)')"
+    (finding,) = findings_of("database.execute('insert into runs values (1)')\n" + BROKEN, f"{W}\n{setup}")
+    can_be_copied = sys.version_info >= (3, 11)
+    assert finding["fixes"][0]["gradients"] == ("same" if can_be_copied else None)
+    assert shell.user_ns["database"].execute("select * from runs").fetchall() == [(1,)]
 
 
 MODEL = """
