@@ -80,7 +80,6 @@ def _describe(cut: CutPlace, passage: Passage, names: Names, sources: Sources) -
         site=sources.of(_place_to_show(cut)),
         switch=sources.of(cut.switch) if cut.switch else None,
         behind=Parameters(names=named, count=len(leaves)),
-        may_be_target=passage <= Passage.LIKE_TARGET,
     )
 
 

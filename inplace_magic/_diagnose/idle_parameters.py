@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import os
+import weakref
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, distributions
 from torch.nn import Module
 
 from .._compat.torch_private import identity_of, version_of
@@ -19,6 +21,7 @@ from .exported_values import exported_origins
 from .names import Names
 from .sites import Sources
 
+_SAMPLING = os.path.dirname(distributions.__file__)
 _UNTRAINED_VERSION = 4  # at most: initialising a parameter, loading it and a try that fails each write to it
 
 
@@ -81,6 +84,15 @@ class IdleParameters:
         """`clearings` are the calls of `zero_grad` since the last backward, each with what it cleared."""
         return self._cleared(clearings) or self._cut() or self._holds_others()
 
+    def owners(self) -> dict[int, weakref.ref[Module]]:
+        """The module that has each idle parameter, by its identity."""
+        idle = _identities(self.idle)
+        return {
+            identity: weakref.ref(module)
+            for module in self._names.modules()
+            for identity in idle & own_parameters(module)
+        }
+
     @functools.cached_property
     def _names(self) -> Names:
         return Names.in_frames(running_frames())
@@ -132,7 +144,7 @@ class IdleParameters:
                 ),
                 all_idle=list(_identities(self.held)) if culprit.is_often_meant else (),
                 any_idle={identity_of(each): self._names.best(each) for each in fresh},
-                backward=culprit.place.stack if culprit.cut.kind in DELIBERATE else None,
+                backward=culprit.place.stack if _is_deliberate(culprit.cut) else None,
             )
             suspicions.append(suspicion)
         return suspicions
@@ -149,15 +161,15 @@ class IdleParameters:
         for place in places if unreached else ():
             origins = merged(place.origins, exported_origins(self.reader, place.stack))
             for cut, passage in likeliest_first(origins).items():
-                is_suspect = cut.kind not in DELIBERATE or self._suspects_deliberate_cuts
+                is_suspect = not _is_deliberate(cut) or self._suspects_deliberate_cuts
                 behind = among(leaves_behind(cut), unreached) if is_suspect else []
                 if behind := [parameter for parameter in behind if self._names.best(parameter)]:  # or no model has it
                     culprits.append(_Culprit(cut, passage, place, behind, self._is_often_meant(cut, passage, behind)))
-        return sorted(culprits, key=lambda culprit: (culprit.is_often_meant, culprit.cut.kind in DELIBERATE))
+        return sorted(culprits, key=lambda culprit: (culprit.is_often_meant, _is_deliberate(culprit.cut)))
 
     def _is_often_meant(self, cut: CutPlace, passage: Passage, behind: list[Tensor]) -> bool:
         """A fixed teacher, a gate, or a part that an earlier stage trained may share an optimizer with what learns."""
-        if cut.kind in DELIBERATE or passage is Passage.AS_TARGET or cut.gives_mask:
+        if _is_deliberate(cut) or passage is Passage.AS_TARGET or cut.gives_mask:
             return True
         if all(version_of(parameter) > _UNTRAINED_VERSION for parameter in behind):
             return True
@@ -216,6 +228,17 @@ class IdleParameters:
             backward=self.sources.of(place.stack),
             **facts,
         )
+
+
+def own_parameters(module: Module) -> set[int]:
+    """The identities of a module's parameters, without those of its layers."""
+    return _identities(list(Module.parameters(module, recurse=False)))
+
+
+def _is_deliberate(cut: CutPlace) -> bool:
+    """A distribution's `sample` turns gradients off by itself, so that says nothing of what the program wants."""
+    calls = cut.switch.calls if cut.switch else ()
+    return cut.kind in DELIBERATE and not any(call.code.co_filename.startswith(_SAMPLING) for call in calls)
 
 
 def _identities(tensors: Sequence[Tensor]) -> set[int]:

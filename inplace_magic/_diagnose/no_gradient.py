@@ -20,7 +20,8 @@ from .finding_builder import FindingBuilder
 def loss_without_graph(builder: FindingBuilder) -> tuple[Finding, Graph, CutContext]:
     """For "element 0 of tensors does not require grad"."""
     loss = next(each for each in builder.live.outputs if isinstance(each, Tensor) and not each.requires_grad)
-    origins = _likeliest(builder, builder.reader.origins_in([loss]))
+    recorded = builder.reader.origins_in([loss])
+    origins = _likeliest(builder, recorded)
     graph = Graph(nodes=(), roots=(), backward=builder.sources.at(builder.call.moment))
     backward = builder.backward(graph)
     label = backward.loss if len(builder.live.outputs) == 1 else builder.names.best(loss)
@@ -28,8 +29,13 @@ def loss_without_graph(builder: FindingBuilder) -> tuple[Finding, Graph, CutCont
 
     drawing = CutGraph(graph, builder.names, builder.sources)
     drawing.add_loss(tensor)
-    unexplained = describe_parameters(_unexplained(builder, origins), builder.names)
-    finding = Finding("no_gradient", tensor=tensor, backward=backward, unexplained=unexplained)
+    finding = Finding(
+        "no_gradient",
+        tensor=tensor,
+        backward=backward,
+        unexplained=describe_parameters(_unexplained(builder, origins), builder.names),
+        only_targets=bool(origins) and max([*recorded.values(), *origins.values()]) <= Passage.LIKE_TARGET,
+    )
     return _with_cuts(finding, origins, builder, drawing)
 
 
@@ -137,5 +143,12 @@ def _context(builder: FindingBuilder, cut: CutPlace, origins: Origins, wanted: T
         is_trained=wanted is not None or not optimizers or bool(_cutting_off(optimizers, {cut: origins[cut]})),
         is_in_first_pass=not since,
         has_other_uses=cut.went_to_numpy or (cut.entered_graph and not builder.live.nodes),
+        has_other_callers=cut.kind == "detach" and _has_other_callers(builder, cut),
         can_stack=cut.can_stack,
     )
+
+
+def _has_other_callers(builder: FindingBuilder, cut: CutPlace) -> bool:
+    """Whether the same expression has cut a graph for another caller too."""
+    stacks = {place.stack for place in builder.reader.cut_places()} - {cut.stack}
+    return any(stack.calls[:1] == cut.stack.calls[:1] for stack in stacks)

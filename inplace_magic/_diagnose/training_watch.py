@@ -18,9 +18,10 @@ from .._record.reader import BackwardCall, CallStack, Leaf, OptimizerStep, Reade
 from .._util.tensors import PLAIN_TENSORS, memory_of, parameters_of
 from .._util.weak import WeakTable
 from .cut_facts import origins_entering
-from .idle_parameters import BackwardPlace, IdleParameters, Suspicion
+from .idle_parameters import BackwardPlace, IdleParameters, Suspicion, own_parameters
 from .live_graph import LiveGraph
 from .nan_parameters import NanWatch
+from .old_gradients import OldGradients
 from .sites import Sources
 
 _MOST_EXAMINATIONS = 64  # a loop may make a new optimizer in each pass
@@ -42,9 +43,10 @@ class _Watched:
     """What is known of one optimizer."""
 
     optimizer: weakref.ref[Optimizer]
+    old_gradients: OldGradients
     versions: dict[int, int] = field(default_factory=dict)  # of its idle parameters, by identity, before its first step
     has_learned: bool = False
-    left_over: set[int] = field(default_factory=set)  # parameters whose gradients may be from before the check
+    owners: dict[int, weakref.ref[Module]] = field(default_factory=dict)  # of the parameters under suspicion
     places_examined: int = 0
     suspicions: list[Suspicion] = field(default_factory=list)
     # Where `zero_grad` has left zeros just before a step: whether anything refilled them, for each device.
@@ -90,7 +92,9 @@ class TrainingWatch:
 
     def step_starts(self, step: OptimizerStep, optimizer: Optimizer) -> None:
         watched = self._watch(optimizer)
-        watched.left_over = self._left_over(optimizer) if step.number == 1 else set()
+        if step.number == 1 and self._places:
+            reached = {leaf.identity for place in self._places.values() for leaf in place.leaves}
+            watched.old_gradients.note(parameters_of(optimizer), reached, step.moment.tick)
         for parameter in self._still_idle(watched, optimizer, step):
             watched.versions.setdefault(identity_of(parameter), version_of(parameter))
 
@@ -101,10 +105,11 @@ class TrainingWatch:
         idle = self._still_idle(watched, optimizer, step)
         if not watched.has_learned:
             watched.has_learned = not self._trained.isdisjoint(map(identity_of, parameters_of(optimizer)))
-        if watched.has_learned or watched.left_over:
+        is_undecided = step.number == 1 and bool(watched.old_gradients)  # they may have been set by hand
+        if watched.has_learned or is_undecided:
             self._used.update(self._latest)
         is_new = watched.places_examined < len(self._places) and self._examinations < _MOST_EXAMINATIONS
-        if is_new and not watched.left_over and (idle or not self._trained):
+        if is_new and not is_undecided and (idle or not self._trained):
             watched.places_examined = len(self._places)
             self._examine(watched, optimizer, idle, step)
 
@@ -130,14 +135,8 @@ class TrainingWatch:
     def _watch(self, optimizer: Optimizer) -> _Watched:
         watched = self._optimizers.get(optimizer, None)
         if watched is None:
-            watched = self._optimizers[optimizer] = _Watched(weakref.ref(optimizer))
+            watched = self._optimizers[optimizer] = _Watched(weakref.ref(optimizer), OldGradients(self._reader))
         return watched
-
-    def _left_over(self, optimizer: Optimizer) -> set[int]:
-        """The parameters with a gradient that no backward was seen to give. The next step will tell if they learn."""
-        reached = {leaf.identity for place in self._places.values() for leaf in place.leaves}
-        plain = [each for each in parameters_of(optimizer) if type(each) in PLAIN_TENSORS and each.is_leaf]
-        return {identity_of(each) for each in plain if each.grad is not None} - reached if reached else set()
 
     def _still_idle(self, watched: _Watched, optimizer: Optimizer, step: OptimizerStep) -> list[Tensor]:
         """The optimizer's parameters that could learn, and have had no gradient so far. The rest count as trained."""
@@ -158,8 +157,10 @@ class TrainingWatch:
             elif identity_of(parameter) in zeroed:
                 _note_refill(watched, parameter.grad)
                 idle.append(parameter)
-            elif identity_of(parameter) not in watched.left_over:
+            elif not watched.old_gradients.is_unchanged(parameter):
                 learning.append(parameter)
+            elif step.number > 1:
+                idle.append(parameter)
         if learning:
             trained.update(map(identity_of, learning))
             self._nan.watch(learning, step.moment.stack)
@@ -172,6 +173,9 @@ class TrainingWatch:
 
     def _was_updated(self, watched: _Watched, parameter: Tensor) -> bool:
         """Whether something has changed it since training began, as a moving average or a target's copy does."""
+        owner = watched.owners.get(identity_of(parameter))
+        if owner and (module := owner()) is not None and identity_of(parameter) not in own_parameters(module):
+            return True  # by putting a new parameter in its place
         version = watched.versions.get(identity_of(parameter))
         first = next(iter(self._places.values()), None)
         if version is None or first is None:
@@ -184,9 +188,9 @@ class TrainingWatch:
         """Count in what has happened since the last step. A gradient that has arrived shows that a cut is over."""
         was_cleared = any(suspicion.note.cause == "cleared" for suspicion in watched.suspicions)
         for parameter in () if was_cleared else parameters_of(optimizer):
-            if identity_of(parameter) in watched.versions and (
-                parameter.grad is not None or self._was_updated(watched, parameter)
-            ):
+            if identity_of(parameter) not in watched.versions or watched.old_gradients.is_unchanged(parameter):
+                continue
+            if parameter.grad is not None or self._was_updated(watched, parameter):
                 self._trained.add(identity_of(parameter))
 
     def _examine(self, watched: _Watched, optimizer: Optimizer, idle: list[Tensor], step: OptimizerStep) -> None:
@@ -206,6 +210,7 @@ class TrainingWatch:
             if not watched.suspicions:
                 self._suspects.append(watched)
             watched.suspicions += suspicions
+            watched.owners.update(parameters.owners())
 
 
 def _cleared_by(clearing: _Clearing) -> list[Tensor]:

@@ -42,7 +42,6 @@ class Cut:
     switch: Site | None = None  # the line that turned gradients off, or froze the parameters
     behind: Parameters = Parameters()  # those that the values were computed from
     is_update: bool = False  # after a backward, it made a new tensor in place of one that was learning
-    may_be_target: bool = False  # the loss uses its values as it would a target's
     node: int | None = None  # in the finding's graph
 
 

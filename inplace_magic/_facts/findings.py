@@ -216,6 +216,7 @@ class Finding:
     cuts: tuple[Cut, ...] = ()  # of `no_gradient`: the line to blame, then others that cut the same way
     # Of `no_gradient`: the parameters that the loss may be meant to train, and that no cut has behind it.
     unexplained: Parameters = field(default_factory=Parameters)
+    only_targets: bool = False  # the loss uses all the values that were seen to be cut as it would a target
 
     @property
     def cause(self) -> tuple[Kind, str | None, int | None]:

@@ -109,6 +109,7 @@ class CutContext:
     is_trained: bool = False  # something behind it is meant to learn, as far as the optimizers tell
     is_in_first_pass: bool = False  # no backward or step has run since it was first made
     has_other_uses: bool = False  # its values went to NumPy, or into another graph
+    has_other_callers: bool = False  # its function is called from other lines too
     can_stack: bool = False  # it is a `torch.tensor` for which `torch.stack` would make the same tensor
 
 

@@ -30,9 +30,9 @@ class Cuts:
     def __init__(self, values: CutValues, stacks: CallStacks) -> None:
         self.values = values
         self.exports: dict[CallStack, Origins] = {}  # of what last became a Python number or an array at each place
+        self.places: dict[object, CutPlace] = {}
         self._stacks = stacks
         self._flows: dict[Any, Flow] = {}
-        self._places: dict[object, CutPlace] = {}
         self._frozen_at: dict[int, tuple[weakref.ref[Memory], CallStack]] = {}  # by the identity of a parameter
 
     def made_node(self, func: Any, args: Any, kwargs: Any, result: Any, stack: CallStack) -> None:
@@ -181,12 +181,12 @@ class Cuts:
         nodes = [node for tensor in tensors if (node := root_of(tensor).grad_fn) is not None]
         made = moment_of(nodes[0]) if nodes else None
         key = (kind, stack, switch, made and made.stack)
-        cut = self._places.get(key)
+        cut = self.places.get(key)
         if cut is None:
-            if len(self._places) > MOST_PLACES:
-                self._places.clear()
+            if len(self.places) > MOST_PLACES:
+                self.places.clear()
             outlines = tuple(map(outline_of, nodes))
-            cut = self._places[key] = CutPlace(kind, op, stack, switch, next_tick(), outlines)
+            cut = self.places[key] = CutPlace(kind, op, stack, switch, next_tick(), outlines)
         cut.add_leaves(tensors)
         return cut
 

@@ -118,6 +118,9 @@ class Reader:
         """The same for the inputs of the nodes that were made at each place."""
         return self._recorder.cut_values.entering
 
+    def cut_places(self) -> list[CutPlace]:
+        return list(self._recorder.cuts.places.values())
+
     def exports(self) -> dict[CallStack, Origins]:
         """The same for what last became a Python number or an array at each place."""
         return dict(self._recorder.cuts.exports)

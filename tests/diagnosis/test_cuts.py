@@ -202,6 +202,11 @@ def test_a_cut_that_may_be_right_beside_one_that_was_not_observed(shell, lines, 
     assert doubt in " ".join(str(last_report()).split())
 
 
+def test_no_doubt_is_raised_where_both_sides_were_seen(shell):
+    finding_of(shell, "F.mse_loss(teacher(x).detach(), net(x).data).backward()")
+    assert "No line was seen" not in " ".join(str(last_report()).split())
+
+
 @pytest.mark.parametrize(("first", "blamed"), [("critic_opt", "detach"), ("optimizer", "frozen")])
 def test_where_optimizers_take_turns_the_loss_is_for_the_other(shell, first, blamed):
     setup = "critic = nn.Linear(2, 1)\ncritic_opt = torch.optim.SGD(critic.parameters(), lr=0.1)"

@@ -88,6 +88,10 @@ BROKEN = {
             start="model.zero_grad()",
         ),
     ),
+    "a sample for a decoder": (
+        "cut",
+        loop("code = torch.distributions.Normal(body(x), 1).sample()  # <- note\nloss = head(code).sum()"),
+    ),
     "a sample for a critic": (
         "cut",
         "optimizer = torch.optim.SGD(body.parameters(), lr=0.1)\n"
@@ -157,6 +161,24 @@ MEANT = {
     "a codebook that is made anew": loop(
         "code = spare(body(x)).detach()\nspare.weight, spare.bias = (nn.Parameter(p * 1) for p in spare.parameters())\n"
         "loss = (head(body(x)) * code).sum()"
+    ),
+    "a codebook that is made anew after the step": loop(
+        "loss = (head(body(x)) * spare(body(x)).detach()).sum()",
+        "loss.backward()\noptimizer.step()\n"
+        "spare.weight, spare.bias = (nn.Parameter(p * 1) for p in spare.parameters())",
+    ),
+    "a sample under no_grad": loop(
+        "with torch.no_grad():\n    code = torch.distributions.Normal(body(x), 1).sample()\nloss = head(code).sum()"
+    ),
+    "master weights whose gradients are refilled": (
+        "masters = [p.detach().clone().requires_grad_() for p in head.parameters()]\n"
+        "for m in masters:\n    m.grad = torch.zeros_like(m)\n"
+        "optimizer = torch.optim.SGD(masters, lr=0.1)\n"
+        + loop(
+            f"{PLAIN}\nloss.backward()\nfor m, p in zip(masters, head.parameters()):\n    m.grad.data.copy_(p.grad)",
+            end="optimizer.step()",
+            start="model.zero_grad()",
+        )
     ),
     "a critic that has not started": (
         "critic, maker = (torch.optim.SGD(each.parameters(), lr=0.1) for each in (head, body))\n"
@@ -286,8 +308,9 @@ def test_earlier_steps_excuse_no_more_than_that(shell, name, earlier):
         ("head = model['head'] = nn.Linear(4, 1)", "replaced"),
     ],
 )
-def test_a_gradient_from_before_the_check_is_no_sign_of_learning(shell, rebuild, cause):
-    cell = loop(PLAIN, "loss.backward()\noptimizer.step()\noptimizer.zero_grad()", start="")
+@pytest.mark.parametrize("cleared", ["optimizer", "head"])
+def test_a_gradient_from_before_the_check_is_no_sign_of_learning(shell, rebuild, cause, cleared):
+    cell = loop(PLAIN, f"loss.backward()\noptimizer.step()\n{cleared}.zero_grad()", start="")
     assert [note["cause"] for note in notes_of(shell, cell, earlier=f"{loop(PLAIN)}\n{rebuild}")] == [cause]
 
 

@@ -35,6 +35,8 @@ def _the_cut(request: FixRequest, kind: CutKind) -> ast.AST:
         raise NoEdit("a backward or a step has run since this line first did, so other passes may rely on it")
     if facts.has_other_uses:
         raise NoEdit("its result is used elsewhere too, where it may have to be without a graph")
+    if facts.has_other_callers:
+        raise NoEdit("another line calls this function too, and may need its result without a graph")
     expression = request.write_chain[0]
     _require_no_later_use(expression, request.backward_chain)
     if finding.unexplained.count:
@@ -58,6 +60,10 @@ def _require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) ->
     Example(_ALONE + "net(x).data.sum().backward()", adds="net(x).sum().backward()"),
     Example("advantage = (x - net(x)).detach()\n(x * advantage).sum().backward()", declines="other parameters"),
     Example(_ALONE + "target = x + net(x).detach()\n(x - target).sum().backward()", declines="as a target"),
+    Example(
+        _ALONE + "def predict(x):\n    return net(x).detach()\ngoal = predict(-x)\npredict(x).sum().backward()",
+        declines="another line calls",
+    ),
     Example("y = net(x).detach()\n(y > 0).float().sum().backward()", declines="later op"),
     Example("net(x).detach().round().sum().backward()", declines="later op"),
     Example("y = net(x)\n(y.detach() * y.sum().item()).sum().backward()", declines="several places"),

@@ -79,7 +79,7 @@ def message_for(finding: Finding) -> Message:
     notes = ["A gradient can flow back only along an unbroken chain of torch ops."]
     if len(cuts) > 1:
         notes.append("All these lines cut it. Some may be meant, but the gradient needs a way through one of them.")
-    if cuts and cuts[0].may_be_target:
+    if cuts and finding.only_targets:
         notes.append(f"If these values are the target, this cut is right. {_UNSEEN.format('the prediction')}")
     elif cuts and finding.unexplained.count:
         others = listed(finding.unexplained)
