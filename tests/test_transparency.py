@@ -399,6 +399,7 @@ def test_the_default_device_can_be_changed(before, action):
     the_finding(run)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace.*deprecated", "error::torch.jit.TracerWarning")
 @pytest.mark.parametrize("rows", [2, 10_000])
 def test_a_trace_has_only_the_programs_ops(rows):
