@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from torch.nn.parallel import DataParallel, DistributedDataParallel, parallel_apply
+
 from .._compat.torch_private import MODULE_CALL, is_call_of_compiled_graph
 from .._record.reader import Call, CallStack
 from .._util.ownership import is_users, owner_of
@@ -16,6 +18,7 @@ from .expressions import statement_at, statements_on_line, syntax_at
 from .origins import origin_of
 
 _DEEPEST = 200  # calls; comparing the scopes of a deep recursion would take quadratic time
+_PASSING_ON = (DataParallel.forward.__code__, DistributedDataParallel.forward.__code__)  # their module's result
 _Node = TypeVar("_Node", bound=ast.AST)
 
 
@@ -55,7 +58,9 @@ class Line:
         between = [call.code for call in self.stack.calls[self.depth + 1 : self.caller.depth]]
         if between and self.call.code.co_name != "forward":
             return not any(code is MODULE_CALL or owner_of(code.co_filename) == "library" for code in between)
-        return sum(code is MODULE_CALL for code in between) <= 1
+        if parallel_apply.__code__ in between:  # a replica gives only a part of the result
+            return False
+        return sum(code is MODULE_CALL for code in between) <= 1 + sum(code in _PASSING_ON for code in between)
 
     def outwards(self) -> list[Line]:
         """This line and its callers."""
