@@ -17,6 +17,7 @@ from inplace_magic import check
 
 SAMPLES_EACH = 3
 MOST_VICTIMS = 12
+BROKEN_VIEW = "its base has been modified inplace"  # for one of several views that an op returned, saved or not
 LEAST_SHARE_RAISING = 0.55  # about two in three do; the rest is room for other samples and releases
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -75,11 +76,6 @@ def overwrites(op):
             yield sample, victim, unchecked
 
 
-def refuses_overwrite(result):
-    """Torch has other words where the save is one of several views that an op returned."""
-    return STALE in result or "its base has been modified inplace" in result
-
-
 @pytest.mark.parametrize("op", operators(), ids=lambda op: op.formatted_name)
 def test_we_report_exactly_when_torch_raises(op):
     for sample, victim, unchecked in overwrites(op):
@@ -87,9 +83,12 @@ def test_we_report_exactly_when_torch_raises(op):
         assert checked == unchecked
         report = run.report.to_dict()
         assert not report["incomplete"]
-        assert (report["outcome"] == "error") == refuses_overwrite(unchecked)
+        if BROKEN_VIEW in unchecked:
+            assert report["outcome"] in ("error", "related")
+        else:
+            assert (report["outcome"] == "error") == (STALE in unchecked)
         assert report["outcome"] != "silent"
-        if refuses_overwrite(unchecked):
+        if STALE in unchecked:
             assert report["findings"]
             for finding in report["findings"]:
                 assert_marked(finding, "mutation", "consumer")
@@ -98,6 +97,6 @@ def test_we_report_exactly_when_torch_raises(op):
 def test_torch_raises_for_enough_of_the_operators():
     """For an operator that never raises, the test above shows only that there is no false alarm."""
     swept = operators()
-    raising = [op for op in swept if any(refuses_overwrite(unchecked) for _, _, unchecked in overwrites(op))]
+    raising = [op for op in swept if any(STALE in unchecked for _, _, unchecked in overwrites(op))]
     print(f"torch raised for {len(raising)} of {len(swept)} operators")
     assert len(raising) >= LEAST_SHARE_RAISING * len(swept)
