@@ -12,8 +12,8 @@ from typing import Any
 from .._record.reader import CallStack, CutPlace, Origins, Passage, Reader, merged
 from .calls import user_calls
 from .expressions import statement_at, syntax_at
+from .rebinding import SCOPES
 
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Module)
 _COLLECTING = ("append", "extend", "insert")
 
 # The parts of a result that hold the value: some positions of a tuple, or None for all of it.
@@ -35,19 +35,22 @@ def _way_back(cut: CutPlace) -> Passage:
 
 
 def _reaches(export: CallStack, backward: CallStack) -> bool:
-    end = next(map(syntax_at, user_calls(backward)), None)
+    last = next(iter(user_calls(backward)), None)
+    end, last_statement = (syntax_at(last), statement_at(last)) if last else (None, None)
+    if last_statement is None or not isinstance(end, ast.Call):
+        return False
     parts: _Parts = None
     previous = None
     for call in user_calls(export):
         start, statement = syntax_at(call), statement_at(call)
-        if start is None or statement is None or not isinstance(end, ast.Call):
+        if start is None or statement is None:
             return False
         if previous and _is_same(statement, previous):  # a comprehension has a frame of its own
             continue
         previous = statement
         follower = _Follower(start, parts)
         for each in _statements_from(statement):
-            if _is_same(each, _statement_of(end)):
+            if _is_same(each, last_statement):
                 return follower.is_in(end)
             if isinstance(each, ast.Return) and each.value and follower.is_in(each.value):
                 parts = follower.parts_of(each.value)
@@ -147,16 +150,10 @@ def _is_same(first: ast.stmt, second: ast.stmt) -> bool:
     return ast.dump(first) == ast.dump(second)
 
 
-def _statement_of(node: Any) -> ast.stmt:
-    while not isinstance(node, ast.stmt):
-        node = node.parent
-    return node
-
-
 def _statements_from(statement: Any) -> Iterator[ast.stmt]:
     """A statement and those that can run after it in the same pass through its function, in order."""
     yield from _with_inner([statement])
-    while not isinstance(statement, _SCOPES):
+    while not isinstance(statement, SCOPES):
         outer = statement.parent
         for _, block in ast.iter_fields(outer):
             if isinstance(block, list) and isinstance(statement, ast.stmt) and statement in block:
@@ -168,5 +165,5 @@ def _with_inner(nodes: list[Any]) -> Iterator[ast.stmt]:
     for node in nodes:
         if isinstance(node, ast.stmt):
             yield node
-        if not isinstance(node, (ast.expr, *_SCOPES)):
+        if not isinstance(node, (ast.expr, *SCOPES)):
             yield from _with_inner(list(ast.iter_child_nodes(node)))

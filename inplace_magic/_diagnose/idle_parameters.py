@@ -76,6 +76,7 @@ class IdleParameters:
     step: OptimizerStep
     held: list[Tensor]  # all the optimizer's parameters
     idle: list[Tensor]  # those that require a gradient, and have had none
+    has_learned: bool  # whether any of its parameters is among the trained
     trained: Container[int]
     places: list[BackwardPlace]
     latest: list[BackwardPlace]  # those that led up to this step, oldest first
@@ -106,17 +107,13 @@ class IdleParameters:
         return not any(leaf.is_parameter for leaf in self._reached)
 
     @functools.cached_property
-    def _has_learned(self) -> bool:
-        return any(identity_of(parameter) in self.trained for parameter in self.held)
-
-    @functools.cached_property
     def _suspects_deliberate_cuts(self) -> bool:
         """Only where the optimizer has nothing that learns, and has not simply lost a layer."""
-        return self._is_bare or not (self._has_learned or any(map(self._is_orphan, self.idle)))
+        return self._is_bare or not (self.has_learned or any(map(self._is_orphan, self.idle)))
 
     def _cleared(self, clearings: list[tuple[CallStack, list[Tensor]]]) -> list[Suspicion]:
         """The backward gave it gradients, and `zero_grad` came before the step."""
-        for place in () if self._has_learned else reversed(self.latest):
+        for place in () if self.has_learned else reversed(self.latest):
             given = among(place.leaves, self.idle)
             for stack, cleared in clearings:
                 if given and _identities(given) <= _identities(cleared):
@@ -192,7 +189,7 @@ class IdleParameters:
         orphans = [parameter for parameter in self.idle if self._is_orphan(parameter)]
         step = self.sources.of(self.step.moment.stack)
 
-        if self._has_learned:
+        if self.has_learned:
             replacements = self._in_same_model(unclaimed) if orphans else []
             if not replacements or max(map(Tensor.dim, replacements)) != max(map(Tensor.dim, orphans)):
                 return []

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-_SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
@@ -83,7 +83,7 @@ def _statements_in(node: ast.AST) -> Iterator[ast.stmt]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.stmt):
             yield child
-        if not isinstance(child, (ast.expr, *_SCOPES)):
+        if not isinstance(child, (ast.expr, *SCOPES)):
             yield from _statements_in(child)
 
 
@@ -101,7 +101,7 @@ def _ancestors(node: Any) -> list[ast.AST]:
     found = [node]
     while outer := getattr(found[-1], "parent", None):
         found.append(outer)
-        if isinstance(outer, _SCOPES):
+        if isinstance(outer, SCOPES):
             break
     return found
 

@@ -6,11 +6,11 @@ The run shows the tensor under a name at a few lines only. The source tells how 
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .._facts import Reference
+from .._util.paths import root_name
 from .calls import MOST_CALLERS
 from .rebinding import assignments_before, assignments_between, assigns
 from .user_lines import Line
@@ -68,7 +68,7 @@ class Meanings:
         quoted = [line for lines in (self._saving, self._writing, self._needing) for line in lines[: 1 + MOST_CALLERS]]
         if any(line.mentions(name) and not self._holds(name, line) for line in quoted):
             return True
-        if any(_has_value(_variable_of(name), line) and not self._holds(name, line) for line in self._saving[:1]):
+        if any(_has_value(root_name(name), line) and not self._holds(name, line) for line in self._saving[:1]):
             return True
         # The reader takes it for the writing function's variable, if that has one of this name.
         return any(line.owns(name) and not self._holds(name, line) for line in self._writing[:1])
@@ -97,7 +97,7 @@ class Meanings:
 
     def _leads_there(self, path: str, line: Line) -> bool:
         """Like `_holds`, for a path. An attribute outlives the call that sets it, but each call has its own `self`."""
-        variable = _variable_of(path)
+        variable = root_name(path)
         if line.is_top_level or not line.owns(variable):
             return True
         rest = path.removeprefix(variable)
@@ -125,11 +125,6 @@ class Meanings:
             earlier = [each for each in seen if each.line.tick < line.tick or each.line.statement is line.statement]
             return any(each.reaches(line) for each in earlier if each.line.tick < line.tick or not each.is_assigned)
         return self._holds(name, line)
-
-
-def _variable_of(path: str) -> str:
-    """The `self` of `self.states[0]`."""
-    return re.split(r"[.\[]", path)[0]
 
 
 def _has_value(variable: str, line: Line) -> bool:

@@ -201,6 +201,7 @@ class TrainingWatch:
             step=step,
             held=parameters_of(optimizer),
             idle=idle,
+            has_learned=watched.has_learned,
             trained=self._trained,
             places=list(self._places.values()),
             latest=list(self._latest.values()),

@@ -6,9 +6,9 @@ import ast
 from collections.abc import Collection, Iterator
 
 from .._facts import Finding, Outdated, Site
+from .._util.paths import root_name
 from .code.documents import Document, Workspace
 from .code.syntax import FUNCTIONS, calls_in
-from .references import root_name
 
 _DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 

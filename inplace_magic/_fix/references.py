@@ -7,16 +7,12 @@ import re
 from collections.abc import Iterable
 
 from .._facts import Frame, Reference
+from .._util.paths import root_name
 from .code.documents import Workspace
 from .code.syntax import FUNCTIONS, document_of, kept_on_node, scope_of
 from .code.variables import local_names, read_in
 
 _INDEX = re.compile(r"\[[^\[\]]*\]")
-
-
-def root_name(path: str) -> str:
-    """ "self" for "self.layers[2]"."""
-    return re.split(r"[.\[]", path, maxsplit=1)[0]
 
 
 def without_indices(path: str) -> str:

@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from .._facts import FixContext, OptimizerInfo
+from .._util.paths import root_name
 from .code.syntax import called, calls_in, enclosing, following, scope_of, source_of
 from .code.variables import local_names, reads, sets
 from .old_graph import Edge, OldGraph
-from .references import References, root_name
+from .references import References
 
 # Nodes by the start of their names. The first kind only adds terms up; the second weighs or compares two values.
 _SUMS = ("Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Stack", "Cat", "ToCopy", "Clone", "View", "Squeeze", "Unsqueeze")

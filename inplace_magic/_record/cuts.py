@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -32,14 +33,14 @@ class Cuts:
         self.exports: dict[CallStack, Origins] = {}  # of what last became a Python number or an array at each place
         self.places: dict[object, CutPlace] = {}
         self._stacks = stacks
-        self._flows: dict[Any, Flow] = {}
+        self._flow_of = functools.cache(Flow.of)
         self._frozen_at: dict[int, tuple[weakref.ref[Memory], CallStack]] = {}  # by the identity of a parameter
 
     def made_node(self, func: Any, args: Any, kwargs: Any, result: Any, stack: CallStack) -> None:
         """After an op that has made a node: it may have taken cut values, and some of its results may have no graph."""
         values = self.values
         if values.tensors or values.numbers:
-            flow = self._flows.get(func) or self._flow_of(func)
+            flow = self._flow_of(func)
             if origins := values.origins_in(flow.inputs(args, kwargs)):
                 values.note_entering(at_most(Passage.AS_TARGET, origins) if flow.compares(args) else origins, stack)
         if isinstance(result, tuple):
@@ -50,7 +51,7 @@ class Cuts:
 
     def made_no_node(self, func: Any, args: Any, kwargs: Any, result: Any, state: ThreadState) -> None:
         """After any other op: its result takes the origins of its inputs, unless the op is a cut itself."""
-        flow = self._flows.get(func) or self._flow_of(func)
+        flow = self._flow_of(func)
         is_export = flow.kind == "number" or flow.kind == "numpy"
         if type(result) is Tensor and flow.kind != "new_tensor":  # `_without_graph`, in line for nearly every op
             results = [] if result.requires_grad else [result]
@@ -96,11 +97,6 @@ class Cuts:
             stack = self._stacks.at(state.caller)
             if not any(call.code.co_name == "__exit__" for call in stack.calls[:2]):  # that only puts it back
                 state.grad_off_at = stack
-
-    def _flow_of(self, func: Any) -> Flow:
-        if func not in self._flows:
-            self._flows[func] = Flow.of(func)
-        return self._flows[func]
 
     def _origins_of_loss(self, inputs: Sequence[Any]) -> Origins:
         """A target is meant to have no graph. It counts only where the two arguments may have been swapped."""

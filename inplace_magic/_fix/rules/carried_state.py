@@ -6,6 +6,7 @@ import ast
 from collections.abc import Sequence
 
 from ..._facts import Container, Holder
+from ..._util.paths import root_name
 from ..code import splices
 from ..code.documents import NoEdit
 from ..code.splices import Splice
@@ -17,7 +18,6 @@ from ..code.syntax import (
     statement_of,
 )
 from ..code.variables import feeding, is_read_after, reads, sets
-from ..references import root_name
 from ..request import FixRequest
 from ..rule import Candidate, listed, rule
 from .passes import (

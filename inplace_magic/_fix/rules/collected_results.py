@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from ..._util.paths import root_name
 from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
 from ..code.imports import receiver
@@ -17,7 +18,6 @@ from ..code.syntax import (
     statement_of,
 )
 from ..code.variables import feeding, local_names, reads, sets
-from ..references import root_name
 from ..request import FixRequest
 from ..rule import Candidate, listed, rule
 from .passes import (

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from ..._util.paths import root_name
 from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
 from ..code.layer_builders import Flags, inplace_flags, variable_holding
 from ..code.syntax import class_of, loops_around, parent, statement_of
 from ..code.variables import definition, sets, value_of
-from ..references import root_name
 from ..request import FixRequest
 from ..rule import Candidate, Example, Switch, listed, rule
 
