@@ -42,9 +42,11 @@ from .fix_context import (
 from .graph import Graph, GraphNode, GraphSave
 from .merging import merged, with_steps_merged
 from .site import Site
+from .training import LEARNING, TrainingRow, TrainingStatus, layers_of, prefixes_of
 
 __all__ = [
     "DELIBERATE",
+    "LEARNING",
     "OVERWRITES",
     "Backward",
     "BackwardInfo",
@@ -85,8 +87,12 @@ __all__ = [
     "StepInfo",
     "Tally",
     "TensorFacts",
+    "TrainingRow",
+    "TrainingStatus",
     "Trial",
     "WriteFacts",
+    "layers_of",
     "merged",
+    "prefixes_of",
     "with_steps_merged",
 ]

@@ -8,6 +8,7 @@ from typing import Literal
 from .cuts import Cut, Note, Parameters
 from .graph import Graph
 from .site import Site
+from .training import TrainingRow
 
 Outcome = Literal["error", "silent", "related", "clean", "unchecked"]
 
@@ -266,3 +267,4 @@ class Diagnosis:
     raised_in: Origin | None = None  # set where the run ended in one of autograd's errors, and no finding explains it
     is_lost: bool = False  # a worker process did not hand in what it had found
     notes: tuple[Note, ...] = ()
+    training: tuple[TrainingRow, ...] = ()  # what learned from what

@@ -14,7 +14,9 @@ from .._facts import Diagnosis, Edit, Site
 from .diffs import diff_lines
 from .messages.message import Excerpt, Message, Remedy
 from .messages.notes import message_for_note
-from .messages.wording import call_chain, joint_remedy, message_for, summary
+from .messages.remedies import joint_remedy
+from .messages.summary import summary
+from .messages.wording import call_chain, message_for
 from .terminal import is_terminal, write
 
 WIDTH = 100

@@ -9,7 +9,8 @@ from ..._facts import Cell, Diagnosis
 from ..graph.pictures import Picture
 from ..markup import button, copy_button, element, prose
 from ..messages import hints
-from ..messages.wording import joint_remedy, summary
+from ..messages.remedies import joint_remedy
+from ..messages.summary import summary
 from ..text import to_text
 from . import message_markup
 from .explorer import explorer, view

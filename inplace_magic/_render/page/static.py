@@ -12,7 +12,8 @@ from ..._facts import Cell, Diagnosis
 from ..graph import svg
 from ..graph.pictures import NoPicture, Picture
 from ..markup import asset, element, prose
-from ..messages.wording import joint_remedy, summary
+from ..messages.remedies import joint_remedy
+from ..messages.summary import summary
 from . import message_markup
 from .tab import Tab
 

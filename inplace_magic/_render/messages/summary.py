@@ -1,0 +1,77 @@
+"""The lines that sum up a diagnosis."""
+
+from __future__ import annotations
+
+from ..._facts import Diagnosis
+from .phrases import count, listing
+
+_WHERE_IT_WAS_RAISED = {
+    "worker": (
+        "the autograd error comes from a worker process, which this check cannot see into. "
+        "To get the lines, put the body of the function that the worker runs under `with inplace_magic.check():`."
+    ),
+    "compiler": (
+        "`torch.compile` met the autograd error while compiling, where no line can be observed. "
+        'To get the lines, run `torch.compiler.set_stance("force_eager")` first, and check again. '
+        'The stance `"default"` turns compiling back on.'
+    ),
+    "unknown": (
+        "the autograd error was raised out of this check's sight, so its lines were not observed. "
+        "To get them, put the forward pass and its `backward()` under `with inplace_magic.check():`."
+    ),
+}
+_LOST = "A worker process ended without handing in its report, so what it found is unknown."
+
+
+def summary(diagnosis: Diagnosis) -> str | None:
+    """The line above the findings, or in place of them. None where a lone finding says it all."""
+    sentences = []
+    if outcome := _outcome(diagnosis):
+        sentences.append(outcome)
+    if diagnosis.is_lost:
+        sentences.append(_LOST)
+    if diagnosis.kept_going:
+        sentences.append(_kept_going(diagnosis))
+    if diagnosis.incomplete:
+        sentences.append("A fault in inplace_magic cut the check short, so it may have missed something.")
+
+    if diagnosis.label:
+        return " ".join([f"autograd_check ({diagnosis.label}):", *sentences])
+    if sentences:
+        return " ".join(["autograd_check:", *sentences])
+    return None
+
+
+def _outcome(diagnosis: Diagnosis) -> str | None:
+    """How the run ended, where the findings do not show it."""
+    tally = diagnosis.tally
+    checked = "cell" if diagnosis.in_notebook else "code"
+    if diagnosis.raised_in:
+        return _WHERE_IT_WAS_RAISED[diagnosis.raised_in]
+    if diagnosis.outcome == "clean" and diagnosis.notes:
+        return None  # the line below would read as all clear
+    if diagnosis.outcome == "clean":
+        seen = [
+            count(tally.backwards, "backward pass", "backward passes"),
+            count(tally.writes, "in-place write"),
+            count(tally.steps, "optimizer step"),
+        ]
+        return f"no overwritten values in {listing(seen)}."
+    if diagnosis.outcome == "unchecked" and diagnosis.ended_by:
+        so_far = "nothing was found before that" if tally.backwards else "no backward pass had finished"
+        return f"the {checked} ended in {diagnosis.ended_by}, and no in-place error was seen; {so_far}."
+    if diagnosis.outcome == "unchecked" and (program := diagnosis.other_process):
+        return f"`!python` starts another process, which a cell's check cannot see. Run `!inplace-magic {program}`."
+    if diagnosis.outcome == "unchecked" and not (diagnosis.incomplete or diagnosis.is_lost):
+        return f"no backward pass ran, so nothing was checked. Check the {checked} that calls `backward()`."
+    if len(diagnosis.findings) > 1:
+        return f"{len(diagnosis.findings)} separate problems."
+    return None
+
+
+def _kept_going(diagnosis: Diagnosis) -> str:
+    unchecked = "uses the overwritten values" if diagnosis.outcome == "silent" else "stops at the first error"
+    return (
+        "With `--keep-going`, backward used the values that its forward saved, so this run differs from "
+        f"an unchecked one, which {unchecked}."
+    )
