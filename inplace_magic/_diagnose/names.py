@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any
 
 from torch import Tensor, UntypedStorage
-from torch.nn import Module
+from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 
 from .._compat.torch_private import INTERNAL_ATTRIBUTES, Node, base_of, members_of, result_dtypes
@@ -179,7 +179,9 @@ class Names:
             if issubclass(kind, Tensor):
                 self._note_tensor(value)
                 continue
-            if issubclass(kind, Optimizer):
+            if issubclass(kind, Module):
+                self.by_key.modules.add(key)
+            elif issubclass(kind, Optimizer):
                 self.optimizers.append(value)
             queue.append(value)
 
@@ -189,6 +191,8 @@ class Names:
 
     def _note_tensor(self, tensor: Tensor) -> None:
         try:
+            if issubclass(type(tensor), Parameter) or (tensor.is_leaf and tensor.requires_grad):
+                self.by_key.parameters.add(id(tensor))
             self._by_memory[id(memory_of(tensor))].append(tensor)
             # Asking a view for its node after a write would make torch build a new one.
             is_written_view = base_of(tensor) is not None and version_or_none(tensor)
