@@ -79,20 +79,27 @@ class Carriers:
         )
 
     def _named_part_of_loss(self, path: list[int]) -> Carrier:
-        """The first result on the path that has another name than the loss; failing that, the loss."""
+        """The first result on the path that has another name than the loss; failing that, the loss.
+
+        The name must be one that the loss's own lines can see. A layer's local would not lead the reader to the loss.
+        """
         loss = self._name(path[0], None)
         for user, number in itertools.pairwise(path):
-            if self._name(number, user) not in (None, loss):
-                return replace(self.result_of(number, user), used=None)
+            if (name := self._name(number, user, seen_by=path[0])) not in (None, loss):
+                return replace(self.called(name, number, path[0]), used=None)
         return self.called(loss, path[0])
 
-    def _name(self, number: int, user: int | None) -> str | None:
-        """A path that leads to a result now, or a variable that received it and that its user could see."""
+    def _name(self, number: int, user: int | None, seen_by: int | None = None) -> str | None:
+        """A path that leads to a result now, or a variable that received it and that its user could see.
+
+        With `seen_by`, it is the lines of that node that must see the variable.
+        """
+        reader = user if seen_by is None else seen_by
         output = self._live.nodes[number], output_used(self._live, number, user)
         held = self._names.best(self._names.by_output.get(output))
-        if held and (not held.isidentifier() or self._line_assigning(held, number, user)):
+        if held and (not held.isidentifier() or self._line_assigning(held, number, reader)):
             return held
-        readers = self._readers(user)
+        readers = self._readers(reader)
         received = (each.name for each in receivers_of(self._live, number) if _can_pass(each.name, each.line, readers))
         return next(received, held)  # that may be a helper's parameter
 

@@ -23,7 +23,7 @@ from .graph_snapshot import GraphSnapshot, SoundSaves
 from .labels import Labels
 from .left_over import left_over_carrier
 from .live_graph import LiveGraph, name_of
-from .mutations import describe_mutation, is_optimizers_write, optimizers_holding
+from .mutations import describe_mutation, is_optimizers_write, is_reset, optimizers_holding
 from .names import Names
 from .saved_tensors import StaleTensor
 from .sites import Sources
@@ -133,6 +133,8 @@ class FindingBuilder:
             path=tuple(path),
         )
         write = stale.exact_write
+        if kind == "stale_parameter" and is_reset(stale, _writes_to(stale), self._activity):
+            finding = replace(finding, mutation=replace(finding.mutation, is_reset=True))
         culprit = write.moment.tick if write else None
         return replace(finding, timeline=self.timeline.around(finding, graph, culprit, _writes_to(stale)))
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from .._facts import Mutation, Route, Status
-from .._record.reader import Write
+from .._record.reader import BackwardCall, OptimizerStep, Write
 from .._util.tensors import Layout, memory_of, parameters_of
 from .names import Names
 from .regions import as_index
 from .saved_tensors import StaleTensor
 from .sites import Sources
+
+_REPLACING_OPS = ("copy_", "_foreach_copy_", "data=")
 
 
 def describe_mutation(
@@ -57,6 +60,24 @@ def is_optimizers_write(write: Write, stale: StaleTensor) -> bool:
     return optimizer is None or _holds(optimizer, stale)
 
 
+def is_reset(stale: StaleTensor, writes: Sequence[Write], activity: Sequence[OptimizerStep | BackwardCall]) -> bool:
+    """Whether the blamed write replaces values that another line wrote after a backward.
+
+    `writes` are those to the saved tensor. An update that is written with `copy_` is no reset: it follows only its own
+    last run, or the weight's initialisation.
+    """
+    write = stale.exact_write
+    if write is None or write.op not in _REPLACING_OPS or write.step is not None:
+        return False
+    # A step that spoils no save is not among the writes.
+    steps = [each for each in activity if isinstance(each, OptimizerStep) and _holds(each.optimizer(), stale)]
+    moments = [*(each.moment for each in steps), *(each.moment for each in writes)]
+    previous = max((each for each in moments if each.tick < write.tick), key=lambda each: each.tick, default=None)
+    if previous is None or previous.stack is write.moment.stack:
+        return False
+    return any(isinstance(each, BackwardCall) and each.moment.tick < previous.tick for each in activity)
+
+
 def _route(write: Write, stale: StaleTensor) -> Route:
     """How a write got past torch's version check."""
     if write.route:
@@ -79,7 +100,7 @@ def optimizers_holding(stale: StaleTensor, names: Names, besides: object = None)
 
 
 def _holds(optimizer: object, stale: StaleTensor) -> bool:
-    if stale.saved is None:
+    if optimizer is None or stale.saved is None:
         return False
     return any(id(memory_of(parameter)) == stale.saved.history.key for parameter in parameters_of(optimizer))
 

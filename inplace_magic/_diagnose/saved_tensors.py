@@ -49,7 +49,9 @@ class StaleTensor:
         root: Tensor | None = root_of(save.tensor)
         # Older releases give up a stale tensor only through hooks, after which it no longer knows its base.
         is_detached = message is not None and not torch_private.CAN_PEEK
-        if (is_detached or saved.has_graph) and (leaf := graph.leaf_holding(save.tensor)) is not None:
+        leaf = graph.leaf_holding(save.tensor)
+        # A leaf of the graph that needs no gradient now has been frozen since the forward pass.
+        if leaf is not None and (is_detached or saved.has_graph or not leaf.requires_grad):
             saved = replace(saved, is_parameter=True, has_graph=False)
             root = leaf
         elif is_detached and type(root) is Tensor and root.layout is torch.strided:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from torch import Tensor, UntypedStorage
+from torch.nn import Parameter
 
 from .._facts import Kind, TensorFacts
 from .._util.tensors import Layout, is_leaf, layout_of
@@ -26,6 +27,8 @@ def kind_of(stale: StaleTensor, names: Names) -> Kind:
         return "stale_parameter"
     if any(map(names.is_buffer, aliases)):
         return "buffer"
+    if any(map(_is_frozen_parameter, [stale.root, *aliases])):
+        return "stale_parameter"
     if saved.has_graph or stale.producer:
         return "activation"
     possible_roots = aliases if stale.root is None else [stale.root]
@@ -70,6 +73,10 @@ def describe(stale: StaleTensor, names: Names, labels: Labels, maker: int | None
 
 def _is_trainable(tensor: Tensor) -> bool:
     return tensor.requires_grad and is_leaf(tensor)
+
+
+def _is_frozen_parameter(tensor: Tensor | None) -> bool:
+    return isinstance(tensor, Parameter) and not tensor.requires_grad
 
 
 def _covers(tensor: Tensor, part: Layout) -> bool:

@@ -91,11 +91,17 @@ class Mutation:
     route: Route | None = None
     between: tuple[Site | None, Site | None] | None = None  # for a NumPy write: last seen intact, first seen changed
     further_steps: tuple[Site, ...] = ()  # those that came after it and spoiled the same forward
+    is_reset: bool = False  # it replaces weights that another line had just trained, as after an inner loop
 
     @property
     def is_buffer_broadcast(self) -> bool:
         """Whether it is DistributedDataParallel that overwrote its buffers."""
         return self.op == "_broadcast_coalesced"
+
+    @property
+    def is_max_norm(self) -> bool:
+        """Whether it is an embedding's lookup, which writes to its table only under `max_norm`."""
+        return self.op in ("embedding", "embedding_bag")
 
     @property
     def is_a_librarys(self) -> bool:

@@ -25,6 +25,8 @@ def is_update(finding: Finding) -> bool:
     mutation = finding.mutation
     if finding.kind != "stale_parameter" or mutation.is_buffer_broadcast or mutation.route == "numpy":
         return False
+    if mutation.is_max_norm:
+        return False
     return mutation.optimizer is not None or mutation.module_type is None
 
 
@@ -80,8 +82,12 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
     if is_left_over(finding):
         return  # the code may well be right
     mutation, tensor = finding.mutation, named(finding.tensor.label, "the tensor")
-    if is_update(finding):
+    if is_update(finding) and mutation.is_reset:
+        yield _for_reset(finding)
+    elif is_update(finding):
         yield _for_stale_parameter(finding)
+    elif mutation.is_max_norm:
+        yield f"Give the op that saves {tensor} a `.clone()` of it, or do the lookups before that op."
     elif mutation.site and mutation.site.library:
         yield f"The write is inside a library, so no edit to it is offered. Hand the library a `.clone()` of {tensor}."
     elif mutation.is_buffer_broadcast:
@@ -115,6 +121,18 @@ def _for_stale_parameter(finding: Finding) -> str:
         )
     loss = named(finding.backward.loss, "the loss")
     return f"Compute {loss} after the update, or run its backward before the update, with `inputs=` its own parameters."
+
+
+def _for_reset(finding: Finding) -> str:
+    """Computing the loss again would be another loss: after a reset, it would not see the adapted weights."""
+    carrier = finding.carrier
+    gradients = (
+        "Take the gradients before the weights are replaced, with `torch.autograd.grad(loss, parameters)`. "
+        "To combine several losses, add up their gradients, and put the sums in `.grad` before the step."
+    )
+    if carrier and carrier.name and carrier.used:
+        return f"{gradients} If no gradient should flow back through `{carrier.name}`, `.detach()` it instead."
+    return gradients
 
 
 def _meets_own_step(finding: Finding) -> bool:

@@ -195,6 +195,8 @@ def _action(finding: Finding) -> str:
     target = f"the part `{mutation.region}`" if mutation.region else "it"
     if mutation.optimizer:
         return f"the step updates {target} in place"
+    if mutation.is_max_norm:
+        return "with `max_norm` set, each lookup rescales rows of the table in place"
     if mutation.is_a_librarys and advice.is_update(finding):  # its op would mean nothing to the reader
         return "this call updates the parameter in place"
     if mutation.op in ("__setitem__", "data="):
