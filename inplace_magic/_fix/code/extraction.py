@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from . import splices
+from .constant_branches import is_literal, without_constant_branches
 from .documents import NoEdit, Workspace
 from .splices import Splice
 from .syntax import (
@@ -138,17 +139,30 @@ def _arguments(helper: ast.FunctionDef | ast.AsyncFunctionDef, call: ast.Call) -
     ):
         raise NoEdit("the helper is not called in a plain way")
     defaults = dict(zip(reversed(names), reversed(helper.args.defaults), strict=False))
+    for argument, default in zip(helper.args.kwonlyargs, helper.args.kw_defaults, strict=True):
+        if default:
+            defaults[argument.arg] = default
     named = {each.arg: each.value for each in call.keywords if each.arg}
     return {**defaults, **dict(zip(names, given, strict=False)), **named}
 
 
 def _substituted(lines: list[str], arguments: dict[str, ast.expr], helper: ast.AST) -> list[str]:
-    """The helper's lines as the caller must write them."""
-    text = "\n".join(lines)
-    tree = ast.parse(text)
-    variables = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id in local_names(helper)]
+    """The helper's lines as the caller must write them, without the branches that this call does not take."""
+    # Literals go in first: a branch that they rule out may use variables that the caller does not have.
+    literals = {name for name, value in arguments.items() if is_literal(value)} - sets(helper)
+    for names in (literals, local_names(helper)):
+        lines = without_constant_branches(_with_arguments(lines, names, arguments, helper))
+    return lines
+
+
+def _with_arguments(
+    lines: list[str], names: Collection[str], arguments: dict[str, ast.expr], helper: ast.AST
+) -> list[str]:
+    """The lines with the caller's expression in place of each of these variables of the helper."""
+    tree = ast.parse("\n".join(lines))
+    variables = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id in names]
     own_loops = sets(*(node.target for node in ast.walk(tree) if isinstance(node, (ast.For, ast.comprehension))))
-    result = text.split("\n")
+    result = list(lines)
     for node in sorted(variables, key=lambda node: (node.lineno, node.col_offset), reverse=True):
         if node.id in own_loops:
             continue
@@ -157,6 +171,7 @@ def _substituted(lines: list[str], arguments: dict[str, ast.expr], helper: ast.A
         if argument is None or node.id in sets(helper) or (is_repeated and has_call(argument)):
             raise NoEdit(f"the step needs `{node.id}`, which only the helper has")
         line = result[node.lineno - 1].encode()
-        replacement = re.sub(r"\s*\n\s*", " ", splices.bracketed(argument)).encode()
+        text = source_of(argument) if isinstance(argument, ast.List) else splices.bracketed(argument)
+        replacement = re.sub(r"\s*\n\s*", " ", text).encode()
         result[node.lineno - 1] = (line[: node.col_offset] + replacement + line[node.end_col_offset :]).decode()
     return result

@@ -15,7 +15,7 @@ from ..request import FixRequest
 from ..rule import Candidate, Example, rule
 from ..write import inner_parts
 
-_NOT_VALUES = ("shape", "size", "dim", "ndim", "numel", "item", "device", "dtype")
+NOT_VALUES = ("shape", "size", "dim", "ndim", "numel", "item", "device", "dtype")
 _INPUT_SLOTS = ("self", "input", "mat1")  # in which a layer keeps its own input
 
 
@@ -119,7 +119,7 @@ def _operands_holding_tensor(node: ast.AST, request: FixRequest) -> list[ast.exp
     found = []
     for operand in operands_of(node):
         variable = next((part for part in inner_parts(operand) if _holds_tensor(part, request)), None)
-        if variable is None or getattr(parent(variable), "attr", None) in _NOT_VALUES:
+        if variable is None or getattr(parent(variable), "attr", None) in NOT_VALUES:
             continue
         while variable is not operand and isinstance(outer := parent(variable), ast.Subscript):
             variable = outer  # a copy of the slice will do
@@ -182,16 +182,33 @@ def run_on_copies(request: FixRequest) -> Candidate:
     finding, old = request.finding, request.old_graph
     if finding.mutation.route == "hooks" or finding.mutation.site is None or old.previous_pass:
         raise NotApplicable("copies of the weights would hide that each pass goes back through an old one")
-    sites = [old.graph.sites[site] for number in old.spoiled if (site := old.nodes[number].site) is not None]
-    if not sites or not all(site.in_layer and not site.library for site in sites):
+    chains = [_from_layer_call(number, request) for number in old.spoiled if old.nodes[number].site is not None]
+    if not chains:
         raise NotApplicable("it is not a layer that saves the tensor")
-    calls = dict.fromkeys(request.workspace.chain(site)[0] for site in sites)
+    layer_calls = {call for call, *_ in chains}
+    calls = dict.fromkeys(call for call, *callers in chains if layer_calls.isdisjoint(callers))
     members = "named_buffers" if finding.kind == "buffer" else "named_parameters"
     changes = [change for call in calls for change in _on_copies(call, members, request)]
     if len({statement_of(call) for call in calls}) < len(calls):
         raise NoEdit("one statement calls several layers")
     effect = "The gradients belong to the values that this forward saw. The copies cost memory until backward."
     return Candidate("Run this forward on copies of its layers' tensors.", changes, effect, last_resort=True)
+
+
+def _from_layer_call(number: int, request: FixRequest) -> list[ast.AST]:
+    """The call of the layer whose own tensor a node saved, and then that call's callers."""
+    old = request.old_graph
+    node, chain = old.nodes[number], old.chain(number)
+    site = old.graph.sites[node.site or 0]
+    if site.in_layer and not site.library:
+        return chain
+    paths = [alias.path for save in request.context.stale_saves if save.node == number for alias in save.aliases]
+    is_own_tensor = any(path.rpartition(".")[0] == node.module for path in paths)
+    is_called_as_layer = site.function == "forward" and len(chain) > 1 and called(chain[1]) != "forward"
+    mutation = request.finding.mutation  # a write that a forward makes would go to the copies, and be lost
+    if site.library or mutation.module_type or not (is_own_tensor and is_called_as_layer):
+        raise NotApplicable("it is not a layer that saves the tensor")
+    return chain[1:]
 
 
 def _on_copies(call: ast.AST, members: str, request: FixRequest) -> list[Splice]:

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from ..._util.paths import root_name
 from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
+from ..code.late_flags import late_flag
 from ..code.layer_builders import Flags, inplace_flags, variable_holding
-from ..code.syntax import class_of, loops_around, parent, statement_of
+from ..code.syntax import class_of, contains, document_of, loops_around, parent, scope_of, source_of, statement_of
 from ..code.variables import definition, sets, value_of
 from ..request import FixRequest
 from ..rule import Candidate, Example, Switch, listed, rule
@@ -28,6 +29,8 @@ _TWO_LAYERS = """
 )
 def remove_inplace_flag(request: FixRequest) -> Candidate:
     call, layer_type, workspace = _layer_call(request), request.finding.mutation.module_type or "", request.workspace
+    if setter := _late_flag(request):
+        raise NoEdit(f"{_quoted(setter)} would switch `inplace` on again")
     paths = [layer.split(".") for layer in _writing_layers(request)]
     variable, start = variable_holding(call, paths[0], workspace)
     holder = value_of(variable, definition(variable, call, workspace))
@@ -61,7 +64,7 @@ def remove_inplace_flag(request: FixRequest) -> Candidate:
     Example(_TWO_LAYERS + "        model(x).sum().backward()", declines="removed"),
 )
 def switch_inplace_off(request: FixRequest) -> Candidate:
-    """For a layer that a library has built, or code that cannot be followed."""
+    """For a layer that a library has built, one that was switched later, or code that cannot be followed."""
     _layer_call(request)
     try:
         remove_inplace_flag.propose(request)
@@ -71,15 +74,37 @@ def switch_inplace_off(request: FixRequest) -> Candidate:
         raise NotApplicable("the flag can be removed where the layer is built")
     writing = set(_writing_layers(request))
     layers = [layer for layer in request.context.layers if writing & set(layer.paths)]
-    for node in reversed(request.write_chain):
+    setter = _late_flag(request)
+    for node in _after_flag(request.write_chain, setter):
         paths = [path for layer in layers if (path := request.references.spelling(layer.references, node))]
         if layers and len(paths) == len(layers):
             roots = set(map(root_name, paths))
             loops = [loop for loop in loops_around(node) if not sets(loop) & roots]
+            loops = [loop for loop in loops if not (setter and contains(loop, setter))]
             place = loops[-1] if loops else statement_of(node)
             change = splices.insert_before(place, [f"{path}.inplace = False" for path in paths])
-            return _graded(f"Switch `inplace` off in {listed(paths)}.", [change], request, None)
+            summary = f"Switch `inplace` off in {listed(paths)}."
+            if setter:
+                summary += f" {_quoted(setter)} switches it on after the layer is built."
+            return _graded(summary, [change], request, None)
     raise NoEdit("no variable leads to the layer")
+
+
+def _late_flag(request: FixRequest) -> ast.stmt | None:
+    mutation = request.finding.mutation
+    return late_flag(request.write_chain, mutation.module or "", mutation.module_type or "", request.workspace)
+
+
+def _after_flag(chain: list[ast.AST], setter: ast.stmt | None) -> list[ast.AST]:
+    """The calls that lead to the layer, outermost first, without those during which the flag is set again."""
+    for depth, node in enumerate(chain):
+        if setter and scope_of(node) is scope_of(setter):
+            return chain[depth::-1]
+    return chain[::-1]
+
+
+def _quoted(statement: ast.stmt) -> str:
+    return f"`{source_of(statement)}` on line {statement.lineno} of {document_of(statement).where}"
 
 
 def _layer_call(request: FixRequest) -> ast.Call:

@@ -17,6 +17,7 @@ from ..code.syntax import (
     calls_in,
     document_of,
     dotted,
+    following,
     has_call,
     is_true,
     keyword,
@@ -26,10 +27,11 @@ from ..code.syntax import (
     source_of,
     statement_of,
 )
-from ..code.variables import is_read_after, local_names
+from ..code.variables import is_read_after, local_names, parameters, uses
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
 from ..write import Write
+from .copies import NOT_VALUES
 from .leaves import is_step_of_forward
 
 _NOT_THE_SAME_OP = ("bernoulli", "normal", "resize", "resize_as", "detach", "apply", "map")
@@ -88,11 +90,13 @@ def make_new_tensor(request: FixRequest) -> Candidate:
     rebound = rewrite.changed if rewrite.is_rebound else None
     if rebound is not None and not is_untracked and not write.is_whole_tensor(rebound):
         raise NotApplicable("a write to part of a tensor has no out-of-place form")
-    changes = [*rewrite.splices, *_handing_on(request, write, rebound)]
+    changes = [*rewrite.splices, *_handing_on(request, write, rebound, is_new_tensor=True)]
     summary = f"Make a new tensor instead of changing `{source_of(rewrite.changed)}`."
     if is_untracked:
         effect = "Autograd then sees this op too, so the gradients are those of what the code really computes."
         return Candidate(summary, changes, effect, changes_training=True)
+    if _is_own_piece(request, rebound) and (reader := write.later_reader(rebound)):
+        return Candidate(summary, changes, f"The caller's `{reader}` keeps its values.", changes_training=True)
     return Candidate(summary, changes)
 
 
@@ -134,7 +138,26 @@ def _has_out_of_place_form(request: FixRequest) -> bool:
         return False
 
 
-def _handing_on(request: FixRequest, write: Write, rebound: ast.expr | None) -> list[Splice]:
+def _is_own_piece(request: FixRequest, rebound: ast.expr | None) -> bool:
+    """Whether torch refused a write to a piece from which a function only computes its result.
+
+    The write never ran, so the function's caller has never seen it in the whole tensor.
+    """
+    write = request.write
+    if request.finding.kind != "view_inplace" or not isinstance(rebound, ast.Name) or len(write.chain) < 2:
+        return False
+    if isinstance(parent(write.chain[1]), ast.Expr) or rebound.id in parameters(scope_of(write.node)):
+        return False
+    others = {alias.path for alias in request.references.visible(write.aliases, write.node)} - {rebound.id}
+    later = [*following(write.statement), *loops_around(write.statement)]
+    later_uses = [use for path in others for statement in later for use in uses(path, statement)]
+    reads_only_shapes = all(getattr(parent(use), "attr", None) in NOT_VALUES for use in later_uses)
+    return reads_only_shapes and all(map(str.isidentifier, others))
+
+
+def _handing_on(
+    request: FixRequest, write: Write, rebound: ast.expr | None, is_new_tensor: bool = False
+) -> list[Splice]:
     """What else it takes for the new tensor to get wherever the written one got. Declines where nothing would."""
     scope = scope_of(write.node)
     if write.leaves_graph:
@@ -142,7 +165,7 @@ def _handing_on(request: FixRequest, write: Write, rebound: ast.expr | None) -> 
     if request.finding.kind == "leaf_inplace":
         if not is_step_of_forward(request) or (rebound is not None and not isinstance(rebound, ast.Name)):
             raise NoEdit("the write is meant to change the tensor itself")
-    elif reader := write.later_reader(rebound):
+    elif (reader := write.later_reader(rebound)) and not (is_new_tensor and _is_own_piece(request, rebound)):
         raise NoEdit(f"later code reads the written values through `{reader}`")
     if isinstance(rebound, ast.Name) and isinstance(scope, FUNCTIONS):
         if rebound.id not in local_names(scope):

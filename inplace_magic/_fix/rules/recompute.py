@@ -104,6 +104,8 @@ def recompute_after_update(request: FixRequest) -> Candidate:
         raise NotApplicable("the write is not an update between two losses")
     if request.finding.kind == "freed_graph" and not (old.steps or request.finding.stepped_between):
         raise NotApplicable("no update comes between the two backward calls")
+    if request.finding.mutation.is_reset:
+        raise NoEdit("a loss that is computed after the reset would not see the adapted weights")
     update, backward = _last_update(request)
     tainted = old.statements(old.tainted)
     earlier = [each for outer in reversed(enclosing(update)) for each in before(outer)]
