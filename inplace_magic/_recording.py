@@ -13,7 +13,8 @@ from types import CodeType, FrameType
 from ._compat.ipython_private import running_shell
 from ._diagnose.analyzer import Analyzer
 from ._diagnose.scopes import scopes_of
-from ._facts import OVERWRITES, Diagnosis, Finding, FixContext, Graph
+from ._diagnose.training.record import TrainingRecord
+from ._facts import OVERWRITES, Diagnosis, Finding, FixContext, Graph, TrainingRow
 from ._options import Options
 from ._record.reader import Reader
 from ._record.recorder import Recorder
@@ -93,6 +94,18 @@ class Recording:
     def clean_graphs(self) -> Callable[[], tuple[Graph, ...]]:
         """A function that builds the graphs for a clean run's report."""
         return self._analyzer.clean_graphs()
+
+    def training_rows(self) -> Callable[[], tuple[TrainingRow, ...]]:
+        """A function that builds the rows of what learned from what."""
+        return self._analyzer.training.rows()
+
+    @property
+    def training_record(self) -> TrainingRecord:
+        return self._analyzer.training.record
+
+    def files_run(self) -> set[str]:
+        """The user's files and cells in which the check has seen an op, a backward or a step."""
+        return self._recorder.stacks.files()
 
     def fix_context(self, finding: Finding, graph: Graph | None) -> FixContext:
         return self._analyzer.fix_context(finding, graph)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import multiprocessing
 import sys
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from types import CodeType, FrameType
 from ._compat.ipython_private import running_shell
 from ._facts import Diagnosis
 from ._fixes import with_fixes
+from ._last_failure import beside_last_failure
 from ._options import Options
 from ._recording import Recording
 from ._render.text import print_text, to_text
@@ -44,8 +46,12 @@ class Session:
         self._options, self._audience = options, audience
         self._verification = Verification(program(), options.nan) if options.verify else None
         self.recording = Recording(options, outermost, runner)
-        self.diagnosis = Diagnosis("unchecked")
-        self.report = Report(self.diagnosis)
+        self._whole: Callable[[], Diagnosis] = lambda: Diagnosis("unchecked")
+        self.report = Report(self._whole)
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        return self._whole()
 
     def finish(self, error: BaseException | None) -> BaseException | None:
         """Stop recording, add the fixes, and hand out the report. `error` is what ended the checked code.
@@ -55,8 +61,11 @@ class Session:
         audience = self._audience
         diagnosis = replace(self.recording.finish(error), in_notebook=audience.in_notebook, label=audience.label)
         diagnosis = replace(diagnosis, other_process=audience.other_process)
-        self.diagnosis, was_interrupted = self._with_fixes(diagnosis, error)
-        self.report = self._make_report()
+        diagnosis, was_interrupted = self._with_fixes(diagnosis, error)
+        with self.recording.internal_errors.contained():
+            diagnosis = beside_last_failure(diagnosis, self.recording)
+        self._whole = self._completing(diagnosis)
+        self.report = self._make_report(diagnosis)
         has_news = bool(diagnosis.findings or diagnosis.notes) or diagnosis.raised_in in ("worker", "compiler")
         if has_news or not (audience.is_automatic and diagnosis.outcome == "unchecked"):
             remember(self.report)
@@ -67,7 +76,7 @@ class Session:
         self.recording.warn_of_internal_error()
         if was_interrupted:
             return KeyboardInterrupt()
-        return None if error else self.recording.strict_error(self.diagnosis)
+        return None if error else self.recording.strict_error(diagnosis)
 
     def _with_fixes(self, diagnosis: Diagnosis, error: BaseException | None) -> tuple[Diagnosis, bool]:
         """Also whether the user has interrupted the trials."""
@@ -84,12 +93,23 @@ class Session:
         diagnosis = replace(diagnosis, incomplete=internal_errors.first is not None)
         return diagnosis, verification is not None and verification.was_interrupted
 
-    def _make_report(self) -> Report:
-        diagnosis = self.diagnosis
+    def _completing(self, diagnosis: Diagnosis) -> Callable[[], Diagnosis]:
+        """A function that adds what learned from what. A check that nobody reads is spared that work."""
+        rows, internal_errors = self.recording.training_rows(), self.recording.internal_errors
+
+        @functools.cache
+        def whole() -> Diagnosis:
+            with internal_errors.contained():
+                return diagnosis if diagnosis.incomplete else replace(diagnosis, training=rows())
+            return replace(diagnosis, incomplete=True)
+
+        return whole
+
+    def _make_report(self, diagnosis: Diagnosis) -> Report:
         if diagnosis.findings:
-            return Report(diagnosis)
-        graphs = self.recording.clean_graphs()
-        return Report(lambda: replace(diagnosis, graphs=graphs()))
+            return Report(self.diagnosis)
+        whole, graphs = self._whole, self.recording.clean_graphs()
+        return Report(lambda: replace(whole(), graphs=graphs()))
 
     def _show(self) -> None:
         with self.recording.internal_errors.contained():

@@ -27,6 +27,7 @@ PARTS = [
     "_fix",
     "_verify",
     "_fixes",
+    "_last_failure",
     "_session",
     "_check",
     "_notebook",

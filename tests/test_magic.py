@@ -81,7 +81,7 @@ def test_text_leaves_out_the_html(shell):
 def test_a_clean_cell_gets_one_line(shell):
     (report,) = reports(run(shell, "%%autograd_check\n" + CLEAN)[1])
     assert report["text/plain"] == (
-        "autograd_check: no overwritten values in 1 backward pass, 0 in-place writes and 0 optimizer steps."
+        "autograd_check: OK, no overwritten values in 1 backward pass. No optimizer stepped."
     )
 
 

@@ -8,7 +8,7 @@ import operator
 import re
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
@@ -62,6 +62,8 @@ FUSED_OP_PREFIX = "_fused_"
 FOREACH_COPY_OP = "_foreach_copy_"
 # For the length of a fused step, GradScaler gives the optimizer a tensor that tells the kernel to do nothing.
 OVERFLOW_FLAG = "found_inf"
+# And the factor by which the gradients are still too large.
+GRADIENT_SCALE = "grad_scale"
 # What modules and optimizers keep for themselves, which gives a tensor no name that the user would know.
 INTERNAL_ATTRIBUTES = frozenset(
     (*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs", "modules_buffers", "param_groups", "defaults")
@@ -70,6 +72,11 @@ INTERNAL_ATTRIBUTES = frozenset(
 GENERATED_FILE = re.compile(r"^<eval_with_key|codegen\(|fx_generated|torchinductor_")
 # FSDP2 frees a parameter's memory after the forward, and these files fill it again.
 FSDP_GATHERING_FILE = re.compile(r"_fsdp_(collectives|param)\.py$")
+# The nodes whose gradient is zero wherever it is defined, each with its op.
+FLAT_NODES = {f"{op.title()}Backward0": op for op in ("round", "floor", "ceil", "trunc", "sign", "sgn")}
+FLAT_NODES["RoundBackward1"] = "round"
+# A layer with a full backward hook has this node on each side.
+MODULE_HOOK_NODE = "BackwardHookFunctionBackward"
 # Torch's files whose functions run an op once for each call.
 SINGLE_OP_FILE = re.compile(r"[/\\](overrides|functional|_tensor|autograd.\w+|optimizer|lr_scheduler)\.py$")
 
@@ -91,6 +98,7 @@ set_grad_mode: Callable[[bool], None] = _C._set_grad_enabled
 is_jit_tracing: Callable[[], bool] = _C._is_tracing
 _disable_torch_function: Callable[[], contextlib.AbstractContextManager[None]] = _C.DisableTorchFunction
 _running_backward: Callable[[], int] = _C._current_graph_task_id
+norms_of: Callable[[list[Tensor]], Sequence[Tensor]] = torch._foreach_norm
 running_node: Callable[[], Node | None] = _C._current_autograd_node
 
 
@@ -277,6 +285,11 @@ def members_of(attributes: dict[str, Any]) -> Iterator[tuple[str, object, bool]]
         members = attributes.get(table)
         for name, value in members.items() if members is not None else ():
             yield name, value, table == "_buffers"
+
+
+def own_parameters(module: torch.nn.Module) -> list[Tensor]:
+    """A module's parameters, without those of its layers. No code of the user's runs."""
+    return [parameter for parameter in vars(module).get("_parameters", {}).values() if parameter is not None]
 
 
 def leaf_of(node: Node) -> Tensor | None:

@@ -10,8 +10,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch.nn import Module
-from torch.optim import Optimizer
 
 from .._compat.torch_private import RUN_BACKWARD_CODE, backward_arguments, without_torch_function
 from .._facts import (
@@ -28,7 +26,7 @@ from .._facts import (
     TensorFacts,
     with_steps_merged,
 )
-from .._record.reader import BackwardCall, CallStack, Moment, OptimizerStep, Reader, running_frames
+from .._record.reader import BackwardCall, CallStack, Moment, Reader, running_frames
 from .._util.tracebacks import causes_of, entries_of
 from .backward_monitor import BackwardMonitor
 from .catching import reaches_a_test_runner
@@ -56,7 +54,7 @@ from .torch_messages import (
     read_stale,
     text_of,
 )
-from .training_watch import TrainingWatch
+from .training.watch import TrainingWatch
 from .wrapped_errors import origin_of
 from .write_facts import WriteNotes
 
@@ -99,7 +97,7 @@ class Analyzer:
         self._graphs: list[Graph] = []  # of the findings
         self._fix_contexts: dict[int, FixContext] = {}  # by the id of a graph
         self._write_notes = WriteNotes()
-        self._training = TrainingWatch(reader, self.sources)
+        self.training = TrainingWatch(reader, self.sources)
         self._footprints: dict[CallStack, Footprint] = {}
 
     def note_variables(self, scopes: Iterable[dict[str, object]]) -> None:
@@ -118,12 +116,13 @@ class Analyzer:
         is_first = call.moment.visit == 1 or self._backwards_completed == 0
         footprint = self._footprints.setdefault(call.moment.stack, Footprint())
         footprint.note(monitor.graph if is_first else None, inputs)
+        names = None
         if is_first and len(self._first_graphs) < _MOST_GRAPH_SNAPSHOTS:
-            snapshot = self._builder(monitor, effort=GLANCE).snapshot()
+            builder = self._builder(monitor, effort=GLANCE)
+            snapshot, names = builder.snapshot(), builder.names
             self._first_graphs[call.moment.stack] = snapshot
             monitor.sound_saves = snapshot.saves
-        if not inputs:
-            self._training.backward_starts(call, monitor.graph if is_first else None)
+        self.training.backward_starts(monitor, names)
         if not call.retains_graph:
             self._note_freeing(monitor, is_first)
         if is_first or self._reader.may_have_escapes():
@@ -131,15 +130,6 @@ class Analyzer:
         if self._reader.checks_nan:
             monitor.look_for_infinities()
         return monitor
-
-    def clearing(self, owner: Optimizer | Module, stack: CallStack, leaves_zeros: bool) -> None:
-        self._training.clearing(owner, stack, leaves_zeros)
-
-    def step_starts(self, step: OptimizerStep, optimizer: Optimizer) -> None:
-        self._training.step_starts(step, optimizer)
-
-    def step_ended(self, step: OptimizerStep, optimizer: Optimizer) -> None:
-        self._training.step_ended(step, optimizer)
 
     def examine(self, error: BaseException) -> None:
         """Look at an error that has left the checked code, while its traceback still holds our frames."""
@@ -173,6 +163,7 @@ class Analyzer:
 
     def conclude(self, error: BaseException | None) -> Diagnosis:
         """The verdict, given what ended the run. A clean run's graphs come from `clean_graphs`."""
+        self.training.close()
         last = self._findings_behind(error)
         fatal = [*last, *(finding for findings in self._uncaught for finding in findings)]
         survived = sorted(self._overwrites.values(), key=lambda finding: finding.status == "silent")
@@ -190,7 +181,7 @@ class Analyzer:
                 steps=self._reader.step_count,
             ),
             ended_by=type(error).__name__ if is_unexplained else None,
-            notes=() if fatal or self._reader.internal_errors.first else self._training.notes(),
+            notes=() if fatal or self._reader.internal_errors.first else self.training.notes(),
             raised_in=raised_in or self._uncaught_origin,
         )
 
@@ -244,6 +235,7 @@ class Analyzer:
         self, monitor: BackwardMonitor, error: BaseException | None, failed_at: Moment | None
     ) -> Exception | None:
         """Explain what a backward met. Returns the error that it should raise under `strict`."""
+        self.training.backward_ended(monitor.call, has_failed=error is not None)
         if error is None:
             self._backwards_completed += 1
         findings = self._explain_overwrites(monitor)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from torch import Tensor
 
 from .._compat.torch_private import MODULE_CALL, identity_of
 from .._facts import DELIBERATE, Cut, Parameters
 from .._record.reader import CallStack, CutPlace, Leaf, Origins, Passage, Reader
+from .._util.graphs import reachable
 from .live_graph import LiveGraph
 from .names import Names
 from .sites import Sources
@@ -17,11 +18,15 @@ _MOST_NAMED = 4
 _MOST_CUTS = 3
 
 
-def origins_entering(reader: Reader, graph: LiveGraph) -> Origins:
-    """The cuts that the values in a graph have come through."""
+def origins_entering(reader: Reader, graph: LiveGraph, stop_at: Collection[CallStack] = ()) -> Origins:
+    """The cuts that the values in a graph have come through. What lies behind the places `stop_at` does not count."""
     origins = dict(reader.origins_in(graph.outputs))
     if entering := reader.origins_entering():
-        for place in dict.fromkeys(moment.stack for moment in graph.moments if moment):
+        moments = graph.moments
+        if stop_at:
+            stops = {number for number, moment in enumerate(moments) if moment and moment.stack in stop_at}
+            moments = [moments[number] for number in sorted(reachable(graph.roots, graph.inputs, stops) - stops)]
+        for place in dict.fromkeys(moment.stack for moment in moments if moment):
             for cut, passage in entering.get(place, {}).items():
                 origins[cut] = max(passage, origins.get(cut, passage))
     return origins

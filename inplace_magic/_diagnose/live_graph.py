@@ -11,6 +11,7 @@ from torch import Tensor
 from .._compat.torch_private import Node, identity_of, leaf_of, result_shape, sequence_number
 from .._record.reader import Moment, moment_of
 from .._util.deep_graphs import SAFE_NODES, free_in_a_loop
+from .._util.graphs import users_of
 from .._util.tensors import is_broken_view, layout_of, memory_of, overlap
 
 
@@ -21,6 +22,7 @@ class LiveGraph:
         """`outputs` and `wanted` are the tensors or edges that backward was given: its losses, and its `inputs=`."""
         self.outputs = outputs
         self._wanted = wanted
+        self.has_inputs = bool(wanted)
         losses = [node for node in map(_node_of, outputs) if node is not None]
         self.nodes: list[Node] = list(dict.fromkeys(losses))
         self.roots = range(len(self.nodes))
@@ -53,11 +55,7 @@ class LiveGraph:
     @functools.cached_property
     def users(self) -> list[list[int]]:
         """For each node, those that took its result. The first is on a shortest path to a loss."""
-        users: list[list[int]] = [[] for _ in self.nodes]
-        for number, inputs in enumerate(self.inputs):
-            for following in inputs:
-                users[following].append(number)
-        return users
+        return users_of(self.inputs)
 
     @functools.cached_property
     def running(self) -> Sequence[int]:

@@ -23,6 +23,21 @@ CutKind = Literal[
 # These are how a program says that it wants no gradient, so they give a note only if a whole backward is in vain.
 DELIBERATE: tuple[CutKind, ...] = ("gradient", "grad_off", "inference", "frozen")
 
+NoteCause = Literal[
+    # Of `no_gradient`:
+    "cut",  # the graph was cut
+    "cleared",  # gradients were cleared before the step
+    "other_parameters",  # the optimizer has none of the parameters that get gradients
+    "replaced",  # it has those of a layer that another has replaced
+    "zero",  # the only way to the loss is through an op whose gradient is zero
+    # Of `not_optimized`:
+    "unregistered",  # the model keeps the layers in a plain list or dict
+    "left_out",  # the optimizer was built without them
+    # Of `changed_training`, beside the failed check before it:
+    "gained",  # the layers now also learn from the loss
+    "lost",  # they no longer do
+]
+
 
 @dataclass(frozen=True)
 class Parameters:
@@ -30,6 +45,7 @@ class Parameters:
 
     names: tuple[str, ...] = ()  # of the first few that have one
     count: int = 0
+    layers: tuple[str, ...] = ()  # the fewest paths that cover them, where those are known
 
 
 @dataclass(frozen=True)
@@ -49,17 +65,20 @@ class Cut:
 class Note:
     """Training that raised nothing and cannot be working."""
 
-    kind: Literal["no_gradient", "nan_parameters"]
+    kind: Literal["no_gradient", "nan_parameters", "not_optimized", "discarded_gradient", "changed_training"]
     site: Site | None = None  # the line to look at
-    # Of `no_gradient`: the graph was cut; gradients were cleared before the step; the optimizer has none of the
-    # parameters that get them; or it has those of a layer that another has replaced.
-    cause: Literal["cut", "cleared", "other_parameters", "replaced"] | None = None
+    cause: NoteCause | None = None
     parameters: Parameters = Parameters()  # those that do not learn
     optimizer: str | None = None
     step: Site | None = None
     backward: Site | None = None
     cuts: tuple[Cut, ...] = ()  # the likeliest first
     reaches_nothing: bool = False  # the loss was left with no parameter at all in its graph
+    loss: str | None = None
+    op: str | None = None  # whose gradient is zero
+    cleared: Site | None = None  # where gradients were thrown away
+    calls: int = 0  # of the backward
+    discarded: int = 0  # how many of those were in vain
 
     @property
     def cause_and_line(self) -> object:

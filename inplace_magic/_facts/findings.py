@@ -274,3 +274,4 @@ class Diagnosis:
     is_lost: bool = False  # a worker process did not hand in what it had found
     notes: tuple[Note, ...] = ()
     training: tuple[TrainingRow, ...] = ()  # what learned from what
+    trains_as_before: bool = False  # the same layers learn from the same losses as in the failed check before it

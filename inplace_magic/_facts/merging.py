@@ -8,6 +8,7 @@ from dataclasses import astuple, replace
 
 from .findings import Diagnosis, Finding, OtherSave, Outcome, Tally
 from .graph import Graph
+from .training import LEARNING, TrainingRow
 
 _GRAVEST_FIRST: tuple[Outcome, ...] = ("error", "related", "silent", "clean", "unchecked")
 _MOST_CLEAN_GRAPHS = 4
@@ -59,5 +60,19 @@ def merged(diagnoses: Sequence[Diagnosis]) -> Diagnosis:
         incomplete=any(diagnosis.incomplete for diagnosis in diagnoses),
         raised_in=next((diagnosis.raised_in for diagnosis in diagnoses if diagnosis.raised_in), None),
         notes=tuple({note.cause_and_line: note for each in diagnoses for note in each.notes}.values()),
+        training=_latest_rows(diagnoses),
         is_lost=any(diagnosis.is_lost for diagnosis in diagnoses),
     )
+
+
+def _latest_rows(diagnoses: Sequence[Diagnosis]) -> tuple[TrainingRow, ...]:
+    """Each parameter's row from the last check in which it learned; failing that, from the last in which it ran."""
+    rows = [row for diagnosis in diagnoses for row in diagnosis.training]
+    chosen = {name: row for row in sorted(rows, key=lambda row: row.status in LEARNING) for name in row.parameters}
+    kept = []
+    for row in rows:
+        norms = dict(zip(row.parameters, row.gradient_norms, strict=True))
+        own = {name: norm for name, norm in norms.items() if chosen[name] is row}
+        if own or not row.parameters:
+            kept.append(replace(row, parameters=tuple(own), gradient_norms=tuple(own.values())))
+    return tuple(kept)

@@ -18,7 +18,7 @@ from .._util.weak import dropping
 from .cut_values import MOST_PLACES, CutPlace, CutValues, Origins, Passage, at_most, changed, merged
 from .events import CallStack, next_tick
 from .stacks import CallStacks, ThreadState
-from .upstream import moment_of, outline_of
+from .upstream import Leaf, moment_of, outline_of
 from .value_flow import Flow, items_in
 
 # Looking up a member of an enum is slow.
@@ -32,6 +32,8 @@ class Cuts:
         self.values = values
         self.exports: dict[CallStack, Origins] = {}  # of what last became a Python number or an array at each place
         self.places: dict[object, CutPlace] = {}
+        self.used_parameters: dict[int, Leaf] = {}  # by identity
+        self.zero_products: set[CallStack] = set()  # where a term has had the weight zero, once anything was cut
         self._stacks = stacks
         self._flow_of = functools.cache(Flow.of)
         self._frozen_at: dict[int, tuple[weakref.ref[Memory], CallStack]] = {}  # by the identity of a parameter
@@ -39,8 +41,12 @@ class Cuts:
     def made_node(self, func: Any, args: Any, kwargs: Any, result: Any, stack: CallStack) -> None:
         """After an op that has made a node: it may have taken cut values, and some of its results may have no graph."""
         values = self.values
+        if stack.visits == 1:
+            self._note_used(items_in((*args, *kwargs.values())))
         if values.tensors or values.numbers:
             flow = self._flow_of(func)
+            if flow.multiplies_by_zero(args):
+                self.zero_products.add(stack)
             if origins := values.origins_in(flow.inputs(args, kwargs)):
                 values.note_entering(at_most(Passage.AS_TARGET, origins) if flow.compares(args) else origins, stack)
         if isinstance(result, tuple):
@@ -98,6 +104,12 @@ class Cuts:
             if not any(call.code.co_name == "__exit__" for call in stack.calls[:2]):  # that only puts it back
                 state.grad_off_at = stack
 
+    def _note_used(self, values: Iterable[Any]) -> None:
+        used = self.used_parameters
+        for value in values:
+            if type(value) is Parameter and identity_of(value) not in used and len(used) < MOST_PLACES:
+                used[identity_of(value)] = Leaf.of(value)
+
     def _origins_of_loss(self, inputs: Sequence[Any]) -> Origins:
         """A target is meant to have no graph. It counts only where the two arguments may have been swapped."""
         origins = self.values.origins_in(inputs)
@@ -122,6 +134,7 @@ class Cuts:
         if not (learning or frozen or inherited):
             return inherited
         if not torch.is_grad_enabled():
+            self._note_used(frozen)
             return self._with_grad_off(flow, learning, inherited, state) if learning else at_most(_BLOCKED, inherited)
         if learning:
             cut = self._cut(flow.kind, flow.op, self._stacks.at(state.caller), learning)
@@ -132,6 +145,8 @@ class Cuts:
             return self._with_frozen(flow, frozen, inherited, state)
         if flow.kind == "new_tensor":
             return {cut: _rebuilt(cut, passage) for cut, passage in inherited.items()}
+        if flow.multiplies_by_zero(inputs):
+            return at_most(Passage.AS_TARGET, inherited)
         if not flow.passes_gradient:
             return at_most(_BLOCKED, inherited)
         if any(not self.values.origins_in([summand]) for summand in flow.summands(inputs)):

@@ -142,7 +142,8 @@ class OptimizerStep:
     optimizer_type: str
     number: int  # among this optimizer's steps, from 1
     moment: Moment
-    closure: CodeType | None
+    closure: CodeType | None  # None too for a closure that is no plain function
+    has_closure: bool
     overflow: Overflow | None
 
     # The rest is of use only while the step runs.

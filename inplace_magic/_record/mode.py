@@ -34,6 +34,7 @@ from .._util.tracebacks import entries_of
 from .._util.weak import dropping
 from .cuts import Cuts
 from .events import WHOLE, History, Moment, Write, next_tick
+from .gradient_access import GradientAccess
 from .log import WriteLog
 from .numpy_aliases import NumpyAliases, may_share_with_numpy
 from .op_kinds import DROPPED_ARGUMENTS, OpKind, name_of, op_kind_of
@@ -53,6 +54,7 @@ _DETACH = OpKind.DETACH
 _EXPORT = OpKind.EXPORT
 _SET_DATA = OpKind.SET_DATA
 _SET_REQUIRES_GRAD = OpKind.SET_REQUIRES_GRAD
+_GRADIENT = OpKind.GRADIENT
 _COMMON = (_READ, _WRITE, _COMPARE, _ASSIGN)
 _READING = (_READ, _GET_DATA, _DETACH, _EXPORT)
 _CUTTING = (OpKind.DETACH_IN_PLACE, OpKind.SET_GRAD_MODE, OpKind.SET_REQUIRES_GRAD)
@@ -86,6 +88,7 @@ class RecordingMode(TorchFunctionMode):
         numpy_aliases: NumpyAliases,
         writes: Writes,
         cuts: Cuts,
+        gradients: GradientAccess,
         internal_errors: InternalErrors,
         on_write: Callable[[Moment, str, Tensor, Sequence[object]], None],
     ) -> None:
@@ -94,6 +97,7 @@ class RecordingMode(TorchFunctionMode):
         self._numpy_aliases = numpy_aliases
         self._writes = writes
         self._cuts = cuts
+        self._gradients = gradients
         self._internal_errors = internal_errors
         self._on_write = on_write
         # By the id of the handler's frame, which owns the entry.
@@ -119,6 +123,10 @@ class RecordingMode(TorchFunctionMode):
                 op_kind = self.op_kinds[func] = op_kind_of(func)
                 if op_kind is _PASS:
                     return func(*args, **kwargs)
+            if op_kind is _GRADIENT:
+                result = func(*args, **kwargs)
+                self._gradients.accessed(args, result, sys._getframe().f_back)
+                return result
 
             state = this_thread.state
             outer = state.op_tick, state.caller, state.moment
@@ -194,6 +202,7 @@ class RecordingMode(TorchFunctionMode):
         if op_kind is _SET_REQUIRES_GRAD:
             self._writes.note_thawing(args[0])
         if op_kind is _SET_DATA and isinstance(args[1], Tensor):
+            self._gradients.listener.rebinding(args[0], args[1])
             self._writes.rebind(args[0], args[1], state.op_tick, lambda: self.op_moment(state))
         out = kwargs.get("out")
         if isinstance(out, Tensor):
@@ -230,6 +239,8 @@ class RecordingMode(TorchFunctionMode):
         target = args[0] if args else kwargs.get("input")
         if isinstance(target, Tensor):
             self._on_write(self.op_moment(state), name_of(func), target, args)
+            if func is Tensor.zero_:
+                self._gradients.zeroing(target, self.op_moment(state).stack)
             if not _may_make_node(args, kwargs) and self._writes.needs_no_entry(target, args[-1] if args else None):
                 self._writes.count += state.step is None
                 return []

@@ -30,6 +30,7 @@ class OpKind(enum.Enum):
     DETACH_IN_PLACE = enum.auto()  # it takes a tensor out of its graph
     SET_REQUIRES_GRAD = enum.auto()  # it may freeze a parameter
     SET_GRAD_MODE = enum.auto()  # it may turn gradients off
+    GRADIENT = enum.auto()  # it reads or assigns `.grad`
 
 
 _BUILT_IN = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -50,6 +51,8 @@ _KNOWN: dict[Any, OpKind] = {
     Tensor.__setitem__: OpKind.ASSIGN,
     Tensor.data.__get__: OpKind.GET_DATA,  # type: ignore[attr-defined]
     Tensor.data.__set__: OpKind.SET_DATA,  # type: ignore[attr-defined]
+    Tensor.grad.__get__: OpKind.GRADIENT,  # type: ignore[union-attr]
+    Tensor.grad.__set__: OpKind.GRADIENT,  # type: ignore[union-attr]
     Tensor.detach: OpKind.DETACH,
     Tensor.numpy: OpKind.EXPORT,
     Tensor.__array__: OpKind.EXPORT,

@@ -7,7 +7,7 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -31,19 +31,12 @@ from .._util.patching import replaced
 from .._util.snapshots import can_snapshot
 from .._util.tensors import layout_of, memory_of, parameters_of
 from .._util.weak import WeakTable
-from .events import WHOLE, CallStack, OptimizerStep, Overflow, Write
+from .events import WHOLE, OptimizerStep, Overflow, Write
+from .listener import TrainingListener
 from .log import WriteLog
 from .mode import RecordingMode
 from .stacks import CallStacks, ThreadState, this_thread
 from .writes import NOTHING, VALUES, Writes
-
-
-class StepListener(Protocol):
-    """Hears of each `zero_grad`, and of each step."""
-
-    def clearing(self, owner: Optimizer | Module, stack: CallStack, leaves_zeros: bool) -> None: ...
-    def step_starts(self, step: OptimizerStep, optimizer: Optimizer) -> None: ...
-    def step_ended(self, step: OptimizerStep, optimizer: Optimizer) -> None: ...
 
 
 class Optimizers:
@@ -56,7 +49,7 @@ class Optimizers:
         log: WriteLog,
         writes: Writes,
         internal_errors: InternalErrors,
-        listener: StepListener,
+        listener: TrainingListener,
     ) -> None:
         self._mode = mode
         self._stacks = stacks
@@ -91,7 +84,8 @@ class Optimizers:
             leaves_zeros = (args[0] if args else kwargs.get("set_to_none", True)) is not True
             with self._internal_errors.contained():
                 self.recover(this_thread.state)
-                self._listener.clearing(owner, self._stacks.at(sys._getframe(1)), leaves_zeros)
+                with without_torch_function():
+                    self._listener.clearing(owner, self._stacks.at(sys._getframe(1)), leaves_zeros)
             with contextlib.nullcontext() if leaves_zeros else mode.paused():
                 return zero_grad(owner, *args, **kwargs)
 
@@ -124,6 +118,7 @@ class Optimizers:
                 number=self._counts.get(optimizer, 0) + 1,
                 moment=self._stacks.visit(sys._getframe(1)),
                 closure=getattr(closure, "__code__", None),
+                has_closure=closure is not None,
                 overflow=_overflow_of(optimizer),
                 outer=state.step,
             )

@@ -51,7 +51,7 @@ class Reader:
         self._log = recorder.log
         self._numpy_aliases = recorder.numpy_aliases
         self._writes_before = recorder.writes.count
-        self._steps_before = recorder.steps
+        self._steps_before = recorder.training.steps
         self.internal_errors = recorder.internal_errors
         self.started = next_tick()
 
@@ -67,7 +67,7 @@ class Reader:
     @property
     def step_count(self) -> int:
         """How many optimizer steps this check has seen."""
-        return self._recorder.steps - self._steps_before
+        return self._recorder.training.steps - self._steps_before
 
     @property
     def checks_nan(self) -> bool:
@@ -120,6 +120,14 @@ class Reader:
 
     def cut_places(self) -> list[CutPlace]:
         return list(self._recorder.cuts.places.values())
+
+    def used_parameters(self) -> list[Leaf]:
+        """The parameters that ops have taken."""
+        return list(self._recorder.cuts.used_parameters.values())
+
+    def zero_products(self) -> set[CallStack]:
+        """The places that have multiplied a result by the number zero."""
+        return self._recorder.cuts.zero_products
 
     def exports(self) -> dict[CallStack, Origins]:
         """The same for what last became a Python number or an array at each place."""

@@ -14,8 +14,6 @@ from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.nn import Module
-from torch.optim import Optimizer
 
 from .._compat.torch_private import (
     FORMAT_STACK,
@@ -35,10 +33,12 @@ from .anomaly import AnomalyMode
 from .cut_values import CutValues
 from .cuts import Cuts
 from .events import BackwardCall, CallStack, Moment, OptimizerStep, next_tick
+from .gradient_access import GradientAccess
+from .listener import Broadcast, TrainingListener
 from .log import WriteLog
 from .mode import RecordingMode
 from .numpy_aliases import NumpyAliases
-from .optimizers import Optimizers, StepListener
+from .optimizers import Optimizers
 from .save_hooks import Kept, Packed, SaveHooks
 from .stacks import CallStacks, ThreadState, program_thread, this_thread
 from .writes import Writes
@@ -59,8 +59,11 @@ class BackwardListener(Protocol):
         """Called when backward is over. May return an error for it to raise."""
 
 
-class Observer(StepListener, Protocol):
+class Observer(Protocol):
     """One check's ear on the recorder."""
+
+    @property
+    def training(self) -> TrainingListener: ...
 
     def write_starts(self, stack: CallStack, op: str, tensor: Tensor, operands: Sequence[object]) -> None: ...
     def backward_starts(
@@ -84,13 +87,22 @@ class Recorder:
         self.stacks = CallStacks(outermost, runner)
         self.writes = Writes(self.log, self.numpy_aliases)
         self.cuts = Cuts(self.cut_values, self.stacks)
+        self.activity: deque[OptimizerStep | BackwardCall] = deque(maxlen=_RECENT_ACTIVITY)
+        self.training = Broadcast(self._training_listeners, self.activity)
         self.mode = RecordingMode(
-            self.stacks, self.log, self.numpy_aliases, self.writes, self.cuts, self.internal_errors, self._write_starts
+            stacks=self.stacks,
+            log=self.log,
+            numpy_aliases=self.numpy_aliases,
+            writes=self.writes,
+            cuts=self.cuts,
+            gradients=GradientAccess(self.training, self.stacks, self.internal_errors),
+            internal_errors=self.internal_errors,
+            on_write=self._write_starts,
         )
         self.save_hooks = SaveHooks(self.log, self.internal_errors, self._unpacked, self._read_copy)
-        self.activity: deque[OptimizerStep | BackwardCall] = deque(maxlen=_RECENT_ACTIVITY)
-        self.steps = 0
-        self._optimizers = Optimizers(self.mode, self.stacks, self.log, self.writes, self.internal_errors, self)
+        self._optimizers = Optimizers(
+            self.mode, self.stacks, self.log, self.writes, self.internal_errors, self.training
+        )
         self._observers: dict[int, Observer] = {}  # by the number of a check
         self._installed = contextlib.ExitStack()
         self._stock_format_stack = getattr(*FORMAT_STACK)
@@ -264,6 +276,9 @@ class Recorder:
         """Those of the checks that this thread is working for. What other threads do is not their business."""
         return [observer for number in program_thread().checks if (observer := self._observers.get(number))]
 
+    def _training_listeners(self) -> list[TrainingListener]:
+        return [observer.training for observer in self._own_observers()]
+
     def _innermost_listeners(self) -> list[BackwardListener]:
         running = program_thread().listeners
         return running[-1] if running else []
@@ -284,20 +299,6 @@ class Recorder:
             return
         for observer in list(self._observers.values()):
             observer.write_starts(moment.stack, op, tensor, operands)
-
-    def clearing(self, owner: Optimizer | Module, stack: CallStack, leaves_zeros: bool) -> None:
-        for observer in self._own_observers():
-            observer.clearing(owner, stack, leaves_zeros)
-
-    def step_starts(self, step: OptimizerStep, optimizer: Optimizer) -> None:
-        for observer in self._own_observers():
-            observer.step_starts(step, optimizer)
-
-    def step_ended(self, step: OptimizerStep, optimizer: Optimizer) -> None:
-        self.steps += 1
-        self.activity.append(step)
-        for observer in self._own_observers():
-            observer.step_ended(step, optimizer)
 
 
 @functools.cache

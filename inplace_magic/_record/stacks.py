@@ -108,6 +108,11 @@ class CallStacks:
         """Let go of the outermost frame, and so of its variables."""
         self._outermost = None
 
+    def files(self) -> set[str]:
+        """The user's files and cells that some stack leads through."""
+        filenames = {call.code.co_filename for stack in set(self._known.values()) for call in stack.calls}
+        return set(filter(is_users_file, filenames))
+
     @contextlib.contextmanager
     def calling_engine(self, frame: FrameType) -> Iterator[None]:
         """Around a backward: the engine's threads have no frames of the program's, so their stacks go on from here."""

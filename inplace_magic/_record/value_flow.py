@@ -54,6 +54,10 @@ class Flow(NamedTuple):
             return any(map(_is_log_probability, _two_batches(args)))
         return self.has_target or (self.op in _DIFFERENCES and bool(_two_batches(args)))
 
+    def multiplies_by_zero(self, args: Sequence[Any]) -> bool:
+        """Whether a call gives a term the weight zero."""
+        return self.op in _PRODUCTS and any(type(each) in (int, float) and each == 0 for each in args)
+
     def summands(self, args: Sequence[Any]) -> list[Tensor]:
         """The two batches that a call adds, if it does."""
         return _two_batches(args) if self.op in _SUMS else []

@@ -35,7 +35,7 @@ def to_text(diagnosis: Diagnosis, colour: bool = False) -> str:
     page = _Page(colour)
     blocks = []
     if line := summary(diagnosis):
-        blocks.append(printable(line))
+        blocks.append("\n".join(_wrap(line, "", "")) if diagnosis.training else printable(line))
     for finding in diagnosis.findings:
         message = message_for(finding, diagnosis)
         blocks.append("\n".join(page.message(message)))

@@ -32,7 +32,7 @@ def test_the_report_goes_to_the_stderr_that_the_command_was_given(command, tmp_p
     (tmp_path / "train.py").write_text(CLEAN + LOGGER)
     result = command("-o", "report.json", "train.py")
     assert result.returncode == 0
-    assert result.stderr.startswith("autograd_check: no overwritten values")
+    assert result.stderr.startswith("autograd_check: OK, no overwritten values")
     assert (tmp_path / "report.json").exists()
     assert (tmp_path / "weights").read_text() == "trained"
 

@@ -285,7 +285,8 @@ def test_what_is_meant_gets_no_note(shell, name):
 def test_only_the_parameters_that_never_learn_are_named(shell):
     cell = loop("h = body(x)\nloss = head(h).sum() * spare(h).detach().sum()")
     (note,) = notes_of(shell, cell)
-    assert note["parameters"] == note["cuts"][0]["behind"] == {"names": ["spare.weight", "spare.bias"], "count": 2}
+    assert note["parameters"] == note["cuts"][0]["behind"]
+    assert (note["parameters"]["names"], note["parameters"]["count"]) == (["spare.weight", "spare.bias"], 2)
 
 
 def test_a_part_that_an_earlier_cell_trained_may_be_cut_off(shell):

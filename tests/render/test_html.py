@@ -30,7 +30,7 @@ def test_a_seed_case_is_small_and_marks_its_roles(shell, name):
 
 def test_a_clean_run_is_one_line_in_a_notebook_and_a_graph_in_a_file(shell):
     diagnosis = of_cell(shell, CLEAN)
-    assert re.fullmatch(r"(<div[^>]*>)+autograd_check: no overwritten values[^<]*(</div>)+", to_html(diagnosis))
+    assert re.fullmatch(r"(<div[^>]*>)+autograd_check: OK, no overwritten values[^<]*(</div>)+", to_html(diagnosis))
     assert "ExpBackward0" in to_page(diagnosis)
 
 

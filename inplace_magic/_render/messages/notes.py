@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..._facts import DELIBERATE, Note, Site
 from .cuts import HIDES_IT, advice_for, cut_excerpts, listed, quoted
 from .message import Excerpt, Message, Role
-from .phrases import code_of, count, named, place
+from .phrases import code_of, count, layer_list, named, place
 
 _IF_MEANT = (
     "If they are not meant to learn, freeze them with `requires_grad_(False)`, or leave them out of the optimizer."
@@ -15,6 +15,14 @@ _IF_MEANT = (
 def message_for_note(note: Note) -> Message:
     if note.kind == "nan_parameters":
         return _nan(note)
+    if note.kind == "not_optimized":
+        return _not_optimized(note)
+    if note.kind == "discarded_gradient":
+        return _discarded(note)
+    if note.kind == "changed_training":
+        return _gained(note) if note.cause == "gained" else _lost(note)
+    if note.cause == "zero":
+        return _zero(note)
     if note.cause == "cut" and note.cuts:
         return _cut(note)
     if note.cause == "cleared":
@@ -32,6 +40,10 @@ def _excerpt(role: Role, title: str, site: Site | None, says: str) -> Excerpt:
 
 def _optimizer(note: Note) -> str:
     return named(note.optimizer, "the optimizer")
+
+
+def _layers(note: Note) -> str:
+    return layer_list(note.parameters.layers) if note.parameters.layers else listed(note.parameters)
 
 
 def _cut(note: Note) -> Message:
@@ -82,6 +94,95 @@ def _other_parameters(note: Note) -> Message:
             _excerpt("overwritten", "stepped", note.step, holds),
         ],
         advice=advice,
+    )
+
+
+def _zero(note: Note) -> Message:
+    layers, op = _layers(note), note.op
+    return _message(
+        note,
+        headline=f"{layers} cannot learn, because the gradient of `{op}` is always zero",
+        excerpts=[
+            _excerpt("overwritten", "blocked", note.site, f"a small change to the input of `{op}` changes nothing"),
+            _excerpt("needed", "backward", note.backward, f"this gives {layers} a gradient of exactly zero"),
+        ],
+        advice=(
+            f"Let the gradient pass straight through: write `x + (x.{op}() - x).detach()` in place of `x.{op}()`. "
+            "The values stay the same."
+        ),
+    )
+
+
+def _not_optimized(note: Note) -> Message:
+    layers, optimizer = _layers(note), _optimizer(note)
+    if note.cause == "unregistered":
+        because = "`parameters()` does not look inside a plain list or dict"
+        advice = "Keep the layers in an `nn.ModuleList` or an `nn.ModuleDict`. Then create the optimizer again."
+    else:
+        because = f"{optimizer} was created without those parameters"
+        advice = f"Give the parameters of {layers} to the optimizer too."
+    return _message(
+        note,
+        headline=f"{layers} cannot learn, because {because}",
+        excerpts=[
+            _excerpt("saved", "computed", note.backward, f"this gives gradients to {layers}"),
+            _excerpt("overwritten", "stepped", note.step, f"this does not update {layers}, and nothing else does"),
+        ],
+        advice=f"{advice} If {layers} should stay fixed, say so with `requires_grad_(False)`.",
+    )
+
+
+def _discarded(note: Note) -> Message:
+    layers, optimizer, loss = _layers(note), note.optimizer or "optimizer", named(note.loss, "the loss")
+    excerpts = [
+        _excerpt("saved", "computed", note.backward, f"this gives gradients to {layers}"),
+        _excerpt("overwritten", "cleared", note.cleared, "this throws the gradients away before a step has used them"),
+    ]
+    if note.step is None:
+        headline = f"{layers} did not learn, because `{optimizer}.step()` never ran"
+        advice = f"Call `{optimizer}.step()`, with its brackets, after `backward()`."
+        return _message(note, headline=headline, excerpts=excerpts, advice=advice)
+    used = note.calls - note.discarded
+    excerpts.append(_excerpt("needed", "stepped", note.step, f"this used {used:,} of the {note.calls:,}"))
+    return _message(
+        note,
+        headline=f"the gradients of {loss} were thrown away unused {note.discarded:,} times out of {note.calls:,}",
+        excerpts=excerpts,
+        advice=(
+            f"Call `{optimizer}.step()` after each backward of {loss}. "
+            "To add up several gradients for one step, call `zero_grad()` only after that step."
+        ),
+    )
+
+
+def _gained(note: Note) -> Message:
+    layers, loss = _layers(note), named(note.loss, "another loss")
+    return _message(
+        note,
+        headline=f"the error is gone, but {loss} now also trains {layers}",
+        excerpts=[
+            _excerpt("saved", "computed", note.backward, f"this adds to the gradients of {layers}"),
+            _excerpt("overwritten", "stepped", note.step, f"in the check that failed, this step did not use {loss}"),
+        ],
+        advice=(
+            f"If that is not meant, limit the backward of {loss} to the model that it should train: "
+            "`backward(inputs=list(that_model.parameters()))`."
+        ),
+    )
+
+
+def _lost(note: Note) -> Message:
+    layers, loss = _layers(note), named(note.loss, "the loss")
+    excerpts = [_excerpt("saved", "computed", note.backward, f"in the check that failed, this reached {layers}")]
+    if note.step:
+        excerpts.append(_excerpt("needed", "stepped", note.step, f"this now updates {layers} without {loss}"))
+    if note.cuts:
+        excerpts = [*cut_excerpts(note.cuts), *excerpts[:1]]
+    return _message(
+        note,
+        headline=f"the error is gone, but {loss} no longer trains {layers}",
+        excerpts=excerpts,
+        advice="If that is not meant, undo the edit. A new `.detach()`, `.data` or `zero_grad()` is the usual cause.",
     )
 
 

@@ -8,6 +8,7 @@ from ..._facts import Site
 
 NOT_OBSERVED = "not observed"
 BEFORE_THE_CHECK = "before this check"
+_MOST_LAYERS = 3
 
 
 def count(number: int, singular: str, plural: str | None = None) -> str:
@@ -26,6 +27,11 @@ def listing(items: Sequence[str], most: int | None = None) -> str:
     if not others:
         return last
     return f"{', '.join(others)} and {last}"
+
+
+def layer_list(layers: Sequence[str]) -> str:
+    """The first few of some layers, marked as code."""
+    return listing([f"`{layer}`" for layer in layers], most=_MOST_LAYERS)
 
 
 def joined(*parts: str | None, by: str = " · ") -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ..._facts import Diagnosis
-from .phrases import count, listing
+from .phrases import count
+from .training import what_trained
 
 _WHERE_IT_WAS_RAISED = {
     "worker": (
@@ -51,12 +52,8 @@ def _outcome(diagnosis: Diagnosis) -> str | None:
     if diagnosis.outcome == "clean" and diagnosis.notes:
         return None  # the line below would read as all clear
     if diagnosis.outcome == "clean":
-        seen = [
-            count(tally.backwards, "backward pass", "backward passes"),
-            count(tally.writes, "in-place write"),
-            count(tally.steps, "optimizer step"),
-        ]
-        return f"no overwritten values in {listing(seen)}."
+        backwards = count(tally.backwards, "backward pass", "backward passes")
+        return " ".join([f"OK, no overwritten values in {backwards}.", *what_trained(diagnosis)])
     if diagnosis.outcome == "unchecked" and diagnosis.ended_by:
         so_far = "nothing was found before that" if tally.backwards else "no backward pass had finished"
         return f"the {checked} ended in {diagnosis.ended_by}, and no in-place error was seen; {so_far}."

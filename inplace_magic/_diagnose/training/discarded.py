@@ -1,0 +1,60 @@
+"""The note for a backward whose gradients are cleared unused in most of its calls."""
+
+from __future__ import annotations
+
+from ..._facts import Note
+from ..sites import Sources
+from .histories import Loss, OptimizerHistory, ParameterHistory
+from .layers import describe_layers
+from .losses import name_of_loss
+from .record import TrainingRecord
+
+_FEWEST = 2  # discarded calls; one is a dry run
+
+
+def discarded_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
+    notes = []
+    for loss in record.losses.values():
+        if not _is_mostly_discarded(loss):
+            continue
+        meant_to_learn = [history for history in loss.graph.leaves.values() if _is_meant_to_learn(history)]
+        optimizers = [history.optimizer for history in meant_to_learn if history.optimizer]
+        if not optimizers:
+            continue
+        optimizer = _likeliest(optimizers, loss, meant_to_learn)
+        backward = sources.of(loss.stack)
+        note = Note(
+            kind="discarded_gradient",
+            site=backward,
+            parameters=describe_layers([each for each in meant_to_learn if each.optimizer is optimizer], record),
+            optimizer=optimizer.label,
+            step=sources.of(optimizer.first_step.moment.stack) if optimizer.first_step else None,
+            backward=backward,
+            loss=name_of_loss(loss),
+            cleared=sources.of(loss.discarded_at) if loss.discarded_at else None,
+            calls=loss.discarded + loss.used,
+            discarded=loss.discarded,
+        )
+        notes.append(note)
+    return notes
+
+
+def _is_mostly_discarded(loss: Loss) -> bool:
+    is_warm_up = loss.used >= _FEWEST and not loss.is_discarded_after_use
+    return loss.discarded >= _FEWEST and loss.discarded > loss.used and not is_warm_up and not loss.graph.has_hooks
+
+
+def _is_meant_to_learn(history: ParameterHistory) -> bool:
+    """A notebook may still have the optimizer of a model that is now only being looked into."""
+    optimizer = history.optimizer
+    if optimizer is None or not history.has_had_gradient:
+        return False
+    owner = history.owner() if history.owner else None
+    is_in_training_mode = owner is not None and vars(owner).get("training") is True
+    return optimizer.has_cleared or optimizer.steps > 0 or is_in_training_mode
+
+
+def _likeliest(optimizers: list[OptimizerHistory], loss: Loss, histories: list[ParameterHistory]) -> OptimizerHistory:
+    """The optimizer that has used this loss in its other calls; failing that, the one with the fewest steps."""
+    using = [history.optimizer for history in histories if history.optimizer and loss in history.losses]
+    return min(using or optimizers, key=lambda optimizer: optimizer.steps)

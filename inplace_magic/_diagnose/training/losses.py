@@ -1,0 +1,79 @@
+"""Describes a loss from its first graph, and finds what the user calls it."""
+
+from __future__ import annotations
+
+import ast
+
+from ..._compat.torch_private import FLAT_NODES, MODULE_HOOK_NODE
+from ..._record.reader import Reader
+from ..backward_monitor import BackwardMonitor
+from ..calls import user_calls
+from ..cut_facts import origins_entering
+from ..expressions import syntax_at
+from ..live_graph import LiveGraph
+from ..names import Names
+from ..source_names import loss_name
+from .histories import Loss, LossGraph
+from .parameters import TrackedParameters
+
+_LONGEST_NAME = 40
+
+
+def describe_loss(
+    monitor: BackwardMonitor,
+    reader: Reader,
+    parameters: TrackedParameters,
+    names: Names | None,
+    cleared_before: frozenset[int],
+) -> Loss:
+    """The entry for a place that is calling backward for the first time."""
+    live = monitor.graph
+    kinds = [type(node).__name__ for node in live.nodes]
+    graph = LossGraph(
+        inputs=live.inputs,
+        roots=live.roots,
+        leaves={number: parameters.of(leaf) for number, leaf in live.leaves.items()},
+        flat={
+            number: (FLAT_NODES[kind], moment.stack)
+            for number, kind in enumerate(kinds)
+            if kind in FLAT_NODES and (moment := live.moments[number])
+        },
+        has_hooks=MODULE_HOOK_NODE in kinds,
+    )
+    made = live.moments[0] if live.moments else None
+    loss = Loss(
+        stack=monitor.call.moment.stack,
+        tick=monitor.call.moment.tick,
+        graph=graph,
+        origins={} if live.has_inputs else origins_entering(reader, live, stop_at=reader.zero_products()),
+        has_inputs=live.has_inputs,
+        made_at=made.stack if made else None,
+        variable=_outermost_variable(live, names) if names else None,
+        cleared_before=cleared_before,
+    )
+    if not live.has_inputs:
+        loss.out_of_reach = [history for history in graph.leaves.values() if not parameters.is_within_reach(history)]
+    return loss
+
+
+def name_of_loss(loss: Loss) -> str:
+    """Its variable; failing that, the expression whose `backward` is called, or the user's whole call."""
+    if name := loss.variable or loss_name(loss.stack):
+        return name
+    calls = user_calls(loss.stack)
+    call = syntax_at(calls[0]) if calls else None
+    if not isinstance(call, ast.Call):
+        return "backward()"
+    if isinstance(call.func, ast.Attribute) and call.func.attr == "backward":
+        text = ast.unparse(call.args[0] if call.args else call.func.value)
+    else:
+        text = f"{ast.unparse(call.func)}(…)"
+    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
+
+
+def _outermost_variable(live: LiveGraph, names: Names) -> str | None:
+    """A helper calls every loss by one name, so its caller's is the better one."""
+    if len(live.outputs) != 1:
+        return None
+    holders = names.by_key.holders.get(id(live.outputs[0]), ())
+    return next((name for holder, name in holders if holder is None), None)

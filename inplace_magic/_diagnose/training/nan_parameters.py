@@ -1,0 +1,92 @@
+"""Looks, once the check is over, for trained parameters that have become NaN."""
+
+from __future__ import annotations
+
+import heapq
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.nn.utils import get_total_norm
+
+from ..._compat.torch_private import unobserved
+from ..._facts import Note, Parameters
+from ..._record.reader import CallStack
+from ..._util.snapshots import can_snapshot
+from ..._util.tensors import flat_view, layout_of
+from ..sites import Sources
+from .histories import ParameterHistory
+from .parameters import TrackedParameters
+
+_MOST_KEPT = 8
+_LARGEST_KEPT = 1 << 14  # bytes
+
+
+@dataclass(slots=True)
+class _Values:
+    """Where a parameter's values are. They can be read there for as long as anything has that memory."""
+
+    storage: UntypedStorage
+    dtype: torch.dtype
+    span: range
+
+    def read(self) -> Tensor:
+        return flat_view(self.storage, self.dtype)[self.span.start : self.span.stop]
+
+
+class NanWatch:
+    """Reading parameters waits for the GPU, so that is done only at the end."""
+
+    def __init__(self, parameters: TrackedParameters) -> None:
+        self._parameters = parameters
+        # A script's model is often gone by the end. NaN soon spreads to all of it, so its smallest parts will tell.
+        self._kept: dict[ParameterHistory, _Values] = {}
+        self._steps: set[CallStack] = set()
+
+    def keep(self, parameters: list[Tensor], step: CallStack | None) -> None:
+        """Keep the memory of a few parameters. `step` is where their optimizer has taken its first step."""
+        if step in self._steps:  # one model after another, as in a sweep, whose failures are thrown away
+            self._kept = {}
+            return
+        if step:
+            self._steps.add(step)
+        kept = {}
+        readable = self._parameters.with_histories(parameters)
+        for history, parameter in heapq.nsmallest(_MOST_KEPT, readable, key=lambda pair: pair[1].numel()):
+            layout = layout_of(parameter) if _can_read(parameter) else None
+            if layout and len(layout.span) == layout.size and parameter.untyped_storage().nbytes() <= _LARGEST_KEPT:
+                kept[history] = _Values(parameter.untyped_storage(), parameter.dtype, layout.span)
+        self._kept = kept or self._kept
+
+    def note(self, sources: Sources) -> Note | None:
+        with unobserved():
+            values = self._values()
+            if not values or not get_total_norm(list(values.values())).isnan():
+                return None
+            spoiled = [history for history, tensor in values.items() if tensor.isnan().any()]
+        if not spoiled or _is_given_up(spoiled, [history for history in values if history not in set(spoiled)]):
+            return None
+        optimizer = spoiled[0].optimizer
+        step = sources.of(optimizer.first_step.moment.stack) if optimizer and optimizer.first_step else None
+        return Note("nan_parameters", site=step, step=step, parameters=Parameters(count=len(spoiled)))
+
+    def _values(self) -> dict[ParameterHistory, Tensor]:
+        """Those of the trained parameters that can still be read."""
+        values = {history: each for history, each in self._parameters.within_reach() if _can_read(each)}
+        for history, kept in self._kept.items():
+            if history not in values and history.memory() is kept.storage and kept.storage.nbytes():
+                values[history] = kept.read()
+        return {history: tensor for history, tensor in values.items() if history.is_trained}
+
+
+def _can_read(parameter: Tensor) -> bool:
+    """FSDP frees the memory of a live parameter."""
+    return can_snapshot(parameter) and parameter.untyped_storage().nbytes() > 0
+
+
+def _is_given_up(spoiled: list[ParameterHistory], sound: list[ParameterHistory]) -> bool:
+    """Whether another model began to train once these had stopped, as after a trial run on a spare copy."""
+    last_step = max(history.last_step for history in spoiled)
+    first_steps = [each.optimizer.first_step for each in sound if each.optimizer and each.optimizer.first_step]
+    is_later = any(step.moment.tick > last_step for step in first_steps)
+    return bool(last_step) and is_later

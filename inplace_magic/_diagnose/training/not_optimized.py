@@ -1,0 +1,158 @@
+"""The note for layers that get gradients and are in no optimizer, where that cannot be meant.
+
+A backbone that is left out is how people fine-tune, and a fixed network may score the results. Those are only facts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from torch.nn import Module
+
+from ..._compat.torch_private import identity_of, own_parameters
+from ..._facts import Note, Site
+from ..._record.reader import OptimizerStep, Reader
+from ..._util.graphs import reachable, users_of
+from ..._util.tensors import parameters_of
+from ..cut_facts import leaves_behind
+from ..names import Names
+from ..sites import Sources
+from .histories import Loss, LossGraph, ParameterHistory
+from .layers import describe_layers
+from .record import TrainingRecord
+
+_INITIALISED_VERSION = 1  # a layer's own initialisation writes to a parameter once; loading weights would write again
+_DEEPEST = 4  # containers between a layer and its model
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A note that holds unless something comes to use these gradients."""
+
+    histories: list[ParameterHistory]
+    cause: Literal["unregistered", "left_out"]
+    optimizer: str
+    step: Site | None
+    backward: Site | None
+
+    def note(self, record: TrainingRecord) -> Note | None:
+        unused = [history for history in self.histories if _is_unused(history)]
+        if not unused:
+            return None
+        return Note(
+            kind="not_optimized",
+            site=self.step,
+            cause=self.cause,
+            parameters=describe_layers(unused, record),
+            optimizer=self.optimizer,
+            step=self.step,
+            backward=self.backward,
+        )
+
+
+def find_left_out(
+    record: TrainingRecord, step: OptimizerStep, names: Callable[[], Names], reader: Reader, sources: Sources
+) -> list[LeftOut]:
+    """The layers that share a loss with those that this step has just trained, and look forgotten."""
+    found = []
+    for loss in record.losses.values():
+        leaves = loss.graph.leaves.values()
+        trained = [each for each in leaves if each.owner and each.last_step == step.moment.tick and loss in each.losses]
+        candidates = [history for history in leaves if _is_unused(history) and _is_in_training_mode(history)]
+        if not (trained and candidates):
+            continue
+        held = {identity_of(parameter) for each in names().optimizers for parameter in parameters_of(each)}
+        candidates = [history for history in candidates if history.leaf.identity not in held and history.label]
+        unregistered = [history for history in candidates if _is_hidden_in_model(history, trained, names())]
+        forgotten = unregistered or _new_heads(loss, candidates, trained, reader)
+        if forgotten:
+            left_out = LeftOut(
+                histories=forgotten,
+                cause="unregistered" if unregistered else "left_out",
+                optimizer=names().of_optimizer(step),
+                step=sources.of(step.moment.stack),
+                backward=sources.of(loss.stack),
+            )
+            found.append(left_out)
+    return found
+
+
+def _is_unused(history: ParameterHistory) -> bool:
+    is_used = history.optimizer is not None or history.was_ever_accessed or history.was_changed
+    return history.has_had_gradient and not is_used
+
+
+def _owner(history: ParameterHistory) -> Module | None:
+    return history.owner() if history.owner else None
+
+
+def _is_in_training_mode(history: ParameterHistory) -> bool:
+    owner = _owner(history)
+    return owner is not None and vars(owner).get("training") is True
+
+
+def _is_hidden_in_model(history: ParameterHistory, trained: list[ParameterHistory], names: Names) -> bool:
+    """Whether a model that is being trained keeps its layer in a plain container, where `parameters()` misses it."""
+    learning = {each.leaf.identity for each in trained}
+    layers: list[object] = [_owner(history)]
+    for layer in layers:  # it grows as we go
+        for holder, _ in names.holders_of(layer):
+            if isinstance(holder, Module):
+                layers += [] if any(holder is each for each in layers) else [holder]
+            elif any(_is_missed_by(model, history, learning) for model in _models_around(holder, names)):
+                return True
+    return False
+
+
+def _models_around(container: object, names: Names) -> list[Module]:
+    """The modules that have a list, a tuple or a dict as an attribute, if only within others."""
+    models: list[Module] = []
+    containers = [container]
+    for _ in range(_DEEPEST):
+        plain = [each for each in containers if isinstance(each, (list, tuple, dict))]
+        containers = [holder for each in plain for holder, _ in names.holders_of(each)]
+        models += [each for each in containers if isinstance(each, Module)]
+    for model in models:  # it grows as we go
+        outer = [holder for holder, _ in names.holders_of(model) if isinstance(holder, Module)]
+        models += [each for each in outer if each not in models]
+    return models
+
+
+def _is_missed_by(model: Module, history: ParameterHistory, learning: set[int]) -> bool:
+    registered = {identity_of(parameter) for layer in Module.modules(model) for parameter in own_parameters(layer)}
+    return history.leaf.identity not in registered and not learning.isdisjoint(registered)
+
+
+def _new_heads(
+    loss: Loss, candidates: list[ParameterHistory], trained: list[ParameterHistory], reader: Reader
+) -> list[ParameterHistory]:
+    """The layers between the trained ones and the loss, if they are as they were initialised and do not score data."""
+    graph, users = loss.graph, users_of(loss.graph.inputs)
+    learning = set(trained)
+    after_trained = reachable((number for number, each in graph.leaves.items() if each in learning), users)
+    in_targets = {leaf.identity for cut in reader.cut_places() if cut.entered_graph for leaf in leaves_behind(cut)}
+    suspects = set(candidates)
+    heads = []
+    for number, history in graph.leaves.items():
+        uses = _uses_of(number, graph, users) if history in suspects else set()
+        if uses.isdisjoint(after_trained):
+            continue
+        scores_data_too = not uses <= after_trained or history.leaf.identity in in_targets
+        if scores_data_too or (history.version or 0) > _INITIALISED_VERSION:
+            return []
+        heads.append(history)
+    return heads
+
+
+def _uses_of(leaf: int, graph: LossGraph, users: list[list[int]]) -> set[int]:
+    """The ops that take a parameter, looking past those that only reshape or convert it."""
+    uses, waiting = set(), list(users[leaf])
+    while waiting:
+        number = waiting.pop()
+        if len(graph.inputs[number]) == 1:
+            waiting += users[number]
+        else:
+            uses.add(number)
+    return uses

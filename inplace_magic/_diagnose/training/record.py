@@ -1,0 +1,201 @@
+"""The one record of which losses reach which parameters, and of what becomes of each gradient.
+
+A gradient's identity and version, read before and after a backward, tell whether that backward added to it. So only
+the first graph of each loss is walked. All counts are by place, so a long loop takes no more room than a short one.
+"""
+
+from __future__ import annotations
+
+from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
+
+from ..._compat.torch_private import GRADIENT_SCALE
+from ..._record.reader import CallStack, OptimizerStep, Reader
+from ..._util.tensors import parameters_of, version_or_none
+from .histories import Gradients, Loss, ParameterHistory
+from .norms import is_sampled, read_norms, sample_norms
+from .parameters import Tracked, TrackedParameters, gradient_mark, is_readable
+
+
+class TrainingRecord:
+    """Follows every gradient of one check, from its backward to the step that uses it or the call that clears it."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.parameters = TrackedParameters()
+        self.losses: dict[CallStack, Loss] = {}  # in the order of their first calls
+        self.has_learned = False  # whether any step has used a gradient of this check's
+        self._reader = reader
+        self._backwards = 0
+        self._running: Gradients | None = None
+        self._latest: Gradients | None = None
+        self._last_accessed: ParameterHistory | None = None
+        self._closures = 0  # how many steps are under way that may call backward by themselves
+
+    def backward_starts(self, loss: Loss, tick: int) -> None:
+        """For a backward that is not part of another."""
+        self._backwards += 1
+        for history in loss.out_of_reach:
+            self._settle(history, None)
+        for history, parameter in self.parameters.within_reach():
+            if history.unused_since:
+                self._settle(history, parameter)
+            history.gradient_mark = gradient_mark(parameter)
+            if history.gradient_mark is None and history.gradients:
+                history.clear(None, leaves_zeros=False)
+        if self._backwards > 1 and is_sampled(self._backwards):  # a model may be gone by the end of the check
+            self._look_for_changes()
+        self._running = Gradients(loss, tick)
+
+    def backward_ended(self) -> None:
+        gradients, self._running = self._running, None
+        if gradients is None:
+            return
+        self._add_where_changed(gradients, self.parameters.within_reach())
+        for history in gradients.loss.out_of_reach:
+            _add(gradients, history)
+        if gradients.holders:
+            self._latest = gradients
+        if self._closures:  # as LBFGS does, the optimizer may read the gradients of each call
+            gradients.use()
+
+    def clearing(self, owner: Optimizer | Module | Tensor, stack: CallStack, leaves_zeros: bool) -> None:
+        if isinstance(owner, Optimizer):
+            self.parameters.of_optimizer(owner).has_cleared = True
+            cleared = parameters_of(owner)
+        else:
+            cleared = list(Module.parameters(owner)) if isinstance(owner, Module) else [owner]
+        for history, parameter in self.parameters.with_histories(cleared):
+            if history.unused_since:
+                self._settle(history, parameter)
+            history.clear(stack, leaves_zeros)
+
+    def gradient_accessed(self, tensor: Tensor) -> None:
+        """The program may do anything with a gradient that it has read, so that counts as a use."""
+        history = self._last_accessed = self.parameters.of(tensor) if is_readable(tensor) else None
+        if history is None or not history.gradients:  # such as an input that is new in each pass
+            for gradients in filter(None, (self._running, self._latest)):
+                gradients.use()
+        if history is None:
+            return
+        for gradients in history.gradients.values():
+            gradients.use()
+        is_first_access = history.unused_since and not history.was_accessed
+        if is_first_access and history.optimizer is None and is_sampled(self._backwards):
+            sample_norms([(history, tensor)])
+        history.was_accessed = history.was_ever_accessed = True
+        history.is_zeroed = False
+
+    def zeroing_last_read(self, stack: CallStack) -> None:
+        if history := self._last_accessed:
+            self._settle(history, None)
+            history.clear(stack, leaves_zeros=True)
+
+    def step_starts(self, step: OptimizerStep, optimizer: Optimizer) -> None:
+        if step.has_closure:
+            self._closures += 1
+            self.parameters.of_optimizer(optimizer)
+        else:
+            self._use_gradients(step, optimizer, scale=vars(optimizer).get(GRADIENT_SCALE))
+
+    def step_ended(self, step: OptimizerStep, optimizer: Optimizer) -> None:
+        """A closure gives the gradients only during the step."""
+        if step.has_closure:
+            self._closures = 0  # a step that raised has never ended
+            self._use_gradients(step, optimizer, scale=None)
+
+    def was_changed(self, history: ParameterHistory) -> bool:
+        """Whether other code than a step has written to a parameter since training began, as a moving average does."""
+        first = next(iter(self.losses.values()), None)
+        if first and not history.is_trained and not history.last_step:
+            history.was_changed = self._was_written(history, first.tick)
+        return history.was_changed
+
+    def close(self) -> None:
+        """Count in what has happened since the last backward, and read the norms."""
+        for history, parameter in self.parameters.within_reach():
+            if history.unused_since:
+                self._settle(history, parameter)
+        for loss in self.losses.values():
+            for history in loss.out_of_reach:
+                self._settle(history, None)
+        self._look_for_changes()
+        read_norms(self.parameters.all())
+
+    def _add_where_changed(self, gradients: Gradients, parameters: Tracked) -> None:
+        for history, parameter in parameters:
+            mark = gradient_mark(parameter)
+            if mark != history.gradient_mark and mark is not None:
+                history.gradient_mark = mark
+                history.version = version_or_none(parameter)
+                _add(gradients, history)
+
+    def _use_gradients(self, step: OptimizerStep, optimizer: Optimizer, scale: Tensor | None) -> None:
+        held = parameters_of(optimizer)
+        strangers = self.parameters.unknown_among(held)
+        stepping = self.parameters.of_optimizer(optimizer)
+        parameters = self.parameters.with_histories(held)
+        if self._running:  # a hook steps as soon as a gradient is there
+            self._add_where_changed(self._running, parameters)
+        stepping.first_step = stepping.first_step or step
+        stepping.steps += 1
+
+        began = _outermost(step).moment.tick  # an optimizer that wraps another steps the same parameters
+        has_unwalked_graphs = self._backwards > len(self.losses)
+        to_sample: Tracked = []
+        for history, parameter in parameters:
+            history.requires_grad = parameter.requires_grad
+            if not history.last_step:
+                history.optimizer = stepping
+            if history.last_step != began and parameter.grad is not None:
+                history.last_step = began
+                if not history.is_zeroed:
+                    _step(history, parameter, is_untraced=has_unwalked_graphs and history.leaf.identity in strangers)
+                    if is_sampled(history.updates):
+                        to_sample.append((history, parameter))
+            stepping.has_learned |= history.has_learned
+        self.has_learned |= stepping.has_learned
+        sample_norms(to_sample, scale)
+
+    def _settle(self, history: ParameterHistory, parameter: Tensor | None) -> None:
+        """Count an update that no step has shown: one written by hand, or one inside compiled code."""
+        if history.last_step or not history.unused_since:
+            return
+        if self._was_written(history, history.unused_since):
+            history.was_changed = True
+            if history.was_accessed:
+                history.update()
+        elif parameter is not None and version_or_none(parameter) != history.version:
+            history.was_changed = True
+            history.update()
+
+    def _look_for_changes(self) -> None:
+        for history in self.parameters.all():
+            self.was_changed(history)
+
+    def _was_written(self, history: ParameterHistory, after: int) -> bool:
+        memory = history.memory()
+        return memory is not None and self._reader.was_written(memory, history.leaf.identity, after)
+
+
+def _add(gradients: Gradients, history: ParameterHistory) -> None:
+    gradients.holders += 1
+    history.gradients[gradients.loss] = gradients
+    history.unused_since = gradients.tick
+    history.has_had_gradient = True
+    history.was_accessed = False
+    history.is_zeroed = False
+
+
+def _step(history: ParameterHistory, parameter: Tensor, is_untraced: bool) -> None:
+    """Count a step. A gradient that nothing has touched since before the check is no sign of learning."""
+    history.update()
+    if not history.has_learned:
+        is_touched = history.was_accessed or gradient_mark(parameter) != history.gradient_mark
+        history.has_learned = bool(history.gradients) or is_touched or is_untraced
+
+
+def _outermost(step: OptimizerStep) -> OptimizerStep:
+    while step.outer is not None:
+        step = step.outer
+    return step

@@ -1,0 +1,42 @@
+"""The note for parameters whose only way to the loss is through an op such as `round`, whose gradient is zero."""
+
+from __future__ import annotations
+
+from ..._facts import Note
+from ..._util.graphs import reachable
+from ..sites import Sources
+from .histories import ParameterHistory
+from .layers import describe_layers
+from .record import TrainingRecord
+
+
+def zero_gradient_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
+    losses = list(record.losses.values())
+    if not any(loss.graph.flat for loss in losses):
+        return []
+    reached = {loss: reachable(loss.graph.roots, loss.graph.inputs, stops=loss.graph.flat) for loss in losses}
+    settled: set[ParameterHistory] = set()  # those with another way to a loss, or with a note already
+    for loss in losses:
+        settled.update(history for number, history in loss.graph.leaves.items() if number in reached[loss])
+
+    notes = []
+    for loss in losses:
+        graph = loss.graph
+        by_place = {stack: op for number, (op, stack) in graph.flat.items() if number in reached[loss]}
+        for stack, op in by_place.items():
+            behind = reachable((number for number, (_, at) in graph.flat.items() if at is stack), graph.inputs)
+            leaves = [history for number, history in reversed(graph.leaves.items()) if number in behind]
+            idle = [history for history in leaves if history not in settled and history.has_only_zeros]
+            if not any(history.label for history in idle):
+                continue
+            settled.update(idle)
+            note = Note(
+                kind="no_gradient",
+                site=sources.of(stack),
+                cause="zero",
+                parameters=describe_layers(idle, record),
+                backward=sources.of(loss.stack),
+                op=op,
+            )
+            notes.append(note)
+    return notes
