@@ -42,6 +42,9 @@ def test_the_line_that_switches_inplace_on_later_is_named(shell, setup, cell, se
     "other",
     [
         "for m in net:\n    if isinstance(m, nn.Dropout):\n        m.inplace = True",
+        "for m in net:\n    if not isinstance(m, nn.ReLU):\n        m.inplace = True",
+        "for m in net:\n    if type(m) == nn.Dropout:\n        m.inplace = True",
+        "spare = nn.Sequential(nn.ReLU())\nfor m in spare.modules():\n    m.inplace = True",
         "spare = nn.ReLU()\nspare.inplace = True",
     ],
 )

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from ..._util.paths import root_name
 from .documents import Workspace
 from .imports import imported_object
-from .syntax import FUNCTIONS, ancestors, calls_in, class_of, contains, document_of, dotted, is_true, source_of
-from .variables import parameters, sets
+from .syntax import ancestors, class_of, contains, document_of, is_true, loops_around, scope_of, source_of
+from .variables import parameters, reads, sets
 
 
 def late_flag(chain: Sequence[ast.AST], path: str, layer_type: str, workspace: Workspace) -> ast.stmt | None:
@@ -40,32 +41,45 @@ def _may_be(layer: ast.expr, path: str, layer_type: str, chain: Sequence[ast.AST
     owner = class_of(layer)
     if owner and owner.name not in {each.name for node in chain if (each := class_of(node))}:
         return False
-    if isinstance(layer, ast.Name) and _takes_any_layer(layer):
-        return _passes_type_tests(layer, layer_type)
+    if isinstance(layer, ast.Name) and _takes_each_layer(layer, model=root_name(path)):
+        return _passes_conditions(layer, layer_type)
     spelled = source_of(layer).replace("[", ".").replace("]", "")
     return path.endswith(spelled.removeprefix("self")) if spelled.startswith("self.") else path == spelled
 
 
-def _takes_any_layer(variable: ast.Name) -> bool:
-    """Whether it is a loop's variable, or a parameter, as that of a function for `model.apply` is."""
-    for outer in ancestors(variable):
-        if isinstance(outer, ast.For) and variable.id in sets(outer.target):
-            return True
-        if isinstance(outer, FUNCTIONS):
-            return variable.id in parameters(outer)
-    return False
+def _takes_each_layer(variable: ast.Name, model: str) -> bool:
+    """Whether it is the variable of a loop over the model, or a parameter, as in a function for `model.apply`."""
+    scope = scope_of(variable)
+    for loop in loops_around(variable):
+        if isinstance(loop, ast.For) and variable.id in sets(loop.target):
+            skips_some = any(isinstance(each, ast.Continue) for each in ast.walk(loop))
+            return not skips_some and bool(reads(loop.iter) & {model, "self", *parameters(scope)})
+    return variable.id in parameters(scope)
 
 
-def _passes_type_tests(variable: ast.Name, layer_type: str) -> bool:
-    """Whether a layer of this type gets past the `isinstance` tests around the variable."""
+def _passes_conditions(variable: ast.Name, layer_type: str) -> bool:
+    """Whether a layer of this type is certain to get past the conditions on the variable that are around it."""
     for outer in ancestors(variable):
-        if not (isinstance(outer, ast.If) and any(contains(each, variable) for each in outer.body)):
-            continue
-        tests = [call for call in calls_in([outer.test], "isinstance") if dotted(call.args[0]) == variable.id]
-        classes = [each for call in tests for each in getattr(call.args[1], "elts", [call.args[1]])]
-        if classes and layer_type not in map(_class_name, classes):
-            return False
+        if isinstance(outer, ast.If) and variable.id in reads(outer.test):
+            is_in_body = any(contains(each, variable) for each in outer.body)
+            if _accepts(outer.test, layer_type) is not is_in_body:
+                return False
     return True
+
+
+def _accepts(test: ast.expr, layer_type: str) -> bool | None:
+    """What a test of a layer's type comes to; None for any other test."""
+    match test:
+        case ast.BoolOp(ast.Or(), values):
+            answers = [_accepts(each, layer_type) for each in values]
+            return True if any(answers) else (None if None in answers else False)
+        case ast.Call(ast.Name("isinstance"), [_, classes]):
+            return layer_type in map(_class_name, getattr(classes, "elts", [classes]))
+        case ast.Compare(ast.Call(ast.Name("type")), [ast.Eq() | ast.Is()], [wanted]):
+            return layer_type == _class_name(wanted)
+        case ast.Call(ast.Name("hasattr"), [_, ast.Constant("inplace")]):
+            return True
+    return None
 
 
 def _class_name(expression: ast.expr) -> str:
