@@ -43,8 +43,9 @@ def with_fixes(diagnosis: Diagnosis, recording: Recording, verification: Verific
 
 
 def _with_proposals(finding: Finding, proposals: Proposals, workspace: Workspace) -> Finding:
+    finding = replace(finding, avoided=proposals.avoided)
     if not proposals.offered:
-        return replace(finding, declined=next(iter(proposals.reasons), None))
+        return replace(finding, declined=proposals.declined)
     return replace(finding, fixes=tuple(each.as_fix(workspace) for each in shortlist(proposals.offered)))
 
 

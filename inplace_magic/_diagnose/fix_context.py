@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from .._compat.torch_private import Node, base_of, members_of, unobserved
+from .._compat.torch_private import Node, base_of, identity_of, members_of, unobserved
 from .._facts import (
     BackwardInfo,
     Container,
@@ -25,8 +26,8 @@ from .._facts import (
     StepInfo,
 )
 from .._record.reader import BackwardCall, CallStack, Moment, OptimizerStep, moment_of
-from .._util.tensors import parameters_of, version_or_none
-from .live_graph import LiveGraph
+from .._util.tensors import parameters_of, shape_of, version_or_none
+from .live_graph import LiveGraph, name_of
 from .names import THOROUGH
 from .saved_tensors import StaleTensor
 from .sites import Sources
@@ -41,13 +42,30 @@ class Footprint:
 
     reached: set[CallStack] = field(default_factory=set)  # in the first of them
     differentiated: set[CallStack] = field(default_factory=set)
+    losses: set[CallStack] = field(default_factory=set)
+    leaves: set[int] = field(default_factory=set)  # by identity
+    is_limited: bool = False
 
     def note(self, graph: LiveGraph | None, inputs: Sequence[object]) -> None:
         if graph is not None:
             self.reached.update(moment.stack for moment in graph.moments if moment)
+            self.losses.update(moment.stack for number in _losses(graph) if (moment := graph.moments[number]))
+            self.leaves.update(map(identity_of, graph.leaves.values()))
+        self.is_limited = bool(inputs)
         for each in inputs:
             if isinstance(each, Tensor) and (moment := _moment_of_result(each)):
                 self.differentiated.add(moment.stack)
+
+
+def _losses(graph: LiveGraph) -> Iterator[int]:
+    """The nodes of the numbers that a backward starts from, and of those that they are a multiple of."""
+    if any(isinstance(each, Tensor) and math.prod(shape_of(each) or ()) != 1 for each in graph.outputs):
+        return  # each call may weigh such a result differently
+    for number in graph.roots:
+        yield number
+        while len(graph.inputs[number]) == 1 and name_of(graph.nodes[number]).startswith(("Mul", "Div")):
+            number = graph.inputs[number][0]
+            yield number
 
 
 def gather_fix_context(
@@ -64,8 +82,15 @@ def gather_fix_context(
     optimizers = _optimizers(variables, steps)
     numbers = {id(optimizer): number for number, optimizer in enumerate(optimizers)}
     parameters = _ModuleParameters(variables)
+    optimized = {id(parameter) for optimizer in optimizers for parameter in parameters_of(optimizer)}
+    named = [tensor for tensor in variables.names.tensors() if isinstance(tensor, Parameter)]
     return FixContext(
         places=tuple(id(moment.stack) if moment else 0 for moment in graph.moments),
+        parameters=frozenset(
+            number for number, leaf in graph.leaves.items() if isinstance(leaf, Parameter) or id(leaf) in optimized
+        ),
+        with_gradient=frozenset(number for number, leaf in graph.leaves.items() if _has_gradient(leaf)),
+        parameter_paths=tuple(filter(None, map(variables.names.best, named))),
         stale_saves=tuple(_stale_saves(stale_tensors, variables, sources)),
         optimizers=tuple(_optimizer_info(optimizer, graph, variables, parameters) for optimizer in optimizers),
         steps=tuple(
@@ -73,14 +98,16 @@ def gather_fix_context(
             for step in steps
             if id(step.optimizer()) in numbers or step.optimizer() is None
         ),
-        backwards=tuple(_backward_info(each, footprints, sources) for each in (*calls, call)),
+        backwards=tuple(_backward_info(each, graph, footprints, sources) for each in (*calls, call)),
         holders=_holders(graph, variables),
         layers=tuple(_in_place_layers(variables)),
         indices=tuple(variables.indices()),
     )
 
 
-def _backward_info(call: BackwardCall, footprints: dict[CallStack, Footprint], sources: Sources) -> BackwardInfo:
+def _backward_info(
+    call: BackwardCall, graph: LiveGraph, footprints: dict[CallStack, Footprint], sources: Sources
+) -> BackwardInfo:
     stack = call.moment.stack
     footprint = footprints.get(stack, Footprint())
     return BackwardInfo(
@@ -89,6 +116,9 @@ def _backward_info(call: BackwardCall, footprints: dict[CallStack, Footprint], s
         place=id(stack),
         reached=frozenset(map(id, footprint.reached)),
         differentiated=frozenset(map(id, footprint.differentiated)),
+        losses=frozenset(map(id, footprint.losses)),
+        leaves=frozenset(number for number, leaf in graph.leaves.items() if identity_of(leaf) in footprint.leaves),
+        is_limited=footprint.is_limited,
     )
 
 
@@ -160,10 +190,14 @@ def _optimizer_info(
 
 def _are_cleared(parameters: list[Tensor]) -> bool:
     """The failing backward may have reached a few of them, and a few gradients are zero by themselves."""
-    gradients = [parameter.grad for parameter in parameters]
+    zeros = sum(not _has_gradient(parameter) for parameter in parameters)
+    return any(parameter.grad is None for parameter in parameters) or 2 * zeros > len(parameters)
+
+
+def _has_gradient(leaf: Tensor) -> bool:
     with unobserved():
-        zeros = sum(each is not None and not each.is_meta and not each.to_dense().any() for each in gradients)
-    return any(each is None for each in gradients) or 2 * zeros > len(gradients)
+        gradient = leaf.grad
+        return gradient is not None and (gradient.is_meta or bool(gradient.to_dense().any()))
 
 
 def _in_place_layers(variables: Variables) -> Iterator[LayerInfo]:

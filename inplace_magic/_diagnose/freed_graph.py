@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from torch import Tensor
+from torch.nn import Parameter
 
 from .._compat.torch_private import leaf_of
 from .._facts import Carrier, Finding, Graph, Mutation, TensorFacts
 from .._record.reader import BackwardCall, Moment, Write, probing
+from .._util.tensors import parameters_of
 from .finding_builder import FindingBuilder
 from .left_over import left_over_carrier
 from .live_graph import LiveGraph, name_of
 from .saved_tensors import freed_slots
 
 _FREED_BY = "inplace_magic.freed_by"
+_LAYER_OPS = ("Embedding", "Mm", "Addmm", "Convolution")
 _ONLY_RESHAPE = ("TBackward0", "ToCopyBackward0", "ViewBackward0", "PermuteBackward0")
 
 
@@ -36,6 +39,10 @@ def freed_graph(
     freed_by = _stamped_by(builder, failing) or _first_since(builder, failing, unstamped)
     path = builder.live.path_to(failing)
     carrier = _carrier(builder, path, freed_by, loss=finding.backward.loss)
+    if derived := _derived_parameter(builder, path):
+        carrier, finding = derived, replace(finding, detail="derived_parameter")
+    elif carrier and carrier.node == path[0] and not carrier.left_over:
+        finding = replace(finding, detail="same_loss")
     finding = replace(
         finding,
         tensor=_describe(carrier, graph),
@@ -100,6 +107,26 @@ def _carrier(
     if carrier and carrier.used is None and is_freed(root):  # the same loss a second time
         return builder.carriers.called(loss, root)
     return carrier
+
+
+def _derived_parameter(builder: FindingBuilder, path: list[int]) -> Carrier | None:
+    """A result like `nn.Parameter(...) * 0.1`, which was kept in place of the parameter that it comes from."""
+    live, names = builder.live, builder.names
+    behind = list(_nodes_behind(live, path[-1]))
+    leaves = [live.leaves[number] for number in behind if number in live.leaves]
+    if len(leaves) != 1 or not isinstance(leaves[0], Parameter) or names.paths(leaves[0]):
+        return None
+    if any(leaves[0] is each for optimizer in names.optimizers for each in parameters_of(optimizer)):
+        return None
+    if any(name_of(live.nodes[number]).startswith(_LAYER_OPS) for number in behind):
+        return None  # a layer that nobody kept has prepared some data
+    for position in reversed(range(1, len(path))):
+        number = path[position]
+        if len(live.inputs[number]) > 1:
+            break
+        if name := names.best(names.by_node.get(live.nodes[number])):
+            return builder.carriers.called(name, number, path[position - 1])
+    return None
 
 
 def _describe(carrier: Carrier | None, graph: Graph) -> TensorFacts:

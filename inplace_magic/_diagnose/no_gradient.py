@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import linecache
+import re
 from dataclasses import replace
 
 from torch import Tensor
@@ -71,11 +73,36 @@ def _likeliest(builder: FindingBuilder, recorded: Origins) -> Origins:
         exported = {cut: passage for cut, passage in exported.items() if cut.kind != "no_derivative"}
     origins = merged(recorded, exported)
 
-    optimizers = builder.names.optimizers
+    optimizers = _optimizers_in_use(builder)
     due = _not_just_stepped(optimizers, builder)
     origins = _cutting_off(due, origins) or _cutting_off(optimizers, origins) or origins
     predictions = {cut: passage for cut, passage in origins.items() if passage > Passage.AS_TARGET}
     return likeliest_first(predictions or origins)
+
+
+def _optimizers_in_use(builder: FindingBuilder) -> list[Optimizer]:
+    """Without those that merely lie among the variables, as one from an earlier experiment does."""
+    stepped = [event.optimizer() for event in builder.reader.activity() if isinstance(event, OptimizerStep)]
+    cut_leaves = [leaf for cut in builder.reader.cut_places() for leaf in leaves_behind(cut)]
+    names_to_come = _names_after_backward(builder)
+
+    def is_in_use(optimizer: Optimizer) -> bool:
+        names = {path.rpartition(".")[2].partition("[")[0] for path in builder.names.paths(optimizer)}
+        return optimizer in stepped or bool(names & names_to_come) or bool(among(cut_leaves, parameters_of(optimizer)))
+
+    return list(filter(is_in_use, builder.names.optimizers))
+
+
+def _names_after_backward(builder: FindingBuilder) -> set[str]:
+    """The names in the code that the failure kept from running. Nothing of that code was recorded."""
+    names: set[str] = set()
+    for call in builder.call.moment.stack.calls:
+        code = call.code
+        if code.co_name.startswith("<"):  # the top level of a cell or a file
+            names.update(re.findall(r"\w+", "".join(linecache.getlines(code.co_filename)[call.line :])))
+        else:
+            names.update(code.co_names, code.co_varnames, code.co_freevars)
+    return names
 
 
 def _not_just_stepped(optimizers: list[Optimizer], builder: FindingBuilder) -> list[Optimizer]:
@@ -86,7 +113,8 @@ def _not_just_stepped(optimizers: list[Optimizer], builder: FindingBuilder) -> l
 
 def _unexplained(builder: FindingBuilder, origins: Origins) -> list[Tensor]:
     """The parameters that the loss may be meant to train, and that none of these cuts has behind it."""
-    due = _not_just_stepped(builder.names.optimizers, builder) or builder.names.optimizers
+    optimizers = _optimizers_in_use(builder)
+    due = _not_just_stepped(optimizers, builder) or optimizers
     learning = [parameter for optimizer in due for parameter in parameters_of(optimizer) if parameter.requires_grad]
     explained = {identity_of(each) for cut in origins for each in among(leaves_behind(cut), learning)}
     return [parameter for parameter in learning if identity_of(parameter) not in explained]
@@ -136,7 +164,7 @@ def _context(builder: FindingBuilder, cut: CutPlace, origins: Origins, wanted: T
     since = [event for event in earlier if event.moment.tick > cut.tick]
     if cut.kind == "gradient":  # other gradients may have been taken alongside it
         since = [event for event in since if not isinstance(event, BackwardCall)]
-    optimizers = builder.names.optimizers
+    optimizers = _optimizers_in_use(builder)
     return CutContext(
         is_only_cut=all(other.stack is cut.stack for other in origins),
         leads_to_loss=origins[cut] in (Passage.DIRECT, Passage.ADDED),
@@ -145,6 +173,7 @@ def _context(builder: FindingBuilder, cut: CutPlace, origins: Origins, wanted: T
         has_other_uses=cut.went_to_numpy or (cut.entered_graph and not builder.live.nodes),
         has_other_callers=cut.kind == "detach" and _has_other_callers(builder, cut),
         can_stack=cut.can_stack,
+        behind=tuple(filter(None, map(builder.names.best, among(leaves_behind(cut), list(builder.names.tensors()))))),
     )
 
 

@@ -184,6 +184,7 @@ class Fix:
     grade: Grade | None = None  # as its rule has it; None in a report that was saved without grades
     # Where it edits an earlier cell: the cells to run again, in order, the edited ones and the checked one included.
     run_again: tuple[str, ...] = ()
+    restores: bool = False  # all that it changes is that parameters get the gradients which they lacked
 
 
 @dataclass(frozen=True)
@@ -224,6 +225,7 @@ class Finding:
     # Of `no_gradient`: the parameters that the loss may be meant to train, and that no cut has behind it.
     unexplained: Parameters = field(default_factory=Parameters)
     only_targets: bool = False  # the loss uses all the values that were seen to be cut as it would a target
+    avoided: tuple[str, ...] = ()  # why the usual edits are not among the fixes: a clause for each
 
     @property
     def cause(self) -> tuple[Kind, str | None, int | None]:

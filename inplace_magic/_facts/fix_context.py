@@ -68,6 +68,9 @@ class BackwardInfo:
     place: int
     reached: frozenset[int]  # the places of the nodes in its graph
     differentiated: frozenset[int]  # the places of the results that it was asked for the gradient of
+    losses: frozenset[int]  # the places of the numbers that it started from, with and without a factor
+    leaves: frozenset[int]  # the leaves of the failing graph that it went to
+    is_limited: bool  # it was `autograd.grad`, or had `inputs=`
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,7 @@ class CutContext:
     has_other_uses: bool = False  # its values went to NumPy, or into another graph
     has_other_callers: bool = False  # its function is called from other lines too
     can_stack: bool = False  # it is a `torch.tensor` for which `torch.stack` would make the same tensor
+    behind: tuple[str, ...] = ()  # the paths of the leaves that its values were computed from
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,9 @@ class FixContext:
     # The rest is known only where a backward failed.
     cut: CutContext = CutContext()
     places: tuple[int, ...] = ()  # of each node of its graph; 0 where that was not observed
+    parameters: frozenset[int] = frozenset()  # its leaves that are an `nn.Parameter`, or in an optimizer
+    with_gradient: frozenset[int] = frozenset()  # its leaves whose `.grad` is there, and not zero
+    parameter_paths: tuple[str, ...] = ()  # of every parameter among the variables, in the graph or not
     stale_saves: tuple[StaleSave, ...] = ()
     optimizers: tuple[OptimizerInfo, ...] = ()
     steps: tuple[StepInfo, ...] = ()  # the recent ones

@@ -59,6 +59,21 @@ class OldGraph:
         earlier, place = self.earlier_backward, self.place(number)
         return earlier is not None and self.tick(number) < earlier.tick and (not place or place in earlier.reached)
 
+    @functools.cached_property
+    def earlier_losses(self) -> list[int]:
+        """The nodes that the earlier backward started from, where the failing graph has them too."""
+        earlier = self.earlier_backward
+        if earlier is None:
+            return []
+        return [
+            number for number in self.ops if self.place(number) in earlier.losses and self.tick(number) < earlier.tick
+        ]
+
+    @property
+    def is_same_loss(self) -> bool:
+        """Whether the failing backward starts from the earlier one's loss, but for a factor."""
+        return any(self.place(number) in self._context.backwards[-1].losses for number in self.earlier_losses)
+
     def behind(self, starts: Iterable[int], cut: Collection[Edge] = ()) -> set[int]:
         """These nodes, and all that their gradients reach without crossing a cut edge."""
         return _reached(starts, self._inputs, set(cut))

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._facts import Edit, Fix
 from .._util.internal_errors import InternalErrors
 from .code.differences import as_typed, edits_between
 from .code.documents import NoEdit, NotApplicable, Workspace
 from .code.splices import Splice, spliced
+from .judge import Harmful, Verdict, judge
 from .request import FixRequest
-from .rule import Candidate, Rule
+from .rule import DETACH, RETAIN_GRAPH, Candidate, Rule
 from .rules import (
     backward_inputs,
     carried_state,
     collected_results,
     copies,
     cuts,
+    derived_parameter,
     detach,
     layers,
     leaves,
@@ -26,6 +28,7 @@ from .rules import (
     out_of_place,
     recompute,
     related_errors,
+    repeated_backward,
     steps,
 )
 
@@ -37,19 +40,38 @@ class Proposal:
     """A candidate that applies to the source."""
 
     candidate: Candidate
+    verdict: Verdict
     splices: Sequence[Splice]
     texts: dict[str, str]  # of the documents that it changes
     untidied: Proposal | None = None  # the same without its tidying
 
     def followed_by(self, later: Proposal) -> Proposal:
         """One proposal for both, where `later` was made for the text that this one leaves."""
-        return Proposal(self.candidate, (), {**self.texts, **later.texts})
+        return Proposal(self.candidate, self.verdict, (), {**self.texts, **later.texts})
+
+    @property
+    def is_last_resort(self) -> bool:
+        return self.candidate.last_resort or self.verdict.loses_a_loss
+
+    def described(self, fix: Fix) -> Fix:
+        """The fix with this proposal's words and grade."""
+        summary, verdict = self.candidate.summary, self.verdict
+        if verdict.restored:
+            verb = "get" if " and " in verdict.restored else "gets"
+            summary = f"{summary.removesuffix('.')}, so that {verdict.restored} {verb} gradients."
+        sentences = [self.candidate.effect, *(each[0].upper() + each[1:] for each in verdict.changes)]
+        if verdict.shared_function:
+            sentences.append(f"The edit also reaches any other code that calls `{verdict.shared_function}`.")
+        return replace(
+            fix,
+            summary=summary,
+            effect=" ".join(filter(None, sentences)) or None,
+            grade=verdict.grade,
+            restores=bool(verdict.restored) and verdict.keeps_gradients,
+        )
 
     def as_fix(self, workspace: Workspace) -> Fix:
-        candidate = self.candidate
-        return Fix(
-            candidate.summary, edits=_typed_edits(workspace, self.texts), effect=candidate.effect, grade=candidate.grade
-        )
+        return self.described(Fix("", edits=_typed_edits(workspace, self.texts)))
 
 
 @dataclass
@@ -58,6 +80,18 @@ class Proposals:
 
     offered: list[Proposal] = field(default_factory=list)  # the likeliest first
     reasons: list[str] = field(default_factory=list)  # of those that fit the mistake, but would not be safe
+    harms: dict[str, str] = field(default_factory=dict)  # the judge's first reason against each means
+
+    @property
+    def declined(self) -> str | None:
+        """Why there is no edit."""
+        return next(iter([*self.reasons, *self.harms.values()]), None)
+
+    @property
+    def avoided(self) -> tuple[str, ...]:
+        """The harm of each edit that people try first, unless a safe one of its kind is offered."""
+        offered = {proposal.candidate.change.means for proposal in shortlist(self.offered)}
+        return tuple(self.harms[means] for means in (DETACH, RETAIN_GRAPH) if means in self.harms.keys() - offered)
 
 
 def propose(request: FixRequest, internal_errors: InternalErrors) -> Proposals:
@@ -68,6 +102,8 @@ def propose(request: FixRequest, internal_errors: InternalErrors) -> Proposals:
             proposal = apply(rule, request)
         except NotApplicable:
             continue
+        except Harmful as harm:
+            proposals.harms.setdefault(harm.means, str(harm))
         except NoEdit as refusal:
             proposals.reasons.append(str(refusal))
         except Exception as error:
@@ -76,21 +112,31 @@ def propose(request: FixRequest, internal_errors: InternalErrors) -> Proposals:
             if all(proposal.texts != other.texts for other in proposals.offered):
                 proposals.offered.append(proposal)
     if request.finding.kind in ("activation", "input") and request.finding.mutation.route is None:
-        proposals.offered.sort(key=lambda proposal: proposal.candidate.changes_training)
-    proposals.offered.sort(key=lambda proposal: proposal.candidate.last_resort)
+        proposals.offered.sort(key=lambda proposal: proposal.verdict.grade == "changes")
+    proposals.offered = sorted(_narrowest_first(proposals.offered), key=lambda proposal: proposal.is_last_resort)
     return proposals
+
+
+def _narrowest_first(offered: list[Proposal]) -> list[Proposal]:
+    """A cut in a shared function gives way to each edit that keeps the training and reaches no other caller."""
+    first_wide = next((index for index, each in enumerate(offered) if each.verdict.shared_function), len(offered))
+    rest = sorted(
+        offered[first_wide:], key=lambda each: bool(each.verdict.shared_function) or each.verdict.grade == "changes"
+    )
+    return [*offered[:first_wide], *rest]
 
 
 def apply(rule: Rule, request: FixRequest) -> Proposal:
     candidate, workspace = rule.propose(request), request.workspace
-    untidied = Proposal(candidate, candidate.splices, spliced(workspace, candidate.splices))
+    verdict = judge(candidate, request)
+    untidied = Proposal(candidate, verdict, candidate.splices, spliced(workspace, candidate.splices))
     if not _typed_edits(workspace, untidied.texts):
         raise NoEdit("the edit would change nothing")
     if not candidate.tidying:
         return untidied
     changes = [*candidate.splices, *candidate.tidying]
     try:
-        return Proposal(candidate, changes, spliced(workspace, changes), untidied)
+        return Proposal(candidate, verdict, changes, spliced(workspace, changes), untidied)
     except NoEdit:
         return untidied
 
@@ -108,17 +154,19 @@ def combined(offered: list[list[Proposal]], workspace: Workspace) -> Fix | None:
 
 def fix_for_all(proposals: Sequence[Proposal], texts: dict[str, str], workspace: Workspace) -> Fix:
     """`texts` are the documents with all these proposals applied."""
-    changing = [each.candidate for each in proposals if each.candidate.changes_training]
+    fixes = [each.described(Fix("")) for each in proposals]
+    changing = [fix for fix in fixes if fix.grade == "changes"]
     return Fix(
-        " ".join(dict.fromkeys(each.candidate.summary for each in proposals)),
+        " ".join(dict.fromkeys(fix.summary for fix in fixes)),
         edits=_typed_edits(workspace, texts),
-        effect=" ".join(dict.fromkeys(each.effect for each in changing if each.effect)) or None,
+        effect=" ".join(dict.fromkeys(fix.effect for fix in changing if fix.effect)) or None,
         grade="changes" if changing else "keeps",
+        restores=bool(changing) and all(fix.restores for fix in changing),
     )
 
 
 def shortlist(proposals: list[Proposal]) -> list[Proposal]:
-    usual = [each for each in proposals if not each.candidate.last_resort]
+    usual = [each for each in proposals if not each.is_last_resort]
     return (usual or proposals)[:_MOST_FIXES]
 
 
@@ -145,6 +193,7 @@ _FOR_AN_OLD_FORWARD = (
     steps.delay_step,
     backward_inputs.limit_backward,
     detach.detach_target,
+    steps.drop_early_step,
     recompute.recompute_in_each_pass,
     recompute.recompute_after_update,
 )
@@ -153,6 +202,8 @@ _FOR_AN_OLD_FORWARD = (
 def _rules_for(request: FixRequest) -> Sequence[Rule]:
     """Those that keep the training as it is written come first, and among those, what a maintainer would merge."""
     finding = request.finding
+    if finding.detail == "derived_parameter":
+        return (derived_parameter.wrap_result,)
     if finding.unwatched or (finding.carrier and finding.carrier.left_over):
         return ()  # the lines that need an edit did not run in this check
     if finding.mutation.is_a_librarys and not finding.mutation.optimizer and finding.kind != "freed_graph":
@@ -169,7 +220,8 @@ def _rules_for(request: FixRequest) -> Sequence[Rule]:
             return (*_FOR_CARRIED_STATE, *in_place, *_FOR_AN_OLD_FORWARD, steps.step_once, copies.run_on_copies)
         case "freed_graph":
             first = (related_errors.add_losses, detach.detach_for_earlier_loss, related_errors.create_graph)
-            return (*_FOR_CARRIED_STATE, *first, *_FOR_AN_OLD_FORWARD, related_errors.retain_graph)
+            rules = (*_FOR_CARRIED_STATE, *first, *_FOR_AN_OLD_FORWARD, related_errors.retain_graph)
+            return (repeated_backward.remove_backward, *rules)
         case "leaf_inplace":
             return (leaves.drop_requires_grad, leaves.update_without_gradients, *_AT_THE_WRITE)
         case "no_gradient":

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from .._facts import Finding, FixContext, Graph, Reference, Site
+from .._facts.training import TrainingRow, layers_of
 from .code.documents import NoEdit, NotApplicable, Workspace
 from .old_graph import OldGraph
 from .references import References
@@ -72,6 +74,11 @@ class FixRequest:
     @functools.cached_property
     def training(self) -> Training:
         return Training(self.old_graph, self.backward_chain, self.context, self.references)
+
+    def layers(self, parameters: Collection[str]) -> list[str]:
+        """The shortest names for these parameters: `model.head` for its weight and its bias."""
+        leaves = [node.label for node in self.graph.nodes if node.label and not node.inputs] if self.graph else []
+        return layers_of(parameters, [TrainingRow((*self.context.parameter_paths, *leaves))])
 
 
 def _is_same_call(first: Site, second: Site | None) -> bool:

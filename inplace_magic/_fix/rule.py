@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from .._facts import Grade
 from .code.splices import Splice
+from .old_graph import Edge
 from .request import FixRequest
+
+DETACH = "a `.detach()`"
+RETAIN_GRAPH = "`retain_graph=True`"
 
 
 @dataclass(frozen=True)
@@ -21,20 +24,33 @@ class Switch:
 
 
 @dataclass(frozen=True)
+class GraphChange:
+    """What an edit does to the failing graph, for the judge. The default is for one that only keeps a value intact."""
+
+    means: str = "this edit"  # what a refusal calls it
+    cut: Collection[Edge] = ()  # the failing loss no longer crosses these
+    is_between_passes: bool = False  # that cut is made anew at the end of each pass of a loop
+    spares_other_passes: bool = False  # each pass of the loop makes its own cut, around what it trains
+    earlier_stops_at: Collection[int] = ()  # the earlier loss no longer enters these nodes
+    is_limited: bool = False  # the failing backward reaches only the parameters of the steps that follow it
+    adds_to_earlier: bool = False  # the failing backward's gradients come on top of the earlier one's
+    recomputed: Collection[int] = ()  # these nodes are made again, later
+    rescheduled: Collection[int] = ()  # the steps of these leaves are moved or merged, and use other gradients
+    restored: Collection[str] = ()  # the paths of parameters that get a gradient only with the edit
+
+
+@dataclass(frozen=True)
 class Candidate:
     """An edit that has not been tried."""
 
     summary: str
     splices: Sequence[Splice]
-    effect: str | None = None  # what it means for the training; a candidate that changes that must say how
-    changes_training: bool = False
+    effect: str | None = None  # how it works; the judge says what it changes
+    change: GraphChange = GraphChange()
     tidying: Sequence[Splice] = ()  # welcome, but left out if it fails
+    changes_training: bool = False  # in a way that no graph shows, such as an op's values; `effect` says how
     switch: Switch | None = None
     last_resort: bool = False  # offered only where there is nothing else
-
-    @property
-    def grade(self) -> Grade:
-        return "changes" if self.changes_training else "keeps"
 
 
 @dataclass(frozen=True)

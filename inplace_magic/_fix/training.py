@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from .._facts import FixContext, OptimizerInfo
+from .._facts import FixContext, OptimizerInfo, StepInfo
 from .._util.paths import root_name
 from .code.syntax import called, calls_in, enclosing, following, scope_of, source_of
 from .code.variables import local_names, reads, sets
@@ -54,14 +54,34 @@ class Training:
         """The nodes through which a gradient reaches a learner."""
         return self._old.computed_from(self.learners)
 
+    def stepped_by(self, steps: Iterable[StepInfo]) -> set[int]:
+        """The leaves that these steps have updated."""
+        optimizers = [self._context.optimizers[step.optimizer] for step in steps if step.optimizer is not None]
+        return {leaf for optimizer in optimizers for leaf in optimizer.leaves}
+
+    @functools.cached_property
+    def repeated_losses(self) -> list[int]:
+        """The earlier backward's losses that the failing loss is, or has among its terms."""
+        old = self._old
+        if old.earlier_backward is None or old.earlier_backward.is_limited or self._context.backwards[-1].is_limited:
+            return []
+        return [loss for loss in old.earlier_losses if all(map(self._is_sum, old.computed_from([loss]) - {loss}))]
+
+    @functools.cached_property
+    def reached_twice(self) -> set[int]:
+        """The learners that still hold the gradient of a loss which the failing backward would give them again."""
+        old = self._old
+        return self.learners & self._context.with_gradient & old.behind(self.repeated_losses) & old.behind(old.spoiled)
+
     def _steps_after(self, node: ast.AST) -> Iterator[NextStep]:
         has_found = False
         for statement in following(node):
             if has_found and calls_in([statement], "backward"):
                 return
             for step in self._steps_in(statement):
-                has_found = True
-                yield step
+                if step.optimizer.leaves:  # one that this loss does not reach says nothing about it
+                    has_found = True
+                    yield step
 
     def _steps_in(self, statement: ast.stmt) -> Iterator[NextStep]:
         """An optimizer counts where it is stepped, or handed to a call, as to a scaler or a helper."""
@@ -118,14 +138,10 @@ class Training:
         changing = sets(*loops) | (local_names(scope_of(node)) - {"self"})
         return bool(reads(ast.parse(path, mode="eval")) & changing)
 
-    def harm_of_cutting(self, cut: Collection[Edge]) -> str | None:
-        """Why detaching at these edges would lose something that the loss is meant to teach, if it would."""
-        old = self._old
-        if (self.learners & old.behind(old.graph.roots)) - old.behind(old.graph.roots, cut):
-            return "some parameters would stop learning"
-        if any(self._is_sum_of_terms(node, cut) for node in self._meeting_points(cut)):
-            return "a term of the loss would no longer train anything"
-        return None
+    def loses_a_term(self, cut: Collection[Edge]) -> bool:
+        """Whether detaching at these edges would make a constant of something that the loss only adds."""
+        points = self._meeting_points(cut)
+        return any(all(map(self._is_sum, self._old.computed_from([number], cut))) for number in points)
 
     def is_only_a_target(self, cut: Collection[Edge]) -> bool:
         """Whether the cut values only weigh new results or are compared with them, as targets and advantages are."""
@@ -143,12 +159,9 @@ class Training:
                     points.add(number)
         return points
 
-    def _is_sum_of_terms(self, number: int, cut: Collection[Edge]) -> bool:
-        """Whether the loss depends on the node's inputs only by adding them up."""
-        nodes = self._old.nodes
-        for each in self._old.computed_from([number], cut):
-            name = nodes[each].name
-            is_scaled = name.startswith(_SCALINGS) and len(nodes[each].inputs) == 1
-            if not (is_scaled or (name.startswith(_SUMS) and not name.startswith(("Addmm", "Addc", "Addb")))):
-                return False
-        return True
+    def _is_sum(self, number: int) -> bool:
+        """Whether the node only adds its inputs up, or scales one."""
+        node = self._old.nodes[number]
+        if node.name.startswith(_SCALINGS):
+            return len(node.inputs) == 1
+        return node.name.startswith(_SUMS) and not node.name.startswith(("Addmm", "Addc", "Addb"))

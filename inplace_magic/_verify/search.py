@@ -125,4 +125,4 @@ class Search:
 
 def _is_meant_to_differ(cure: Cure) -> bool:
     proposals = [cure.proposal, *(each.proposal for each in cure.uncovered)]
-    return any(proposal and proposal.candidate.changes_training for proposal in proposals)
+    return any(proposal and proposal.verdict.grade == "changes" for proposal in proposals)

@@ -21,10 +21,7 @@ def restated(uncovered: Uncovered, after: Fix, original: Workspace) -> tuple[Fin
             fix = replace(after, edits=_edits(uncovered.program, proposal.texts, original))
         except NoEdit:
             fix = Fix("", unverified="it overlaps the fix above; apply that one and check again")
-        fix = replace(
-            fix, summary=proposal.candidate.summary, effect=proposal.candidate.effect, grade=proposal.candidate.grade
-        )
-        finding = replace(finding, fixes=(fix,))
+        finding = replace(finding, fixes=(proposal.described(fix),))
     return finding, _in_original_lines(uncovered.graph, uncovered.program, original)
 
 

@@ -48,7 +48,7 @@ def test_an_example(shell, requests, rule, example):
             proposals.apply(rule, request)
         return
     fix = proposals.apply(rule, request).as_fix(request.workspace)
-    assert (fix.grade == "keeps") or fix.effect, "it must say how it changes the training"
+    assert (fix.grade == "keeps") or fix.effect or fix.restores, "it must say how it changes the training"
     fixed = applied([vars(edit) for edit in fix.edits], cell)
     assert example.adds in [line.strip() for line in fixed.split("\n")], fixed
     assert run_cells(shell, IMPORTS + SETUP, fixed) is None, fixed

@@ -141,9 +141,11 @@ def dotted(node: ast.AST | None) -> str | None:
 
 
 def called(node: ast.AST | None) -> str:
-    """The last part of the name that a call calls; empty for any other node."""
+    """The own name of what a call calls, also where it was imported under another; empty for any other node."""
     function = node.func if isinstance(node, ast.Call) else None
-    return function.attr if isinstance(function, ast.Attribute) else dotted(function) or ""
+    if not isinstance(function, ast.Name):
+        return function.attr if isinstance(function, ast.Attribute) else ""
+    return document_of(function).imports.get(function.id, function.id).rpartition(".")[2]
 
 
 def has_call(node: ast.AST) -> bool:

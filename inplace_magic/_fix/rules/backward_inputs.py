@@ -15,7 +15,7 @@ from ..code.syntax import (
     scope_of,
 )
 from ..request import FixRequest
-from ..rule import Candidate, Example, rule
+from ..rule import Candidate, Example, GraphChange, rule
 
 
 @rule(
@@ -38,7 +38,12 @@ def limit_backward(request: FixRequest) -> Candidate:
     if request.finding.kind == "freed_graph" or request.old_graph.spoiled & request.training.learning:
         raise NotApplicable("this loss trains its parameters through the old graph")
     effect = "Backward then skips the updated layers, which this loss was not meant to train."
-    return Candidate("Limit this backward to the parameters that it trains.", [with_inputs(request)], effect)
+    return Candidate(
+        "Limit this backward to the parameters that it trains.",
+        [with_inputs(request)],
+        effect,
+        GraphChange("`inputs=`", is_limited=True),
+    )
 
 
 def has_inputs(request: FixRequest) -> bool:

@@ -22,14 +22,12 @@ from ..request import FixRequest
 from ..rule import Candidate, listed, rule
 from .passes import (
     carrying_holders,
+    cut_between_passes,
     end_of_pass,
     frames_from_loop,
     loop_example,
     needless_once_cut,
-    require_learning_from_own_pass,
 )
-
-_TRUNCATES = "The value is carried over, but gradients no longer flow back into earlier passes."
 
 
 @rule(
@@ -50,7 +48,6 @@ _TRUNCATES = "The value is carried over, but gradients no longer flow back into 
 )
 def detach_state(request: FixRequest) -> Candidate:
     holders = carrying_holders(request)
-    require_learning_from_own_pass(request)
     changes: list[Splice] | None = None
     for node in frames_from_loop(request):
         place = end_of_pass(node, holders, request)
@@ -62,7 +59,13 @@ def detach_state(request: FixRequest) -> Candidate:
     if changes is None:
         changes, names = _detach_in_method(holders, request)
     summary = f"Detach {listed(names)} at the end of each pass."
-    return Candidate(summary, changes, _TRUNCATES, changes_training=True, tidying=needless_once_cut(request))
+    return Candidate(
+        summary,
+        changes,
+        "The value is still carried over.",
+        cut_between_passes(request),
+        tidying=needless_once_cut(request),
+    )
 
 
 def _cover_all(holders: Sequence[Holder], request: FixRequest) -> bool:

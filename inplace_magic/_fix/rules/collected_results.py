@@ -22,11 +22,11 @@ from ..request import FixRequest
 from ..rule import Candidate, listed, rule
 from .passes import (
     carrying_holders,
+    cut_between_passes,
     end_of_pass,
     frames_from_loop,
     loop_example,
     needless_once_cut,
-    require_learning_from_own_pass,
 )
 
 _APPENDS = ("append", "appendleft")
@@ -93,7 +93,9 @@ def empty_lists(request: FixRequest) -> Candidate:
     change = splices.insert_after(place, [f"{name}.clear()" for name in lists])
     effect = "Each loss then holds only the results of its own pass."
     summary = f"Empty {listed(lists)} at the end of each pass."
-    return Candidate(summary, [change], effect, changes_training=True, tidying=needless_once_cut(request))
+    return Candidate(
+        summary, [change], effect, cut_between_passes(request, "the lists emptied"), tidying=needless_once_cut(request)
+    )
 
 
 def _last_part(variable: ast.AST | None) -> str:
@@ -131,7 +133,6 @@ def _is_bounded(request: FixRequest) -> bool:
 def detach_when_stored(request: FixRequest) -> Candidate:
     """For a memory bank or a replay buffer."""
     old, appends = request.old_graph, _appends(request)
-    require_learning_from_own_pass(request)
     makers = {node for _, made in old.carried for node in old.chain(made)}
     names = sets(*(statement for node in makers if not hasattr(statement := statement_of(node), "body")))
     stored: list[ast.AST] = []
@@ -145,7 +146,7 @@ def detach_when_stored(request: FixRequest) -> Candidate:
     effect = "Later passes then take the stored values as constants."
     summary = f"Detach {listed([source_of(entry) for entry in stored])} when it is stored."
     changes = [splices.call_method(entry, "detach()") for entry in stored]
-    return Candidate(summary, changes, effect, changes_training=True, tidying=needless_once_cut(request))
+    return Candidate(summary, changes, effect, cut_between_passes(request), tidying=needless_once_cut(request))
 
 
 def _parts_of_entry(entry: ast.expr) -> list[ast.expr]:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import ast
 
+import torch
+
 from ..._facts import CutKind
 from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
-from ..code.imports import receiver
-from ..code.syntax import called, dotted, following, parent, source_of, statement_of
+from ..code.imports import call_instead, calls_to, receiver
+from ..code.splices import Splice
+from ..code.syntax import called, dotted, following, parent, statement_of
 from ..request import FixRequest
-from ..rule import Candidate, Example, rule
+from ..rule import Candidate, Example, GraphChange, rule
 from .related_errors import with_own_graph
-
-_TRAINS = "The gradient then reaches the parameters behind it."
-_ALONE = "del opt_g, opt_d\n"  # for the examples, whose other optimizers might be what the loss is for
 
 
 def _the_cut(request: FixRequest, kind: CutKind) -> ast.AST:
@@ -44,6 +44,10 @@ def _the_cut(request: FixRequest, kind: CutKind) -> ast.AST:
     return expression
 
 
+def _restoring(summary: str, changes: list[Splice], request: FixRequest) -> Candidate:
+    return Candidate(summary, changes, change=GraphChange(restored=request.context.cut.behind))
+
+
 def _require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) -> None:
     """The lines after the failing backward have not run, so only their source can tell what they do with it."""
     statement = statement_of(expression)
@@ -56,18 +60,18 @@ def _require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) ->
 
 
 @rule(
-    Example(_ALONE + "y = net(x).detach()\ny.sum().backward()", adds="y = net(x)"),
-    Example(_ALONE + "net(x).data.sum().backward()", adds="net(x).sum().backward()"),
-    Example("advantage = (x - net(x)).detach()\n(x * advantage).sum().backward()", declines="other parameters"),
-    Example(_ALONE + "target = x + net(x).detach()\n(x - target).sum().backward()", declines="as a target"),
+    Example("y = net(x).detach()\ny.sum().backward()", adds="y = net(x)"),
+    Example("net(x).data.sum().backward()", adds="net(x).sum().backward()"),
+    Example("gain = (x - net(x)).detach()\n(x * gain).sum().backward()\nopt_g.step()", declines="other parameters"),
+    Example("target = x + net(x).detach()\n(x - target).sum().backward()", declines="as a target"),
     Example(
-        _ALONE + "def predict(x):\n    return net(x).detach()\ngoal = predict(-x)\npredict(x).sum().backward()",
+        "def predict(x):\n    return net(x).detach()\ngoal = predict(-x)\npredict(x).sum().backward()",
         declines="another line calls",
     ),
     Example("y = net(x).detach()\n(y > 0).float().sum().backward()", declines="later op"),
     Example("net(x).detach().round().sum().backward()", declines="later op"),
     Example("y = net(x)\n(y.detach() * y.sum().item()).sum().backward()", declines="several places"),
-    Example("teacher = nn.Linear(4, 4)\nteacher(x).detach().sum().backward()", declines="no optimizer"),
+    Example("teacher = nn.Linear(4, 4)\nteacher(x).detach().sum().backward()\nopt.step()", declines="no optimizer"),
     Example("y = net(x).detach()\nshown = y.numpy()\ny.sum().backward()", declines="elsewhere"),
     Example("y = net(x).detach()\ny.sum().backward()\nshown = y.numpy()", declines="later line"),
     Example("y = net(x)\nkept = y.detach()\ny.sum().backward()\nkept.sum().backward()", declines="has run since"),
@@ -82,32 +86,34 @@ def remove_detach(request: FixRequest) -> Candidate:
     if tensor is None:
         raise NotApplicable("the line does not detach by itself")
     change = splices.replace(cut, splices.bracketed(tensor))
-    return Candidate(f"Remove `{'.data' if op == 'data' else '.detach()'}`.", [change], _TRAINS, changes_training=True)
+    return _restoring(f"Remove `{'.data' if op == 'data' else '.detach()'}`.", [change], request)
 
 
 @rule(
     Example(
-        _ALONE + "y = net(x)\nloss = torch.tensor([y.sum(), y.mean()])\nloss.sum().backward()",
+        "y = net(x)\nloss = torch.tensor([y.sum(), y.mean()])\nloss.sum().backward()",
         adds="loss = torch.stack([y.sum(), y.mean()])",
     ),
-    Example(_ALONE + "y = net(x)[0]\nloss = torch.tensor([y[:1], y[1:2]])\nloss.sum().backward()", declines="shape"),
+    Example("y = net(x)[0]\nloss = torch.tensor([y[:1], y[1:2]])\nloss.sum().backward()", declines="shape"),
 )
 def stack_tensors(request: FixRequest) -> Candidate:
     call = _the_cut(request, "new_tensor")
-    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Attribute) or receiver(call):
+    if not isinstance(call, ast.Call) or call not in calls_to(
+        [call], torch.tensor, torch.as_tensor, torch.Tensor, torch.FloatTensor
+    ):
         raise NotApplicable("the line does not call torch's function by itself")
     if not request.context.cut.can_stack or len(call.args) != 1 or call.keywords:
         raise NoEdit("`torch.stack` might give another shape, dtype or device here")
-    summary = f"Join the tensors with `{source_of(call.func.value)}.stack`, which keeps their graph."
-    return Candidate(summary, [splices.rename_call(call, "stack")], _TRAINS, changes_training=True)
+    summary = "Join the tensors with `torch.stack`."
+    return _restoring(summary, call_instead(call, torch, "stack"), request)
 
 
 @rule(
     Example(
-        _ALONE + "(slope,) = torch.autograd.grad(net(w).sum(), w)\nslope.square().sum().backward()",
+        "(slope,) = torch.autograd.grad(net(w).sum(), w)\nslope.square().sum().backward()",
         adds="(slope,) = torch.autograd.grad(net(w).sum(), w, create_graph=True)",
     )
 )
 def graph_for_gradient(request: FixRequest) -> Candidate:
     call = _the_cut(request, "gradient")
-    return Candidate("Give the gradient a graph of its own.", with_own_graph(call), _TRAINS, changes_training=True)
+    return _restoring("Give the gradient a graph of its own.", with_own_graph(call), request)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection
 
 from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
 from ..code.syntax import contains, dotted, source_of, statement_of
 from ..code.variables import feeding, sets
+from ..judge import require_harmless
 from ..old_graph import Edge
 from ..request import FixRequest
 from ..retain_graph import needless_retain_graph
-from ..rule import Candidate, Example, listed, rule
+from ..rule import DETACH, Candidate, Example, GraphChange, listed, rule
 from .handovers import detach_edges, is_one_tensor, operands_from, reads_of_value, variables_holding
 
 
@@ -43,9 +43,8 @@ def detach_data(request: FixRequest) -> Candidate:
     names = [name for each in expressions for name in sorted(sets(statement_of(each)))]
     summary = f"Detach {listed(names) if names else 'the data'} once, where it is made."
     effect = "It is data: no optimizer holds the tensors that its graph leads to."
-    return Candidate(
-        summary, changes, effect, tidying=needless_retain_graph(request, old.behind(old.graph.roots, old.handovers))
-    )
+    tidying = needless_retain_graph(request, old.behind(old.graph.roots, old.handovers))
+    return Candidate(summary, changes, effect, GraphChange(DETACH, cut=old.handovers), tidying)
 
 
 def _outermost_making(number: int, request: FixRequest) -> ast.expr:
@@ -102,14 +101,11 @@ def detach_constant(request: FixRequest) -> Candidate:
     """For a value behind which there is nothing that this loss trains."""
     old = request.old_graph
     cut = _edges_to_constants(request)
-    if not old.previous_pass and any(old.was_in_earlier_backward(user) for user, _ in cut):
-        raise NoEdit("the earlier loss goes through the same line, and needs its gradient")
-    if _previous_pass_learns_behind(cut, request):
-        raise NoEdit("another pass of the loop learns through the same line")
     changes, names = detach_edges(cut, request)
-    effect = f"This loss takes {listed(names)} as a constant. It trains nothing behind that, so it learns the same."
+    effect = f"This loss takes {listed(names)} as a constant. It trains nothing behind that."
     tidying = needless_retain_graph(request, old.behind(old.graph.roots, cut))
-    return Candidate(f"Detach {listed(names)} where the later loss uses it.", changes, effect, tidying=tidying)
+    summary = f"Detach {listed(names)} where the later loss uses it."
+    return Candidate(summary, changes, effect, GraphChange(DETACH, cut=cut), tidying)
 
 
 def _edges_to_constants(request: FixRequest) -> list[Edge]:
@@ -120,17 +116,6 @@ def _edges_to_constants(request: FixRequest) -> list[Edge]:
     if old.earlier_backward is None or old.spoiled & learning or not cut:
         raise NotApplicable("this loss must learn through the old value")
     return cut
-
-
-def _previous_pass_learns_behind(cut: Collection[Edge], request: FixRequest) -> bool:
-    """Whether it stepped another optimizer than this pass will, as a loop over agents does."""
-    old, optimizers = request.old_graph, request.context.optimizers
-    if old.previous_pass is None:
-        return False
-    ends = [call.tick for call in request.context.backwards if call.tick > old.previous_pass.tick]
-    steps = [step for step in old.steps if old.previous_pass.tick < step.tick < ends[0]]
-    behind = old.behind(source for _, source in cut)
-    return any(step.optimizer is not None and optimizers[step.optimizer].leaves & behind for step in steps)
 
 
 @rule(
@@ -166,7 +151,8 @@ def detach_others(request: FixRequest) -> Candidate:
     others = f"[t if n == {indices[0]} else t.detach() for n, t in enumerate({holder.reference.path})]"
     effect = "Each loss then trains only its own model, and takes the results of the others as given."
     summary = f"Detach all of `{holder.reference.path}` but the one that this pass trains."
-    return Candidate(summary, [splices.replace(use, others) for use in lists], effect)
+    change = GraphChange(DETACH, cut=cut, spares_other_passes=True)
+    return Candidate(summary, [splices.replace(use, others) for use in lists], effect, change)
 
 
 @rule(
@@ -186,14 +172,14 @@ def detach_target(request: FixRequest) -> Candidate:
     has_update = old.steps or request.finding.kind == "stale_parameter" or request.finding.stepped_between
     if not (cut and has_update and old.earlier_backward) or old.carried:
         raise NotApplicable("the loss itself is from before the update")
-    if harm := training.harm_of_cutting(cut):
-        raise NoEdit(f"with a `.detach()`, {harm}")
+    change = GraphChange(DETACH, cut=cut)
+    require_harmless(change, request)  # the harm is worth telling even where no line could take the edit
     changes, names = detach_edges(cut, request)
     return Candidate(
         f"Detach {listed(names)} where the later loss uses it.",
         changes,
-        f"This loss treats {listed(names)} as a constant, and no longer trains what computed it.",
-        changes_training=True,
+        f"This loss treats {listed(names)} as a constant.",
+        change,
         tidying=needless_retain_graph(request, old.behind(old.graph.roots, cut)),
         last_resort=not training.is_only_a_target(cut),
     )
@@ -220,7 +206,7 @@ def detach_for_earlier_loss(request: FixRequest) -> Candidate:
     stepped = [optimizers[step.optimizer] for step in old.steps if step.optimizer is not None]
     if old.previous_pass or not stepped or not old.handovers:
         raise NotApplicable("no step shows what the earlier loss was for")
-    if any(optimizer.leaves & old.behind(old.spoiled) for optimizer in stepped):
+    if request.training.stepped_by(old.steps) & old.behind(old.spoiled):
         raise NotApplicable("the earlier loss trains what computed the shared value")
     shared = _last_shared(request)
     changes, names = [], []
@@ -231,7 +217,11 @@ def detach_for_earlier_loss(request: FixRequest) -> Candidate:
     if not changes:
         raise NoEdit("the place where the earlier loss takes the shared value was not found")
     effect = f"The first loss then stops at {listed(names)}; the step after it never used those gradients."
-    return Candidate(f"Detach {listed(names)} where the first loss uses it.", changes, effect)
+    # Two heads on one trunk: nothing clears what the first loss gave the trunk, so the trunk is meant to keep it.
+    is_kept = bool(old.behind(shared) & request.training.learners & request.context.with_gradient)
+    has_two_heads = is_kept and not any(optimizer.leaves for optimizer in stepped)
+    summary = f"Detach {listed(names)} where the first loss uses it."
+    return Candidate(summary, changes, effect, GraphChange(DETACH, earlier_stops_at=shared), last_resort=has_two_heads)
 
 
 def _last_shared(request: FixRequest) -> list[int]:

@@ -85,6 +85,8 @@ def variables_holding(number: int, reader: ast.stmt, request: FixRequest) -> set
         if isinstance(writer, (ast.Assign, ast.AugAssign)) and len(sets(writer)) == 1:
             is_same_scope = scope_of(writer) is scope_of(reader)
             names |= {name for name in _with_copies(writer) if is_same_scope or "." in name}
+        if getattr(scope_of(maker), "name", None) == "__init__":  # its caller gets the object, and not the result
+            break
     return names
 
 

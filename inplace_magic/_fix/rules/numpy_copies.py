@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ast
 
+import torch
+
 from ..code import splices
 from ..code.documents import NoEdit
+from ..code.imports import call_instead, calls_to
 from ..code.syntax import calls_in, dotted, scope_of, statement_of
 from ..code.variables import feeding
 from ..request import FixRequest
@@ -21,10 +24,10 @@ from ..write import inner_parts
 )
 def copy_from_numpy(request: FixRequest) -> Candidate:
     statements = [each for node in request.save_chain for each in feeding(statement_of(node))]
-    calls = [call for call in calls_in(statements, "from_numpy", "as_tensor") if isinstance(call.func, ast.Attribute)]
+    calls = calls_to(statements, torch.from_numpy, torch.as_tensor)
     if not calls:
         raise NoEdit("the line that made a tensor of the array was not found")
-    changes = [splices.rename_call(call, "tensor") for call in calls]
+    changes = [change for call in calls for change in call_instead(call, torch, "tensor")]
     return Candidate("Copy the array, so that the tensor no longer shares its memory.", changes)
 
 

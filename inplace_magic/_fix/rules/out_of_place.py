@@ -9,7 +9,7 @@ import torch
 
 from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
-from ..code.imports import imported_object, name_of_torch, receiver
+from ..code.imports import call_instead, imported_object, name_of_torch, receiver
 from ..code.splices import Splice
 from ..code.syntax import (
     FUNCTIONS,
@@ -223,7 +223,7 @@ def _call(write: Write) -> _Rewrite:
             outermost = outer
         changes, link = [], outermost
         while True:
-            changes.append(_out_of_place_name(link))
+            changes += _out_of_place_name(link)
             target = receiver(link) or link.args[0]
             if not (isinstance(target, ast.Call) and called(target).endswith("_")):
                 break
@@ -244,11 +244,11 @@ def _method_called_on(node: ast.AST) -> ast.Call | None:
     return call if isinstance(call, ast.Call) and call.func is attribute else None
 
 
-def _out_of_place_name(call: ast.Call) -> Splice:
+def _out_of_place_name(call: ast.Call) -> list[Splice]:
     name = called(call).removesuffix("_")
-    module = imported_object(call.func.value) if isinstance(call.func, ast.Attribute) else None
-    owner = torch.Tensor if receiver(call) else module
-    is_ops = owner in (torch.Tensor, torch, torch.nn.functional)
-    if name == called(call) or name in _NOT_THE_SAME_OP or not (is_ops and hasattr(owner, name)):
+    function = imported_object(call.func)
+    modules = [each for each in (torch, torch.nn.functional) if function and vars(each).get(called(call)) is function]
+    owner = torch.Tensor if receiver(call) else next(iter(modules), None)
+    if name == called(call) or name in _NOT_THE_SAME_OP or owner is None or not hasattr(owner, name):
         raise NoEdit(f"`{called(call)}` has no out-of-place form")
-    return splices.rename_call(call, name)
+    return [splices.rename_call(call, name)] if receiver(call) else call_instead(call, modules[0], name)

@@ -19,7 +19,7 @@ from ..code.syntax import (
 from ..code.variables import sets
 from ..request import FixRequest
 from ..retain_graph import needless_retain_graph
-from ..rule import Example
+from ..rule import DETACH, Example, GraphChange
 
 _LOOP = """
         for _ in range(3):
@@ -44,10 +44,8 @@ def carrying_holders(request: FixRequest) -> list[Holder]:
     return [holder for holder in request.context.holders if holder.places & places]
 
 
-def require_learning_from_own_pass(request: FixRequest) -> None:
-    old = request.old_graph
-    if not request.training.learners & old.behind(old.graph.roots, old.carried):
-        raise NoEdit("the loss reads only results of earlier passes, so with a `.detach()` nothing would learn")
+def cut_between_passes(request: FixRequest, means: str = DETACH) -> GraphChange:
+    return GraphChange(means, cut=request.old_graph.carried, is_between_passes=True)
 
 
 def needless_once_cut(request: FixRequest) -> list[Splice]:

@@ -23,11 +23,12 @@ from ..code.syntax import (
     statement_of,
 )
 from ..code.variables import definition, reads, sets
+from ..judge import harms
 from ..request import FixRequest
 from ..retain_graph import needless_retain_graph
-from ..rule import Candidate, Example, listed, rule
+from ..rule import Candidate, Example, GraphChange, listed, rule
 
-_TAKES_TURNS = "This loss then sees the updated weights: the two updates take turns."
+_TAKES_TURNS = "The two updates then take turns."
 
 
 @rule(
@@ -57,11 +58,11 @@ def recompute_in_each_pass(request: FixRequest) -> Candidate:
     return Candidate(
         f"Compute {_results(statements, [loop])} again in each pass.",
         [splices.insert_before(first_use, lines)],
-        "Each pass then learns through a fresh graph, at the price of one more forward.",
-        changes_training=True,
+        "That costs one more forward in each pass.",
+        GraphChange("the value computed again", recomputed=old.tainted),
         # A target that is computed afresh is no target.
         last_resort=request.training.is_only_a_target(old.handovers)
-        and not request.training.harm_of_cutting(old.handovers),
+        and not any(harms(GraphChange(cut=old.handovers), request)),
         tidying=needless_retain_graph(request, _still_used(statements, request)),
     )
 
@@ -122,7 +123,7 @@ def recompute_after_update(request: FixRequest) -> Candidate:
         f"Compute {_results(statements, [*between(update, backward), backward])} after the update.",
         [*changes, _insert_for_later_loss(lines, sets(*statements), update, backward)],
         _TAKES_TURNS,
-        changes_training=True,
+        GraphChange("the value computed again", recomputed=old.tainted),
         tidying=needless_retain_graph(request, _still_used(statements, request)),
     )
 
@@ -251,7 +252,7 @@ def _call_again(update: ast.stmt, request: FixRequest) -> Candidate:
         f"Run `{call}` again after the update.",
         [splices.insert_after(update, [call])],
         _TAKES_TURNS,
-        changes_training=True,
+        GraphChange("the value computed again", recomputed=old.tainted),
     )
 
 
@@ -265,10 +266,11 @@ def _reads_own_state(method: ast.FunctionDef, kept: set[str]) -> bool:
     return False
 
 
-def _still_used(repeated: list[ast.stmt], request: FixRequest) -> list[int]:
+def _still_used(repeated: list[ast.stmt], request: FixRequest) -> set[int]:
+    """The old nodes that are not made again, and all behind them: a kept term holds on to its old inputs."""
     old = request.old_graph
     one_for_each_place = {old.place(number): number for number in old.old if old.place(number)}
-    return [number for number in one_for_each_place.values() if not old.statements([number]) & set(repeated)]
+    return old.behind(number for number in one_for_each_place.values() if not old.statements([number]) & set(repeated))
 
 
 def _results(statements: list[ast.stmt], users: list[ast.stmt]) -> str:

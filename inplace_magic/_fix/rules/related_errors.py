@@ -11,7 +11,7 @@ from ..code.splices import Splice
 from ..code.syntax import between, called, dotted, keyword, source_of, statement_of
 from ..code.variables import feeding
 from ..request import FixRequest
-from ..rule import Candidate, Example, rule
+from ..rule import RETAIN_GRAPH, Candidate, Example, GraphChange, rule
 from .copies import operands_of
 from .order import in_order
 
@@ -58,7 +58,11 @@ def add_losses(request: FixRequest) -> Candidate:
         raise NotApplicable("the two backward calls do not come straight after each other")
     total = f"({splices.bracketed(losses[0])} + {splices.bracketed(losses[1])})"
     changes = [splices.remove(first), splices.replace(calls[1], f"{total}.backward()")]
-    return Candidate("Add the losses up, and run one backward.", changes)
+    return Candidate(
+        "Add the losses up, and run one backward.",
+        changes,
+        change=GraphChange("the losses added up", adds_to_earlier=True),
+    )
 
 
 def _is_gradient_in_loss(request: FixRequest) -> bool:
@@ -108,9 +112,12 @@ def retain_graph(request: FixRequest) -> Candidate:
     effect = "No weight that the graph needs changes between the two calls, and both add to the gradients."
     if _is_gradient_in_loss(request):
         effect = "The loss then takes that gradient as a constant, and trains nothing through it."
+    change = GraphChange(RETAIN_GRAPH, adds_to_earlier=True)
     changes = [_switch_on(request.write_chain[0], "retain_graph")]
     # In a loop it would only cover up that something is computed too early, or kept too long.
-    return Candidate("Keep the graph for the later backward.", changes, effect, last_resort=bool(old.previous_pass))
+    return Candidate(
+        "Keep the graph for the later backward.", changes, effect, change, last_resort=bool(old.previous_pass)
+    )
 
 
 @rule(
@@ -134,4 +141,4 @@ def clamp_input(request: FixRequest) -> Candidate:
         raise NoEdit("no range is known in which this op's derivative is finite")
     change = splices.call_method(operand, f"clamp({_SAFE_RANGES[name]})")
     summary = f"Keep the input of `{name}` where its derivative is finite."
-    return Candidate(summary, [change], "Values at the limit get a gradient of zero.", changes_training=True)
+    return Candidate(summary, [change], effect="Values at the limit get a gradient of zero.", changes_training=True)

@@ -22,7 +22,7 @@ from ..code.syntax import (
 )
 from ..code.variables import reads, sets
 from ..request import FixRequest
-from ..rule import Candidate, Example, listed, rule
+from ..rule import Candidate, Example, GraphChange, listed, rule
 from .backward_inputs import has_inputs, with_inputs
 from .order import in_order
 
@@ -107,7 +107,8 @@ def delay_step(request: FixRequest) -> Candidate:
         [request.references.spelling(each.references, moves.backward) or "the optimizer" for each in stepped]
     )
     effect = f"Both losses see the weights from before the update, and `inputs=` keeps this loss out of {names}."
-    return Candidate(f"Step {names} after the second backward.", changes, effect, changes_training=moves.ends_a_leak)
+    change = GraphChange("`inputs=`", is_limited=True, rescheduled=updated if moves.ends_a_leak else ())
+    return Candidate(f"Step {names} after the second backward.", changes, effect, change)
 
 
 def _stepped(request: FixRequest) -> list[OptimizerInfo]:
@@ -227,7 +228,22 @@ def step_once(request: FixRequest) -> Candidate:
         raise NoEdit("something between the two losses clears the gradients")
     effect = "The gradients of the two losses add up, and there is one update where there were two."
     changes = [splices.remove(statement) for statement in (step, *clearing)]
-    return Candidate("Take one step for both losses.", changes, effect, changes_training=True)
+    is_new_sum = bool(clearing) or request.old_graph.is_same_loss
+    change = GraphChange("one step for both", adds_to_earlier=is_new_sum, rescheduled=stepped[0].leaves)
+    return Candidate("Take one step for both losses.", changes, effect, change)
+
+
+@rule(
+    Example(
+        "a = net(x).sum()\nb = a + net(-x).sum()\na.backward(retain_graph=True)\nopt.step()\nb.backward()\nopt.step()",
+        adds="b.backward()",
+    )
+)
+def drop_early_step(request: FixRequest) -> Candidate:
+    """`step_once`, for where nothing clears the first loss's gradients, so that both steps would use them."""
+    if request.finding.kind != "stale_parameter" or any(optimizer.is_cleared for optimizer in _stepped(request)):
+        raise NotApplicable("each step has gradients of its own")
+    return step_once.propose(request)
 
 
 @rule(
@@ -250,7 +266,7 @@ def step_after_backward(request: FixRequest) -> Candidate:
     extraction = extract(chain, step, [], lambda *_: False, backward, request.workspace)
     changes = [*extraction.splices, splices.insert_after(backward, extraction.lines)]
     effect = "The step then uses the gradients of this pass, and not those that the one before it left."
-    return Candidate("Step after the backward.", changes, effect, changes_training=True)
+    return Candidate("Step after the backward.", changes, effect, GraphChange(rescheduled=stepped[0].leaves))
 
 
 def _is_only_for(optimizer: OptimizerInfo, request: FixRequest) -> bool:

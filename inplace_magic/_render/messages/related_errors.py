@@ -170,6 +170,8 @@ def _freed(finding: Finding) -> Message:
     if finding.backward.loss != carrier_name:
         loss = named(finding.backward.loss, "backward")
 
+    if finding.detail == "derived_parameter":
+        return _derived_parameter(finding, shared)
     if is_left_over(finding):
         unseen = "If the error comes back, check the code that creates it too."
         advice = f"{create_again(finding)} {LEFT_BY_FAILURE if finding.consumer.site else unseen}"
@@ -183,6 +185,9 @@ def _freed(finding: Finding) -> Message:
             f"`retain_graph=True` would only bring on the in-place error: `{finding.stepped_between}` has "
             "changed weights that this graph needs."
         )
+    elif finding.detail == "same_loss":
+        advice = "Call `backward()` once for each loss: remove one of the two calls."
+        warning = None
     else:
         advice = "Add the losses up and call `backward()` once, or pass `retain_graph=True` to the earlier call."
         warning = None
@@ -194,6 +199,17 @@ def _freed(finding: Finding) -> Message:
         why="A backward pass frees the tensors that its graph saved, so each part of a graph can be used once.",
         advice=advice,
         warning=warning,
+    )
+
+
+def _derived_parameter(finding: Finding, name: str) -> Message:
+    return _message(
+        finding,
+        headline=f"{name} is not a parameter: it was computed from one, and an earlier backward has freed that graph",
+        excerpts=_freed_excerpts(finding, name),
+        why="An op on an `nn.Parameter`, such as `* 0.1` or `.to(...)`, gives a plain tensor. No optimizer trains it.",
+        advice=f"Where {name} is made, do the op first and call `nn.Parameter` last: `nn.Parameter(values * 0.1)`.",
+        warning=f"`.detach()` or `retain_graph=True` stops the error, but {name} would never learn.",
     )
 
 

@@ -20,25 +20,27 @@ _WHY_NOT_COMPARED = {
 
 def joint_remedy(diagnosis: Diagnosis) -> Remedy | None:
     """The fixes of several findings as one, where there is such a set."""
-    return _remedy(diagnosis.all_fixes) if diagnosis.all_fixes else None
+    return _remedy(diagnosis.all_fixes, diagnosis.in_notebook) if diagnosis.all_fixes else None
 
 
-def remedy_among(fix: Fix, problems: int) -> Remedy:
+def remedy_among(fix: Fix, diagnosis: Diagnosis) -> Remedy:
     """A finding's own fix. Among several problems it is never shown as a whole cure."""
-    remedy = _remedy(fix)
+    remedy, problems = _remedy(fix, diagnosis.in_notebook), len(diagnosis.findings)
     if problems == 1 or not fix.edits:
         return remedy
     standing: Standing = "partial" if remedy.standing == "verified" else remedy.standing
     return replace(remedy, standing=standing, caveat=f"This is for only one of the {problems} problems.")
 
 
-def _remedy(fix: Fix) -> Remedy:
+def _remedy(fix: Fix, in_notebook: bool) -> Remedy:
     standing = _standing(fix)
     summary = f"This changes the training. {fix.summary}" if standing == "changes" else fix.summary
-    return Remedy(summary, _verdict(fix), standing, fix.edits, fix.effect, run_again=_run_again(fix))
+    return Remedy(summary, _verdict(fix, in_notebook), standing, fix.edits, fix.effect, run_again=_run_again(fix))
 
 
 def _standing(fix: Fix) -> Standing:
+    if fix.restores and fix.gradients != "same":  # other gradients are the point of it
+        return "unverified"
     if fix.gradients == "different" or (fix.gradients is None and fix.grade == "changes"):
         return "changes"
     return "verified" if fix.gradients == "same" else "unverified"
@@ -52,14 +54,15 @@ def _run_again(fix: Fix) -> str | None:
     return f"Once it is applied, run these cells again, in order: {listing(cells)}."
 
 
-def _verdict(fix: Fix) -> str:
+def _verdict(fix: Fix, in_notebook: bool) -> str:
     """Only a fix with the same gradients is called verified."""
     trial = fix.trial
     if trial is None:
         if fix.unverified:
             return f"unverified: {fix.unverified}"
-        grade = "keeps the training as written, but " if fix.grade == "keeps" else ""
-        return f"{grade}not measured; `--verify` tries it on your data"
+        how = "start the cell with `%%autograd_check --verify`" if in_notebook else "check again with `--verify`"
+        grade = "This fix does not change what is learned. " if fix.grade == "keeps" else ""
+        return f"{grade}To test it, {how}."
     runs = "runs clean"
     if trial.backwards:
         runs += " for the first " + count(trial.backwards, "backward pass", "backward passes").removeprefix("1 ")
@@ -67,6 +70,8 @@ def _verdict(fix: Fix) -> str:
         runs += f" together with {count(trial.with_later_fixes, 'other fix', 'other fixes')} in this report"
     if not trial.compared:
         return f"{runs}; {_WHY_NOT_COMPARED[trial.doubt]}"
+    if fix.restores and fix.gradients != "same":
+        return runs
     if fix.gradients == "same":
         return f"verified: {runs}, with the same gradients that the forward pass implies"
     return f"changes the training: {_change(trial)}; it {runs}"

@@ -16,13 +16,15 @@ _MORE_MAY_FOLLOW = "torch stops at the first error, so more may follow. `--keep-
 
 def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
     """All that the report says about a finding, for any format to lay out."""
-    remedies = tuple(remedy_among(fix, problems=len(diagnosis.findings)) for fix in finding.fixes)
+    remedies = tuple(remedy_among(fix, diagnosis) for fix in finding.fixes)
     if finding.kind in OVERWRITES:
         message = overwrites.message_for(finding, remedies, diagnosis.in_notebook)
     else:
         message = related_errors.message_for(finding, remedies)
     if finding.declined and not remedies and not _changed_files(finding):
         message = replace(message, advice=(*message.advice, f"No edit is offered, since {finding.declined}."))
+    avoided = [f"{clause[0].upper()}{clause[1:]}." for clause in finding.avoided if clause != finding.declined]
+    message = replace(message, warnings=(*avoided, *message.warnings))
     if finding.outdated:  # any other advice would ask for the edit that the user has made
         message = replace(message, advice=(_outdated(finding.outdated),))
     if changed := _changed_files(finding):
