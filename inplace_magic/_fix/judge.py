@@ -28,7 +28,6 @@ class Verdict:
     keeps_gradients: bool  # each one that arrives without the edit, if the error is set aside
     changes: tuple[str, ...] = ()  # a sentence for each that the graph shows
     restored: str | None = None  # the layers that get a gradient only with the edit
-    loses_a_loss: bool = False  # some parameter goes on learning, but from one loss fewer
     shared_function: str | None = None  # it cuts the graph in there, and so for callers that were not seen
 
     @property
@@ -45,7 +44,6 @@ def judge(candidate: Candidate, request: FixRequest) -> Verdict:
         keeps_gradients=not (changes or candidate.changes_training),
         changes=changes,
         restored=listed(request.layers(change.restored)) if change.restored else None,
-        loses_a_loss=bool(_cut_off(change, request)) and not change.is_between_passes,
         shared_function=_shared_function(candidate, request),
     )
 
@@ -59,6 +57,8 @@ def harms(change: GraphChange, request: FixRequest) -> Iterator[str]:
     """A clause for each way in which the change would damage the training."""
     if stopped := _stopped(change, request):
         yield f"{_named(stopped, request)} would stop learning"
+    if not change.is_between_passes and (lost := _cut_off(change, request)):
+        yield f"{_named(lost, request)} would stop learning from {_loss(request)}"
     if change.cut and not change.is_between_passes and request.training.loses_a_term(change.cut):
         yield "a term of the loss would no longer train anything"
     if doubled := _doubled(change, request):
@@ -79,7 +79,11 @@ def _doubled(change: GraphChange, request: FixRequest) -> set[int]:
 
 def _stopped(change: GraphChange, request: FixRequest) -> set[int]:
     """The leaves that would be left without a loss to learn from."""
-    stopped = {leaf for leaf in _cut_off(change, request) if not _learns_elsewhere(leaf, change, request)}
+    stopped: set[int] = set()
+    if change.is_between_passes:
+        lost = _cut_off(change, request)
+        is_all = lost == request.training.learners  # the loss would have no graph left
+        stopped |= {leaf for leaf in lost if is_all or not _learns_elsewhere(leaf, request)}
     if change.cut and not (change.is_between_passes or change.spares_other_passes):
         stopped |= _stepped_for_other_losses(change, request)
     if change.earlier_stops_at:
@@ -98,12 +102,12 @@ def _cut_off(change: GraphChange, request: FixRequest) -> set[int]:
     return request.training.learners - old.behind(old.graph.roots, change.cut)
 
 
-def _learns_elsewhere(leaf: int, change: GraphChange, request: FixRequest) -> bool:
-    """Whether a leaf that the failing loss no longer reaches still gets a gradient, again and again."""
+def _learns_elsewhere(leaf: int, request: FixRequest) -> bool:
+    """Whether a leaf behind the carried state still gets a gradient, again and again."""
     old = request.old_graph
     if any(leaf in call.leaves for call in _other_losses(request)):
         return True
-    if not change.is_between_passes or old.previous_pass is None or leaf not in old.previous_pass.leaves:
+    if old.previous_pass is None or leaf not in old.previous_pass.leaves:
         return False
     # It is behind the state that the loop starts with, so only the loop's first pass reaches it.
     if leaf not in request.context.parameters:
@@ -134,7 +138,7 @@ def _stepped_for_other_losses(change: GraphChange, request: FixRequest) -> set[i
 
 def _left_out(request: FixRequest) -> set[int]:
     """The leaves of the optimizers that `inputs=` leaves out, and that step with no other loss to learn from."""
-    if _other_losses(request):
+    if request.old_graph.earlier_backward:
         return set()
     training = request.training
     return training.stepped_by(request.old_graph.spoiling_steps) - training.learners
@@ -169,10 +173,8 @@ def _changes_of_cut(change: GraphChange, request: FixRequest) -> Iterator[str]:
     if weakened := behind - lost:
         route = "earlier passes" if change.is_between_passes else "the detached value"
         yield f"{_loss(request)} still trains {_named(weakened, request)}, but no longer through {route}."
-    if lost and change.is_between_passes:
-        yield f"After the loop's first pass, {_loss(request)} no longer trains {_named(lost, request)}."
-    elif lost:
-        yield f"{_loss(request)} no longer trains {_named(lost, request)}."
+    if lost:
+        yield f"{_loss(request)} no longer reaches {_named(lost, request)} through earlier passes."
 
 
 def _shared_function(candidate: Candidate, request: FixRequest) -> str | None:

@@ -49,10 +49,6 @@ class Proposal:
         """One proposal for both, where `later` was made for the text that this one leaves."""
         return Proposal(self.candidate, self.verdict, (), {**self.texts, **later.texts})
 
-    @property
-    def is_last_resort(self) -> bool:
-        return self.candidate.last_resort or self.verdict.loses_a_loss
-
     def described(self, fix: Fix) -> Fix:
         """The fix with this proposal's words and grade."""
         summary, verdict = self.candidate.summary, self.verdict
@@ -113,7 +109,7 @@ def propose(request: FixRequest, internal_errors: InternalErrors) -> Proposals:
                 proposals.offered.append(proposal)
     if request.finding.kind in ("activation", "input") and request.finding.mutation.route is None:
         proposals.offered.sort(key=lambda proposal: proposal.verdict.grade == "changes")
-    proposals.offered = sorted(_narrowest_first(proposals.offered), key=lambda proposal: proposal.is_last_resort)
+    proposals.offered = sorted(_narrowest_first(proposals.offered), key=lambda proposal: proposal.candidate.last_resort)
     return proposals
 
 
@@ -166,7 +162,7 @@ def fix_for_all(proposals: Sequence[Proposal], texts: dict[str, str], workspace:
 
 
 def shortlist(proposals: list[Proposal]) -> list[Proposal]:
-    usual = [each for each in proposals if not each.is_last_resort]
+    usual = [each for each in proposals if not each.candidate.last_resort]
     return (usual or proposals)[:_MOST_FIXES]
 
 

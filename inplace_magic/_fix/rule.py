@@ -35,7 +35,7 @@ class GraphChange:
     is_limited: bool = False  # the failing backward reaches only the parameters of the steps that follow it
     adds_to_earlier: bool = False  # the failing backward's gradients come on top of the earlier one's
     recomputed: Collection[int] = ()  # these nodes are made again, later
-    rescheduled: Collection[int] = ()  # the steps of these leaves are moved or merged, and use other gradients
+    rescheduled: Collection[int] = ()  # the steps of these leaves use the gradients of other passes or losses
     restored: Collection[str] = ()  # the paths of parameters that get a gradient only with the edit
 
 

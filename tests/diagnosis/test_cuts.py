@@ -198,7 +198,7 @@ def test_a_target_that_is_built_on_the_same_model_comes_last(shell, out, differe
 )
 def test_a_cut_that_may_be_right_beside_one_that_was_not_observed(shell, lines, doubt):
     setup = "earlier = teacher(x).detach()\nother = torch.optim.SGD(teacher.parameters(), lr=0.1)"
-    assert finding_of(shell, f"{lines}\nloss.backward()", setup)["fixes"] == []
+    assert finding_of(shell, f"{lines}\nloss.backward()\nother.step()", setup)["fixes"] == []
     assert doubt in " ".join(str(last_report()).split())
 
 

@@ -19,7 +19,7 @@ from ..code.syntax import (
 )
 from ..code.variables import feeding, local_names, reads, sets
 from ..request import FixRequest
-from ..rule import Candidate, listed, rule
+from ..rule import Candidate, GraphChange, listed, rule
 from .passes import (
     carrying_holders,
     cut_between_passes,
@@ -90,12 +90,11 @@ def empty_lists(request: FixRequest) -> Candidate:
     chosen = [call for call in (*appends, *fillers) if _last_part(receiver(call)) in own | needed]
     lists = sorted({_as_seen_from(backward, call, request) for call in chosen})
     place = end_of_pass(backward, [], request)
-    change = splices.insert_after(place, [f"{name}.clear()" for name in lists])
+    clearing = splices.insert_after(place, [f"{name}.clear()" for name in lists])
+    change = GraphChange(rescheduled=request.training.learners)  # no cut: new entries take the place of the old
     effect = "Each loss then holds only the results of its own pass."
     summary = f"Empty {listed(lists)} at the end of each pass."
-    return Candidate(
-        summary, [change], effect, cut_between_passes(request, "the lists emptied"), tidying=needless_once_cut(request)
-    )
+    return Candidate(summary, [clearing], effect, change, tidying=needless_once_cut(request))
 
 
 def _last_part(variable: ast.AST | None) -> str:

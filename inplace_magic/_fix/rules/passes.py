@@ -44,8 +44,8 @@ def carrying_holders(request: FixRequest) -> list[Holder]:
     return [holder for holder in request.context.holders if holder.places & places]
 
 
-def cut_between_passes(request: FixRequest, means: str = DETACH) -> GraphChange:
-    return GraphChange(means, cut=request.old_graph.carried, is_between_passes=True)
+def cut_between_passes(request: FixRequest) -> GraphChange:
+    return GraphChange(DETACH, cut=request.old_graph.carried, is_between_passes=True)
 
 
 def needless_once_cut(request: FixRequest) -> list[Splice]:
