@@ -161,8 +161,11 @@ def _changes(change: GraphChange, request: FixRequest) -> Iterator[str]:
         if lost := behind & training.learners & request.context.with_gradient:
             yield f"{_earlier_loss(request)} no longer trains {_named(lost, request)}."
     if change.recomputed:
-        learners = _named(request.training.learners, request)
-        yield f"{_loss(request)} then trains {learners} from a new forward pass, with the weights as they are by then."
+        old = request.old_graph
+        if updated := request.training.stepped_by(old.steps) & old.behind(change.recomputed):
+            yield f"{_loss(request)} then sees the updated weights of {_named(updated, request)}."
+        else:
+            yield f"{_loss(request)} then comes from a new forward pass."
     if change.rescheduled:
         yield f"The steps of {_named(change.rescheduled, request)} then use other gradients."
 

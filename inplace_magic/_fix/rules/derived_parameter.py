@@ -41,7 +41,8 @@ def wrap_result(request: FixRequest) -> Candidate:
     if len(calls) != 1 or not calls[0].args:
         raise NoEdit(f"the line that sets `{name}` does not call `nn.Parameter` itself")
     (call,), document = calls, document_of(value)
-    data, *options = [*call.args, *call.keywords]
+    data = call.args[0]
+    options: list[ast.AST] = [*call.args[1:], *call.keywords]
     (start, end), (call_start, call_end) = document.span(value), document.span(call)
     computed = document.text[start:call_start] + splices.bracketed(data) + document.text[call_end:end]
     wrapped = f"{source_of(call.func)}({', '.join([computed, *map(source_of, options)])})"

@@ -28,7 +28,7 @@ from ..request import FixRequest
 from ..retain_graph import needless_retain_graph
 from ..rule import Candidate, Example, GraphChange, listed, rule
 
-_TAKES_TURNS = "The two updates then take turns."
+_TAKES_TURNS = "The two updates take turns."
 
 
 @rule(
