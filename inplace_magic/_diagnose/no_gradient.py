@@ -86,11 +86,14 @@ def _optimizers_in_use(builder: FindingBuilder) -> list[Optimizer]:
     cut_leaves = [leaf for cut in builder.reader.cut_places() for leaf in leaves_behind(cut)]
     names_to_come = _names_after_backward(builder)
 
-    def is_in_use(optimizer: Optimizer) -> bool:
-        names = {path.rpartition(".")[2].partition("[")[0] for path in builder.names.paths(optimizer)}
-        return optimizer in stepped or bool(names & names_to_come) or bool(among(cut_leaves, parameters_of(optimizer)))
+    def is_named(optimizer: Optimizer) -> bool:
+        return any(
+            path.rpartition(".")[2].partition("[")[0] in names_to_come for path in builder.names.paths(optimizer)
+        )
 
-    return list(filter(is_in_use, builder.names.optimizers))
+    optimizers = builder.names.optimizers
+    due = list(filter(is_named, optimizers)) or [each for each in optimizers if among(cut_leaves, parameters_of(each))]
+    return [optimizer for optimizer in optimizers if optimizer in due or optimizer in stepped]
 
 
 def _names_after_backward(builder: FindingBuilder) -> set[str]:

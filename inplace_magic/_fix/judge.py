@@ -27,6 +27,7 @@ class Verdict:
 
     keeps_gradients: bool  # each one that arrives without the edit, if the error is set aside
     changes: tuple[str, ...] = ()  # a sentence for each that the graph shows
+    unreached: str | None = None  # the layers that the loss no longer reaches, though it was not seen to train them
     restored: str | None = None  # the layers that get a gradient only with the edit
     shared_function: str | None = None  # it cuts the graph in there, and so for callers that were not seen
 
@@ -40,9 +41,11 @@ def judge(candidate: Candidate, request: FixRequest) -> Verdict:
     change = candidate.change
     require_harmless(change, request)
     changes = tuple(_changes(change, request))
+    unreached = _unreached(change, request) - _cut_off(change, request)
     return Verdict(
         keeps_gradients=not (changes or candidate.changes_training),
         changes=changes,
+        unreached=_named(unreached, request) if unreached else None,
         restored=listed(request.layers(change.restored)) if change.restored else None,
         shared_function=_shared_function(candidate, request),
     )
@@ -58,7 +61,8 @@ def harms(change: GraphChange, request: FixRequest) -> Iterator[str]:
     if stopped := _stopped(change, request):
         yield f"{_named(stopped, request)} would stop learning"
     if not change.is_between_passes and (lost := _cut_off(change, request)):
-        yield f"{_named(lost, request)} would stop learning from {_loss(request)}"
+        in_no_optimizer = _unreached(change, request).difference(*(each.leaves for each in request.context.optimizers))
+        yield f"{_named(lost | in_no_optimizer, request)} would get no gradient from {_loss(request)}"
     if change.cut and not change.is_between_passes and request.training.loses_a_term(change.cut):
         yield "a term of the loss would no longer train anything"
     if doubled := _doubled(change, request):
@@ -100,6 +104,16 @@ def _cut_off(change: GraphChange, request: FixRequest) -> set[int]:
         return set()
     old = request.old_graph
     return request.training.learners - old.behind(old.graph.roots, change.cut)
+
+
+def _unreached(change: GraphChange, request: FixRequest) -> set[int]:
+    """The parameters that the failing loss would no longer reach, whether or not a step uses its gradients."""
+    if change.is_limited:
+        return set(request.context.parameters) - request.training.learners
+    if change.cut:
+        old = request.old_graph
+        return set(request.context.parameters) - old.behind(old.graph.roots, change.cut)
+    return set()
 
 
 def _learns_elsewhere(leaf: int, request: FixRequest) -> bool:

@@ -56,6 +56,8 @@ class Proposal:
             verb = "get" if " and " in verdict.restored else "gets"
             summary = f"{summary.removesuffix('.')}, so that {verdict.restored} {verb} gradients."
         sentences = [self.candidate.effect, *(each[0].upper() + each[1:] for each in verdict.changes)]
+        if verdict.unreached:
+            sentences.append(f"No gradient of this loss then goes to {verdict.unreached}.")
         if verdict.shared_function:
             sentences.append(f"The edit also reaches any other code that calls `{verdict.shared_function}`.")
         return replace(

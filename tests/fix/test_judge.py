@@ -71,7 +71,7 @@ def test_a_first_state_that_is_no_parameter_may_be_cut_off(finding_of):
 def test_the_report_says_why_it_does_not_detach_beside_another_fix(finding_of):
     finding = finding_of("z = source(x)\n" + loop("loss = head(z).sum()"))
     assert new_lines(finding["fixes"][0]) == ["z = source(x)"]
-    assert "avoid: With a `.detach()`, `source` would stop learning from `loss`." in str(last_report())
+    assert "avoid: With a `.detach()`, `source` would get no gradient from `loss`." in str(last_report())
 
 
 @pytest.mark.parametrize(

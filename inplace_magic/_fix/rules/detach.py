@@ -102,7 +102,7 @@ def detach_constant(request: FixRequest) -> Candidate:
     old = request.old_graph
     cut = _edges_to_constants(request)
     changes, names = detach_edges(cut, request)
-    effect = f"This loss takes {listed(names)} as a constant. It trains nothing behind that."
+    effect = f"This loss takes {listed(names)} as a constant."
     tidying = needless_retain_graph(request, old.behind(old.graph.roots, cut))
     summary = f"Detach {listed(names)} where the later loss uses it."
     return Candidate(summary, changes, effect, GraphChange(DETACH, cut=cut), tidying)

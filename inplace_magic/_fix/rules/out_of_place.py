@@ -27,7 +27,7 @@ from ..code.syntax import (
     source_of,
     statement_of,
 )
-from ..code.variables import is_read_after, local_names, parameters, uses
+from ..code.variables import is_read_after, local_names, parameters, sets, parameters, uses
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
 from ..write import Write
@@ -78,6 +78,10 @@ class _Rewrite:
         Double.apply(w.exp()).sum().backward()
         """,
         adds="t = t.mul(2)",
+    ),
+    Example(
+        "def bump(t):\n    t += 1\n    return t\nbump(x)\n(bump(w.exp()) * x).sum().backward()",
+        declines="line 5 relies",
     ),
     Example("y = w.exp()\nbox = dict(y=y)\ny += 1\n(y * box['y']).sum().backward()", declines="`box['y']`"),
     Example("y = w.exp()\nwith torch.set_grad_enabled(False):\n    y += 1\ny.sum().backward()", declines="grad mode"),
@@ -175,12 +179,32 @@ def _handing_on(
             return [splices.insert_after(scope.body[-1], [f"return {rebound.id}"])]
         if not is_read_after(rebound.id, write.statement):
             raise NoEdit("the function's caller relies on the write")
+        if rebound.id in parameters(scope) and (call := _other_call_relying_on(rebound.id, scope, request)):
+            raise NoEdit(f"the call on line {call.lineno} relies on the write")
     if write.within == "function forward":  # torch refuses that mark on a tensor that is not an input
         marks = calls_in([scope], "mark_dirty")
         if any(len(mark.args) > 1 for mark in marks):
             raise NoEdit("the Function marks several tensors as changed")
         return [splices.remove(statement_of(mark)) for mark in marks]
     return []
+
+
+def _other_call_relying_on(
+    name: str, function: ast.FunctionDef | ast.AsyncFunctionDef, request: FixRequest
+) -> ast.Call | None:
+    """A call of the function that drops its result, or goes on to read what it passed as this parameter."""
+    position = parameters(function).index(name)
+    trees = [document.tree for document in request.workspace.sharing_globals(document_of(function))]
+    for call in calls_in(trees, function.name):
+        if call in request.write_chain or function.name == "forward":  # many classes have a method of that name
+            continue
+        given = keyword(call, name)
+        argument = dotted(given.value if given else next(iter(call.args[position:]), None))
+        statement = statement_of(call)
+        is_read = argument is not None and argument not in sets(statement) and is_read_after(argument, statement)
+        if is_read or isinstance(parent(call), ast.Expr):
+            return call
+    return None
 
 
 def _without_data(target: ast.expr) -> ast.expr:
