@@ -62,7 +62,9 @@ def _require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) ->
 @rule(
     Example("y = net(x).detach()\ny.sum().backward()", adds="y = net(x)"),
     Example("net(x).data.sum().backward()", adds="net(x).sum().backward()"),
-    Example("gain = (x - net(x)).detach()\n(x * gain).sum().backward()\nopt_g.step()", declines="other parameters"),
+    Example(
+        "k = (x - net(x)).detach()\n(x * k).sum().backward()\nopt.step(), opt_g.step()", declines="other parameters"
+    ),
     Example("target = x + net(x).detach()\n(x - target).sum().backward()", declines="as a target"),
     Example(
         "def predict(x):\n    return net(x).detach()\ngoal = predict(-x)\npredict(x).sum().backward()",

@@ -27,7 +27,7 @@ from ..code.syntax import (
     source_of,
     statement_of,
 )
-from ..code.variables import is_read_after, local_names, parameters, sets, parameters, uses
+from ..code.variables import is_read_after, local_names, parameters, sets, uses
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
 from ..write import Write
