@@ -56,6 +56,7 @@ class GraphSnapshot:
         self._inputs = graph.inputs
         self._moments = graph.moments
         self._outlines = graph.outlines
+        self._skipped = graph.skipped_leaves()
         self._places = list(dict.fromkeys(moment.stack for moment in graph.moments if moment))
 
         # Keys in `_paths`: of each node's result, and of the module that ran at each place.
@@ -94,6 +95,7 @@ class GraphSnapshot:
                 site=site,
                 tick=tick,
                 saves=tuple(saves.get(number, ())),
+                is_skipped=number in self._skipped,
             )
             nodes.append(node)
         return Graph(nodes=tuple(nodes), roots=self.roots, sites=sites, backward=sources.at(self._backward))

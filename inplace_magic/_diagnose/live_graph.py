@@ -70,6 +70,10 @@ class LiveGraph:
             ends += fresh
         return sorted(reached)
 
+    def skipped_leaves(self) -> set[int]:
+        """The leaves that `inputs=` leaves out."""
+        return set(self.leaves).difference(self._wanted_nodes()) if self._wanted else set()
+
     def unreached_inputs(self) -> list[Tensor]:
         """The tensors that `inputs=` names, and that are not in the graph."""
         leaves = {identity_of(leaf) for leaf in self.leaves.values()}

@@ -32,6 +32,7 @@ class GraphNode:
     site: int | None = None  # index in `Graph.sites`; None where its making was not observed
     tick: int | None = None  # when it was made, on the clock of `Event`
     saves: tuple[GraphSave, ...] = ()
+    is_skipped: bool = False  # a leaf that gets no gradient from this backward, since `inputs=` leaves it out
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._facts import Diagnosis
 from .._util.collector import collector_paused
-from .graph.pictures import pictures_of
+from .graph.pictures import Picture, clean_pictures, overview_pictures, pictures_of
 from .graph.subject import Subjects
 from .markup import serialise
 from .page.fragment import fragment
@@ -35,7 +35,7 @@ def to_html(diagnosis: Diagnosis) -> str:
 
 
 def to_page(diagnosis: Diagnosis) -> str:
-    """The report as a file of its own, which shows the graph of a clean step too."""
+    """The report as a file of its own, which shows the layers and graphs of a clean run too."""
     if diagnosis.findings or diagnosis.graphs:
         return _PAGE.format(_full(diagnosis))
     return _PAGE.format(_quiet(diagnosis))
@@ -48,5 +48,13 @@ def _quiet(diagnosis: Diagnosis) -> str:
 @collector_paused()
 def _full(diagnosis: Diagnosis) -> str:
     subjects = Subjects(diagnosis)
-    tabs = [Tab.of(diagnosis, number, pictures_of(subjects, number)) for number in range(len(subjects))]
+    if not diagnosis.findings:
+        return fragment(diagnosis, [Tab.of(diagnosis, 0, clean_pictures(diagnosis, subjects))])
+    overview = overview_pictures(diagnosis, subjects.learning)
+    tabs = []
+    for number in range(len(subjects)):
+        pictures = pictures_of(subjects, number)
+        if pictures and isinstance(pictures[0], Picture):
+            pictures += overview
+        tabs.append(Tab.of(diagnosis, number, pictures))
     return fragment(diagnosis, tabs)

@@ -13,9 +13,12 @@ from .._facts import Diagnosis
 from .graph.diagram import Node
 from .graph.drawing import draw
 from .graph.folding import Fold, Piece, folds_in, id_of, ops_of
-from .graph.pictures import NoPicture, Picture, picture_of
+from .graph.learning import Parameter
+from .graph.overview import overview
+from .graph.pictures import NoPicture, Picture, overview_picture, picture_of
+from .graph.search import matching_ops, matching_parameters
 from .graph.subject import Subject, Subjects
-from .graph.views import MOST_MATCHES, TITLES, matching, select, select_matches
+from .graph.views import MOST_MATCHES, TITLES, View, select, select_matches
 from .html import to_html
 from .messages import hints
 from .page.fragment import fragment, stand_in
@@ -94,11 +97,13 @@ class _Panel:
         for number in range(len(self._subjects)):
             title = Tab.of(self._diagnosis, number).title
             options.append((printable(f"{number + 1}. {title}"), number))
-        return ipywidgets.Dropdown(options=options, disabled=len(options) == 1)
+        return ipywidgets.Dropdown(options=options)
 
     def _view_menu(self) -> ipywidgets.Dropdown:
-        options = [(title, view) for view, title in TITLES.items() if self._diagnosis.findings or view == "step"]
-        return ipywidgets.Dropdown(options=options, layout={"width": "10em"})
+        views: list[View] = list(TITLES) if self._diagnosis.findings else ["overview", "step"]
+        if not self._subjects.learning.parameters:
+            views.remove("overview")
+        return ipywidgets.Dropdown(options=[(TITLES[view], view) for view in views], layout={"width": "10em"})
 
     def _start_afresh(self, change: dict[str, Any]) -> None:
         self._unfolded.clear()
@@ -128,9 +133,13 @@ class _Panel:
         number = self._finding.value
         subject = self._subjects.get(number)
         self._folds = {}
-        pictures = []
+        pictures: list[Picture | NoPicture] = []
         fold_nodes = []
-        if subject:
+        if parameters := self._parameters_to_list(subject):
+            pictures.append(overview_picture(overview(parameters, self._diagnosis.graphs)))
+            if self._query:
+                self._status.value = hints.matching_parameters(len(parameters))
+        elif subject:
             pieces = self._pieces(subject)
             self._folds = {fold.key: fold for fold in folds_in(pieces)}
             picture = self._picture(subject, pieces, focus)
@@ -147,8 +156,9 @@ class _Panel:
         self._unfold.disabled = not folds
         self._refold.disabled = not self._unfolded
         self._filter.disabled = subject is None
-        has_views = subject is not None and subject.cause is not None
-        self._view.disabled = not has_views or bool(self._query)
+        self._view.disabled = subject is None or len(self._view.options) == 1
+        is_of_whole_run = self._view.value == "overview" and not (self._diagnosis.findings or self._query)
+        self._finding.disabled = len(self._subjects) == 1 or is_of_whole_run
 
     def _display(self, tab: Tab) -> None:
         bundle = {
@@ -163,17 +173,24 @@ class _Panel:
     def _query(self) -> str:
         return str(self._filter.value).strip()
 
+    def _parameters_to_list(self, subject: Subject | None) -> list[Parameter]:
+        """What the overview is to show, if anything. It also answers a filter for a layer that has no op."""
+        is_chosen = self._view.value == "overview"
+        if is_chosen or (subject and self._query and not matching_ops(subject.flow, self._query)):
+            return matching_parameters(self._subjects.learning, self._query)
+        return []
+
     def _pieces(self, subject: Subject) -> list[Piece]:
         """The pieces that the filter asks for, or else the view. A filter also sets the status line."""
         keys = {fold.key for fold in self._unfolded}
         if not self._query:
             return select(subject, self._view.value, keys)
-        matches = matching(subject.flow, self._query)
+        matches = matching_ops(subject.flow, self._query)
         self._status.value = hints.matches(len(matches), most_shown=MOST_MATCHES)
         return select_matches(subject, matches, keys)
 
     def _picture(self, subject: Subject, pieces: list[Piece], focus: Fold | None) -> Picture | NoPicture:
-        view = self._view.value
+        view = "step" if self._view.value == "overview" else self._view.value
         diagram = draw(subject, pieces, in_detail=view != "cause" or bool(self._query))
         op = self._op_to_centre(subject, focus)
         centre = next((id_of(piece) for piece in pieces if op in ops_of(piece)), None)
@@ -184,5 +201,5 @@ class _Panel:
         if focus:
             return focus.ops[0]
         if self._query:
-            return next(iter(matching(subject.flow, self._query)), None)
+            return next(iter(matching_ops(subject.flow, self._query)), None)
         return None

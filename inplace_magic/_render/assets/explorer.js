@@ -15,6 +15,7 @@ class Explorer {
    */
   constructor(report, chapter, pictureStyles) {
     this.report = report;
+    this.chapter = chapter;
     this.canvas = one(chapter, ".canvas");
     this.inspector = one(chapter, ".inspector");
     this.search = /** @type {HTMLInputElement} */ (one(chapter, ".search"));
@@ -23,7 +24,6 @@ class Explorer {
     this.pictures = all(this.canvas, ".view").map((view) => new Picture(report, view));
     this.picture = this.pictures[0];
     this.viewport = new Viewport(this.canvas);
-    chapter.style.setProperty("--picture-height", `${this.picture.svg?.height.baseVal.value}px`);
 
     this.tabs.forEach((tab, index) => tab.addEventListener("click", () => this.#showView(index)));
     this.canvas.addEventListener("click", (event) => {
@@ -63,6 +63,9 @@ class Explorer {
     this.picture = this.pictures[index];
     for (const { view } of this.pictures) view.hidden = view !== this.picture.view;
     press(this.tabs, index);
+    // A finding keeps the height of its first view, so that its timeline stays in place.
+    const { svg } = this.chapter.matches(".clean") ? this.picture : this.pictures[0];
+    this.chapter.style.setProperty("--picture-height", `${svg?.height.baseVal.value}px`);
     this.viewport.show(this.picture.svg, this.picture.focus);
     this.showMoment(this.#moment);
     this.#markMatches();
@@ -111,19 +114,26 @@ class Explorer {
   }
 
   get #query() {
-    return this.search.value.trim().toLowerCase();
+    return this.search.value.trim();
+  }
+
+  /** Whole names are all that is found where there are any, or `h` would find every `weight`. */
+  #pattern() {
+    const whole = patternFor(this.#query, true);
+    return this.pictures.some((picture) => picture.matching(whole).length) ? whole : patternFor(this.#query, false);
   }
 
   #markMatches() {
-    const matches = this.#query ? this.picture.matching(this.#query) : [];
+    const matches = this.#query ? this.picture.matching(this.#pattern()) : [];
     for (const node of this.picture.nodes) node.classList.toggle("match", matches.includes(node));
     this.matchCount.textContent = this.#query ? `${matches.length} found` : "";
     return matches;
   }
 
   #find() {
-    if (this.#query && !this.picture.matching(this.#query).length) {
-      const index = this.pictures.findIndex((picture) => picture.matching(this.#query).length);
+    if (this.#query && !this.#markMatches().length) {
+      const pattern = this.#pattern();
+      const index = this.pictures.findIndex((picture) => picture.matching(pattern).length);
       if (index >= 0) this.#showView(index);
     }
     const [first] = this.#markMatches();

@@ -54,12 +54,13 @@ class Picture {
     return edges.flatMap((edge) => this.byId.get(edge.dataset[far]) ?? []);
   }
 
-  /** @param {string} query in lower case */
-  matching(query) {
+  /** @param {RegExp} pattern from `patternFor` */
+  matching(pattern) {
     return this.nodes.filter((node) => {
       const card = this.card(node);
-      const words = [node.textContent, card.dataset.keywords, ...all(contentOf(card), "dd").map((dd) => dd.textContent)];
-      return dotted(words.join("\n").toLowerCase()).includes(dotted(query));
+      const texts = [...all(node, "title, text"), ...all(contentOf(card), "dd:not(.training)")];
+      const words = [card.dataset.keywords, ...texts.map((each) => each.textContent)];
+      return pattern.test(dotted(words.join("\n")));
     });
   }
 
@@ -97,6 +98,18 @@ class Picture {
     const href = `data:image/svg+xml,${encodeURIComponent(text)}`;
     Object.assign(make("a", ""), { href, download: "autograd-graph.svg" }).click();
   }
+}
+
+/**
+ * What finds a query within a name, or only as a whole name. `layers[1]` finds `layers[10]` in neither way.
+ * @param {string} query
+ * @param {boolean} isWhole
+ */
+function patternFor(query, isWhole) {
+  const wanted = dotted(query);
+  const literal = wanted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  if (isWhole) return new RegExp(`(?<!\\w)${literal}(?!\\w)`, "i");
+  return new RegExp(/\.\d+$/.test(wanted) ? `${literal}(?!\\d)` : literal, "i");
 }
 
 /**

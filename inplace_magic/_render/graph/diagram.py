@@ -7,11 +7,12 @@ from typing import Literal
 
 from ..._facts import Site
 from ..messages.captions import Facts
+from ..messages.learning import Look
 from ..text import columns
 from .flow import ModulePath
 
 Shape = Literal["op", "fold", "parameter", "tensor", "write", "backward"]
-Style = Literal["title", "note", "alert", "stale", "version"]
+Style = Literal["title", "note", "alert", "stale", "version"] | Look
 
 # Labels are set in a monospaced font, so their size is known without measuring. In pixels, as in picture.css.
 TITLE_SIZE, NOTE_SIZE = 12.5, 10.5
@@ -54,6 +55,7 @@ class Node:
     name: str = ""
     site: Site | None = None
     facts: Facts = ()
+    training: Facts = ()  # rows of the card that the search leaves out
     keywords: str = ""
 
     @property

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import graphviz
 
-from ..text import printable
+from ..messages import learning as words
+from ..text import columns, printable
 from .diagram import NOTE_SIZE, Box, Diagram, Edge, Node, Shape
+from .overview import Row
 
 _POINTS_PER_INCH = 72
 _FONT = {"fontname": "Courier", "fontsize": str(NOTE_SIZE)}
@@ -17,11 +21,19 @@ _STYLES: dict[Shape, str] = {
     "write": "diagonals,bold",
     "backward": "rounded,bold",
 }
-_COLOURS = {"mutated": "#cf222e", "overwritten": "#cf222e", "saved": "#0969da", "stale-path": "#b26a00"}
+_COLOURS = {
+    "mutated": "#cf222e",
+    "overwritten": "#cf222e",
+    "saved": "#0969da",
+    "stale-path": "#b26a00",
+    "learns": "#1a7f37",
+    "frozen": "#4a7391",
+    "stuck": "#bc4c00",
+}
 _GREY = "#6e7781"
 
 
-def describe(diagram: Diagram) -> str:
+def describe(diagram: Diagram, overview: Sequence[Row] = ()) -> str:
     """The DOT source of a diagram. An edge's id holds its number, by which the layout refers to it."""
     graph = graphviz.Digraph(
         "autograd",
@@ -29,6 +41,8 @@ def describe(diagram: Diagram) -> str:
         node_attr={**_FONT, "shape": "box", "fixedsize": "true"},
         edge_attr={**_FONT, "arrowsize": "0.6"},
     )
+    if overview:
+        graph.attr(label=_table(overview), labelloc="t")
     _fill(graph, diagram.root)
     for number, edge in enumerate(diagram.edges):
         label = _label(f"  {edge.label}") if edge.label else None
@@ -39,6 +53,20 @@ def describe(diagram: Diagram) -> str:
 def describe_note(note: str) -> str:
     """A graph that says why there is none."""
     return str(graphviz.Digraph("autograd", graph_attr={"label": _label(note)}).source)
+
+
+def _table(rows: Sequence[Row]) -> str:
+    """The overview as a label, with its columns lined up by spaces."""
+    table = [(words.LAYER, words.STATUS, words.NORM)]
+    for row in rows:
+        name, *marks = (line.text for line in row.node.lines)
+        table.append((name, " ".join(marks), words.norm(row.norm)))
+    widths = [max(map(columns, column)) for column in zip(*table, strict=True)]
+    lines = []
+    for cells in table:
+        padded = (cell + " " * (width - columns(cell)) for cell, width in zip(cells, widths, strict=True))
+        lines.append("  ".join(padded))
+    return _label(*lines)
 
 
 def _fill(graph: graphviz.Digraph, box: Box) -> None:

@@ -10,6 +10,8 @@ from .actors import BACKWARD, TENSOR, WRITE, backward_node, cut_node, tensor_nod
 from .diagram import Box, Diagram, Edge, Line, Node
 from .flow import Flow, ModulePath, common_path
 from .folding import Fold, Piece, ops_of
+from .learning import Learning
+from .marking import marked
 from .nodes import fold_node, op_node, parameters_node
 from .subject import Cause, Subject
 from .titles import box_label, tail
@@ -21,6 +23,8 @@ def draw(subject: Subject, pieces: list[Piece], in_detail: bool) -> Diagram:
     ops = [piece for piece in pieces if not isinstance(piece, Fold)]
     drawing = _Drawing(subject.flow)
     drawing.add_pieces(pieces, maker=cause.maker if cause else None)
+    if subject.learning:
+        drawing.mark_training(pieces, subject.learning, in_detail)
     if cause:
         drawing.mark_path(cause.path)
         drawing.add_cause(cause)
@@ -58,6 +62,11 @@ class _Drawing:
                 source_id = self.id_of.get(source)
                 if source_id is not None and source_id != head:
                     self._link(source_id, head)
+
+    def mark_training(self, pieces: list[Piece], learning: Learning, in_detail: bool) -> None:
+        """Say on the node of each piece what became of its parameters."""
+        pairs = zip(self.nodes, pieces, strict=True)
+        self.nodes = [marked(node, piece, self.flow, learning, in_detail) for node, piece in pairs]
 
     def mark_path(self, path: list[int]) -> None:
         """Highlight the nodes and edges from the loss to the consumer."""
@@ -127,7 +136,7 @@ class _Drawing:
             if leaves:
                 place = self._place(self.id_of[op])
                 node = parameters_node(self.flow, op, leaves, box=self.nodes[place].module)
-                self.nodes.insert(place, node)
+                self.nodes.insert(place, replace(node, training=self.nodes[place].training))
                 self._link(node.id, self.id_of[op], "parameter")
 
     def _add_tensor(self, cause: Cause) -> None:

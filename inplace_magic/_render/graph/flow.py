@@ -109,6 +109,10 @@ class Flow:
         return users
 
     @functools.cached_property
+    def leaf_names(self) -> set[str | None]:
+        return {node.label for node in self.nodes if node.name == _LEAF}
+
+    @functools.cached_property
     def module_types(self) -> dict[str | None, str | None]:
         """The name of each module's class, by the module's name."""
         return {node.module: node.module_type for node in self.nodes if node.module}

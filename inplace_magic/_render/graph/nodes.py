@@ -12,11 +12,11 @@ from ..messages.phrases import count, joined
 from .diagram import Line, Node
 from .flow import Flow, ModulePath
 from .folding import Fold, id_of
+from .search import names_of
 from .titles import LONGEST_TITLE, clipped, op_title, plain_name, short_name, tail
 
 _LONGEST_NOTE = LONGEST_TITLE + 6  # notes are set smaller than titles
 _MOST_PARAMETERS = 4
-_MOST_KEYWORDS = 60
 
 
 def op_node(flow: Flow, op: int, by_result: bool) -> Node:
@@ -40,6 +40,7 @@ def op_node(flow: Flow, op: int, by_result: bool) -> Node:
         name=title,
         site=flow.site(op),
         facts=captions.op_facts(node, leaves),
+        keywords=_keywords(flow, [op]),
     )
 
 
@@ -105,7 +106,7 @@ def fold_node(flow: Flow, fold: Fold) -> Node:
         name=name,
         site=flow.site(fold.ops[-1]),
         facts=facts,
-        keywords=_keywords(nodes, torch_names),
+        keywords=_keywords(flow, fold.ops),
     )
 
 
@@ -119,7 +120,7 @@ def _notes(*texts: str | None) -> list[Line]:
 
 def _kinds(torch_names: list[str]) -> str:
     """The kinds of op in a fold: "addmm, relu"."""
-    plain_names = _distinct(map(plain_name, torch_names[:_MOST_KEYWORDS]))
+    plain_names = _distinct(map(plain_name, torch_names))
     return clipped(", ".join(plain_names))
 
 
@@ -134,11 +135,10 @@ def _repeat_name(flow: Flow, fold: Fold, depth: int, torch_names: list[str]) -> 
     return span if is_stack else f"{span} × {fold.times:,}"
 
 
-def _keywords(nodes: list[GraphNode], torch_names: list[str]) -> str:
-    """The names inside a fold by which a search finds it."""
-    variables = _distinct(node.label for node in nodes)
-    modules = _distinct(node.module for node in nodes)
-    return " ".join(variables[:_MOST_KEYWORDS] + modules[:_MOST_KEYWORDS] + torch_names[:_MOST_KEYWORDS])
+def _keywords(flow: Flow, ops: Iterable[int]) -> str:
+    """The names by which a search finds these ops and their parameters."""
+    nodes = [flow.nodes[number] for op in ops for number in (op, *flow.parameters[op])]
+    return " ".join(_distinct(name for node in nodes for name in names_of(node)))
 
 
 def _distinct(names: Iterable[str | None]) -> list[str]:

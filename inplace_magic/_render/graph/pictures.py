@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from xml.etree.ElementTree import Element
 
 from ..._facts import Diagnosis
 from ..messages import hints
+from ..messages.wording import clean_tab_title
 from . import dot, svg
-from .diagram import Diagram
+from .chart import chart
+from .diagram import Box, Diagram
 from .drawing import draw
 from .layout import LayoutError, lay_out
+from .learning import Learning
+from .overview import Row, overview
 from .subject import Subject, Subjects
 from .views import View, select, views_of
 
@@ -25,6 +30,7 @@ class Picture:
     diagram: Diagram
     drawn: Element
     focus: str | None = None  # the node to open on, where the whole is too large to read
+    title: str | None = None  # where the view's own would not tell it from its neighbours
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class NoPicture:
 
     view: View
     reason: str
+    title: str | None = None
 
 
 def picture_of(view: View, diagram: Diagram, focus: str | None = None) -> Picture | NoPicture:
@@ -60,25 +67,53 @@ def pictures_of(subjects: Subjects, number: int) -> list[Picture | NoPicture]:
     return pictures
 
 
+def overview_picture(rows: Sequence[Row]) -> Picture:
+    nodes = [row.node for row in rows]
+    diagram = Diagram(nodes=nodes, edges=[], root=Box(id="overview", label="", nodes=nodes, boxes=[]))
+    return Picture(view="overview", diagram=diagram, drawn=chart(rows))
+
+
+def overview_pictures(diagnosis: Diagnosis, learning: Learning) -> list[Picture]:
+    """The overview, in a list that is empty for a report without training rows."""
+    rows = _overview_rows(diagnosis, learning)
+    return [overview_picture(rows)] if rows else []
+
+
+def clean_pictures(diagnosis: Diagnosis, subjects: Subjects) -> list[Picture | NoPicture]:
+    """The views of a run without findings: its overview, and then the graph of each backward call."""
+    pictures: list[Picture | NoPicture] = [*overview_pictures(diagnosis, subjects.learning)]
+    for number, graph in enumerate(diagnosis.graphs):
+        title = clean_tab_title(graph.backward) if len(diagnosis.graphs) > 1 else None
+        pictures += [replace(picture, title=title) for picture in pictures_of(subjects, number)]
+    return pictures
+
+
 def to_dot(diagnosis: Diagnosis) -> str:
-    """The view that the report opens on, as a DOT file."""
-    subject = Subjects(diagnosis).get(0)
+    """The first finding's cause, or a clean run's overview and first graph, as a DOT file."""
+    subjects = Subjects(diagnosis)
+    subject = subjects.get(0)
     if subject is None:
         return dot.describe_note(hints.NO_GRAPH)
-    view = views_of(subject)[0]
-    return dot.describe(_diagram(subject, view))
+    rows = [] if subject.cause else _overview_rows(diagnosis, subjects.learning)
+    return dot.describe(_diagram(subject, views_of(subject)[0]), rows)
 
 
 def to_svg(diagnosis: Diagnosis) -> str:
-    """The view that the report opens on, as an SVG file."""
-    subject = Subjects(diagnosis).get(0)
+    """The same as an SVG file."""
+    subjects = Subjects(diagnosis)
+    subject = subjects.get(0)
     if subject is None:
         return svg.as_file(svg.note(hints.NO_GRAPH))
     view = views_of(subject)[0]
     picture = picture_of(view, _diagram(subject, view))
-    if isinstance(picture, NoPicture):
-        return svg.as_file(svg.note(picture.reason))
-    return svg.as_file(picture.drawn)
+    drawn = svg.note(picture.reason) if isinstance(picture, NoPicture) else picture.drawn
+    if subject.cause is None and (rows := _overview_rows(diagnosis, subjects.learning)):
+        drawn = svg.stacked([chart(rows), drawn])
+    return svg.as_file(drawn)
+
+
+def _overview_rows(diagnosis: Diagnosis, learning: Learning) -> list[Row]:
+    return overview(list(learning.parameters.values()), diagnosis.graphs)
 
 
 def _diagram(subject: Subject, view: View) -> Diagram:

@@ -8,6 +8,7 @@ from ..._facts import OVERWRITES, Diagnosis, Event, Finding
 from ..messages.message import Message, Role
 from ..messages.wording import message_for
 from .flow import Flow
+from .learning import Learning
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Subject:
 
     flow: Flow
     cause: Cause | None = None  # None for the graph of a clean step
+    learning: Learning | None = None
 
     @property
     def loss(self) -> list[int]:
@@ -96,6 +98,7 @@ class Subjects:
 
     def __init__(self, diagnosis: Diagnosis) -> None:
         self._diagnosis = diagnosis
+        self.learning = Learning(diagnosis)
         self._flows: dict[int, Flow] = {}
 
     def __len__(self) -> int:
@@ -108,13 +111,13 @@ class Subjects:
     def get(self, number: int) -> Subject | None:
         """The subject with that number; None where it has no graph."""
         if not self._diagnosis.findings:
-            return Subject(self._flow(number)) if self._diagnosis.graphs else None
+            return Subject(self._flow(number), learning=self.learning) if self._diagnosis.graphs else None
         finding = self._diagnosis.findings[number]
         if finding.graph is None:
             return None
         flow = self._flow(finding.graph)
         message = message_for(finding, self._diagnosis)
-        return Subject(flow, Cause.of(finding, message, flow))
+        return Subject(flow, Cause.of(finding, message, flow), self.learning)
 
     def _flow(self, graph: int) -> Flow:
         if graph not in self._flows:

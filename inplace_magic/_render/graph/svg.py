@@ -21,16 +21,27 @@ def picture(diagram: Diagram, layout: Layout) -> Element:
     for box, tone in _boxes_in(diagram.root, is_shaded=True):
         top_left, bottom_right = layout.frames[box.id]
         frames.append(_frame(top_left, bottom_right, tone))
-        box_labels.append(_text(f"box-label {tone}", box.label, at=_moved(top_left, right=8, down=14)))
+        box_labels.append(text(f"box-label {tone}", box.label, at=_moved(top_left, right=8, down=14)))
     edges = [_edge(edge, layout.curves[number]) for number, edge in enumerate(diagram.edges)]
     nodes = [_node(node, layout.centres[node.id]) for node in diagram.nodes]
-    return _canvas(layout.size, *frames, *edges, *box_labels, *nodes)  # later parts cover earlier ones
+    return canvas(layout.size, *frames, *edges, *box_labels, *nodes)  # later parts cover earlier ones
 
 
-def note(text: str) -> Element:
+def note(reason: str) -> Element:
     """A picture that says why there is none."""
-    width = len(text) * LETTER_WIDTH * NOTE_SIZE
-    return _canvas((width, NOTE_SIZE), _text("note", text, at=(0, NOTE_SIZE)))
+    width = len(reason) * LETTER_WIDTH * NOTE_SIZE
+    return canvas((width, NOTE_SIZE), text("note", reason, at=(0, NOTE_SIZE)))
+
+
+def stacked(pictures: Iterable[Element]) -> Element:
+    """One picture of several, each under the one before."""
+    parts = []
+    width = height = 0
+    for drawn in pictures:
+        parts.append(element("g", None, *drawn, transform=f"translate({_MARGIN},{height + _MARGIN})"))
+        width = max(width, int(drawn.attrib["width"]))
+        height += int(drawn.attrib["height"])
+    return canvas((width, height), *parts)
 
 
 def as_file(drawn: Element) -> str:
@@ -61,7 +72,7 @@ def outline(shape: Shape, width: float, height: float) -> list[Element]:
     return parts
 
 
-def _canvas(size: Point, *parts: Element) -> Element:
+def canvas(size: Point, *parts: Element) -> Element:
     width, height = (round(length) + 2 * _MARGIN for length in size)
     paper = element("rect", "paper", x=-_MARGIN, y=-_MARGIN, width=width, height=height)
     view = f"{-_MARGIN} {-_MARGIN} {width} {height}"
@@ -104,7 +115,7 @@ def _badge(node: Node) -> Iterator[Element]:
         x = node.padding + 7
         y = node.height / 2
         yield element("circle", "badge", cx=x, cy=y, r=9)
-        yield _text("badge-number", str(node.badge), at=_moved((x, y), down=4))
+        yield text("badge-number", str(node.badge), at=_moved((x, y), down=4))
 
 
 def _lines(node: Node) -> Iterator[Element]:
@@ -114,10 +125,10 @@ def _lines(node: Node) -> Iterator[Element]:
     for line in node.lines:
         y += LINE_SPACING * line.size
         baseline = _moved((x, y), down=-0.33 * line.size)
-        text = _text(line.style, line.text, at=baseline)
+        drawn = text(line.style, line.text, at=baseline)
         if line.aside:
-            text.append(element("tspan", "aside", f" {line.aside}"))
-        yield text
+            drawn.append(element("tspan", "aside", f" {line.aside}"))
+        yield drawn
 
 
 def _edge(edge: Edge, curve: Curve) -> Element:
@@ -127,7 +138,7 @@ def _edge(edge: Edge, curve: Curve) -> Element:
         element("polygon", points=_points(_arrowhead(curve))),
     ]
     if curve.label:
-        parts.append(_text("edge-label", edge.label, at=_moved(curve.label, right=4, down=3)))
+        parts.append(text("edge-label", edge.label, at=_moved(curve.label, right=4, down=3)))
     return element("g", " ".join(["edge", *edge.classes]), *parts, data_tail=edge.tail, data_head=edge.head)
 
 
@@ -142,8 +153,8 @@ def _arrowhead(curve: Curve) -> list[Point]:
     return [tip, _moved(base, right, down), _moved(base, -right, -down)]
 
 
-def _text(classes: str, text: str, at: Point) -> Element:
-    return element("text", classes, text, x=at[0], y=at[1])
+def text(classes: str, content: str, at: Point) -> Element:
+    return element("text", classes, content, x=at[0], y=at[1])
 
 
 def _moved(point: Point, right: float = 0, down: float = 0) -> Point:

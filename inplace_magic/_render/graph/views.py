@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections import deque
 from collections.abc import Collection
 from typing import Literal
@@ -12,21 +11,20 @@ from .flow import Flow
 from .folding import Fold, Piece, around, folds_in, run_of, split, unfold
 from .subject import Subject
 
-View = Literal["cause", "nearby", "step"]
+View = Literal["overview", "cause", "nearby", "step"]
 
-TITLES: dict[View, str] = {"cause": "Cause", "nearby": "Neighbourhood", "step": "Whole step"}
+TITLES: dict[View, str] = {"cause": "Cause", "nearby": "Neighbourhood", "step": "Whole step", "overview": "Layers"}
 
 _MOST_NEARBY = 8
 _COMFORTABLE = 24  # pieces, up to which the whole step opens its modules unasked
 _CROWDED = 60
 _KEPT_BESIDE = 5  # pieces on each side of an actor, in a crowded view
 MOST_MATCHES = 30
-_SUBSCRIPT = re.compile(r"""\[['"]?(\w+)['"]?\]""")
 
 
 def views_of(subject: Subject) -> list[View]:
-    """The views that a subject has, starting with the one to open on."""
-    return list(TITLES) if subject.cause else ["step"]
+    """The views of a subject's graph, starting with the one to open on."""
+    return ["cause", "nearby", "step"] if subject.cause else ["step"]
 
 
 def select(subject: Subject, view: View, unfolded: Collection[str] = ()) -> list[Piece]:
@@ -43,27 +41,11 @@ def select(subject: Subject, view: View, unfolded: Collection[str] = ()) -> list
     return _opened(flow, pieces, shown=shown, unfolded=unfolded)
 
 
-def matching(flow: Flow, query: str) -> list[int]:
-    """The ops whose variable, module, parameter or torch name contains the query."""
-    wanted = _as_searched(query)
-    found = set()
-    for number, node in enumerate(flow.nodes):
-        names = " ".join(name or "" for name in (node.name, node.label, node.module, node.module_type))
-        if wanted in _as_searched(names):
-            found.add(number)
-    return [op for op in flow.order if op in found or not found.isdisjoint(flow.parameters[op])]
-
-
 def select_matches(subject: Subject, matches: list[int], unfolded: Collection[str]) -> list[Piece]:
     """The pieces that a filter shows: its matches and the actors, with all else folded."""
     flow = subject.flow
     shown = {*subject.actors, *subject.loss, *matches[:MOST_MATCHES]}
     return _opened(flow, around(flow, flow.order, shown), shown=shown, unfolded=unfolded)
-
-
-def _as_searched(name: str) -> str:
-    """The name in lower case, with its indices as torch spells them: "layers.2" for "layers[2]"."""
-    return _SUBSCRIPT.sub(r".\1", name.casefold())
 
 
 def _whole_step(subject: Subject, shown: set[int]) -> list[Piece]:

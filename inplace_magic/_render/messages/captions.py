@@ -76,7 +76,7 @@ def tensor_facts(finding: Finding, name: str) -> Facts:
     """The card of the overwritten tensor, whose title is `name`."""
     tensor = finding.tensor
     other_names = [other for other in tensor.names if other != name]
-    return _known(
+    return known(
         ("shape", _shape(tensor.shape)),
         ("also named", _names(other_names)),
         ("saved at", _version(tensor.saved_version)),
@@ -88,7 +88,7 @@ def tensor_facts(finding: Finding, name: str) -> Facts:
 
 
 def write_facts(mutation: Mutation) -> Facts:
-    return _known(
+    return known(
         ("op", mutation.op),
         ("module", module(mutation.module, mutation.module_type)),
         ("step", _number(mutation.step)),
@@ -104,11 +104,11 @@ def cut_by(kind: CutKind) -> str:
 
 
 def cut_facts(cut: Cut) -> Facts:
-    return _known(("op", cut.op), ("parameters behind it", _number(cut.behind.count)))
+    return known(("op", cut.op), ("parameters behind it", _number(cut.behind.count)))
 
 
 def op_facts(node: GraphNode, leaves: Sequence[GraphNode]) -> Facts:
-    return _known(
+    return known(
         ("shape", _shape(node.shape)),
         ("module", module(node.module, node.module_type)),
         ("torch's node", node.name),
@@ -127,7 +127,7 @@ def fold_facts(
     holds = count(ops, "op")
     if ops > 1:
         holds += "; the source is the last one's"
-    return _known(
+    return known(
         ("holds", holds),
         ("module", module(module_name, module_type)),
         ("torch's nodes", listing(torch_names, most=_MOST_TORCH_NAMES)),
@@ -148,7 +148,7 @@ def _save_fact(save: GraphSave) -> tuple[str, str]:
     return term, text
 
 
-def _known(*rows: tuple[str, str | None]) -> Facts:
+def known(*rows: tuple[str, str | None]) -> Facts:
     """The rows that have a value."""
     return tuple((term, value) for term, value in rows if value)
 

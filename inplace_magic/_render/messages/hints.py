@@ -8,7 +8,12 @@ KEYS = (
     "Drag to pan, and hold Ctrl while you scroll to zoom. "
     "Keys: arrows select a node, Shift+arrows pan, + and - zoom, 0 fits, / searches, Esc clears."
 )
-SELECT_A_NODE = "Select a node to see its source and what it saves."
+READING_THE_OVERVIEW = (
+    "Under Layers, each bar is the size of a layer's gradient at a recent step.",
+    "A layer with a much shorter bar than the others gets a much weaker signal from the loss.",
+    "Select a layer to see its losses and its optimizer.",
+)
+SELECT_A_NODE = "Select a node of the graph to see its source and what it saves."
 STEP_THROUGH = "Step through it to see the order in which things ran."
 HOW_TO_UNFOLD = "`%autograd_explore` can unfold it."
 PANEL = "The panel of %autograd_explore, which needs a running kernel."
@@ -42,6 +47,10 @@ def matches(number: int, most_shown: int) -> str:
     if number > most_shown:
         return f"{found}; the first {most_shown} are shown."
     return f"{found}."
+
+
+def matching_parameters(number: int) -> str:
+    return f"{count(number, 'parameter matches', 'parameters match')}."
 
 
 def edit_by_hand(where: str) -> str:

@@ -53,13 +53,15 @@ def view(picture: Picture | NoPicture, cards: Cards) -> Element:
     if isinstance(picture, NoPicture):
         return element("div", "view", element("div", "problem", *prose(picture.reason)))
     card_numbers = " ".join(cards.add_nodes(picture.diagram))
-    return element("div", "view", picture.drawn, data_cards=card_numbers, data_focus=picture.focus)
+    return element(
+        "div", "view", picture.drawn, data_cards=card_numbers, data_focus=picture.focus, data_view=picture.view
+    )
 
 
 def _toolbar(pictures: Sequence[Picture | NoPicture]) -> Element:
     toolbar = element("div", "toolbar")
     if len(pictures) > 1:
-        buttons = [button("tab", TITLES[picture.view]) for picture in pictures]
+        buttons = [button("tab", picture.title or TITLES[picture.view]) for picture in pictures]
         toolbar.append(element("nav", "views", *buttons, aria_label="Views"))
     toolbar.append(element("span", "matches", role="status"))
     toolbar.append(element("input", "search", type="search", placeholder="Search", aria_label="Search the graph"))
@@ -81,7 +83,7 @@ def _legend(pictures: Sequence[Picture | NoPicture]) -> Element:
     """A key to those looks that occur in the pictures."""
     nodes = []
     for picture in pictures:
-        if isinstance(picture, Picture):
+        if isinstance(picture, Picture) and picture.view != "overview":
             nodes += picture.diagram.nodes
 
     legend = element("div", "legend")

@@ -58,6 +58,9 @@ class Cards:
 
     def _card(self, node: Node, fold_number: int | None) -> Element:
         facts = element("dl")
+        for term, text in node.training:
+            facts.append(element("dt", None, term))
+            facts.append(element("dd", "training", text))
         for term, text in node.facts:
             facts.append(element("dt", None, term))
             facts.append(element("dd", None, text))

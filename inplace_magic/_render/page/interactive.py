@@ -70,7 +70,9 @@ def _body(tab: Tab, cards: Cards) -> Iterator[Element]:
         return
 
     if excerpts is None:
-        excerpts = element("div", "steps hint", hints.SELECT_A_NODE)
+        has_overview = any(picture.view == "overview" for picture in tab.pictures)
+        guide = hints.READING_THE_OVERVIEW if has_overview else ()
+        excerpts = element("div", "steps hint", *(element("p", None, text) for text in (*guide, hints.SELECT_A_NODE)))
     inspector = element("aside", "inspector", aria_live="polite", hidden="")
     yield element("div", "columns", excerpts, explorer(tab.pictures, cards), inspector)
     if tab.message and tab.timeline:

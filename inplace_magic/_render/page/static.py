@@ -41,14 +41,13 @@ def static_report(diagnosis: Diagnosis, tabs: Sequence[Tab]) -> Element:
 
 
 def _tab(tab: Tab, cells: Sequence[Cell]) -> Iterator[Element]:
-    stills = [_still(picture) for picture in tab.pictures[:1]]
     if tab.message is None:
-        yield from stills
+        yield from map(_still, tab.pictures)
         return
     yield message_markup.headline(tab.message)
     yield message_markup.answer(tab.message, cells)
     yield element("div", "story", message_markup.excerpts(tab.message))
-    yield from stills
+    yield from map(_still, tab.pictures[:1])
     yield message_markup.guidance(tab.message, cells)
 
 
@@ -56,8 +55,9 @@ def _still(picture: Picture | NoPicture) -> Element:
     """The picture as an `<img>`, or the reason why there is none."""
     if isinstance(picture, NoPicture):
         return element("div", "summary", *prose(picture.reason))
+    description = "The layers and their gradients" if picture.view == "overview" else "The autograd graph"
     data = base64.b64encode(svg.as_file(picture.drawn).encode()).decode()
-    return element("img", "still", src=f"data:image/svg+xml;base64,{data}", alt="The autograd graph")
+    return element("img", "still", src=f"data:image/svg+xml;base64,{data}", alt=description)
 
 
 @functools.cache

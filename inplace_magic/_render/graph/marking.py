@@ -1,0 +1,48 @@
+"""Marks the nodes of a graph with the training of the parameters that they stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..messages import learning as words
+from .diagram import Line, Node
+from .flow import Flow
+from .folding import Fold, Piece, ops_of
+from .learning import Learning, Parameter, facts_of, look_of, marks_of
+
+
+def marked(node: Node, piece: Piece, flow: Flow, learning: Learning, in_detail: bool) -> Node:
+    """The node with a card on its training. `in_detail`, the picture shows the training too."""
+    leaves = [flow.nodes[leaf] for op in ops_of(piece) for leaf in flow.parameters[op]]
+    parameters = learning.named(leaf.label for leaf in leaves) + _without_node(piece, flow, learning)
+    if parameters:
+        keywords = " ".join([node.keywords, *(each.name for each in parameters)])
+        node = replace(node, training=facts_of(parameters), keywords=keywords)
+    if not in_detail:
+        return node
+
+    skipped = {leaf.label for leaf in leaves if leaf.is_skipped}
+    shown = [each for each in parameters if each.look != "waiting" and each.name not in skipped]
+    lines = marks_of(shown)
+    if skipped:
+        lines.append(Line(words.SKIPPED))
+    if shown:
+        node = replace(node, classes=(*node.classes, look_of(shown)))
+    return replace(node, lines=(*node.lines, *lines))
+
+
+def _without_node(piece: Piece, flow: Flow, learning: Learning) -> list[Parameter]:
+    """The parameters of the piece's layers that are not in the graph, as frozen ones are not."""
+    found: list[Parameter] = []
+    for layer in _layers_in(piece, flow):
+        found += [each for each in learning.under.get(layer, ()) if each.name.rpartition(".")[0] == layer]
+    if isinstance(piece, Fold) and piece.kind == "module":
+        found += learning.under.get("".join(flow.shared_module(piece.ops)), ())
+    return learning.named(each.name for each in found if each.name not in flow.leaf_names)
+
+
+def _layers_in(piece: Piece, flow: Flow) -> Sequence[str]:
+    """The names of torch's own layers whose work the piece shows."""
+    ops = [op for op in ops_of(piece) if (site := flow.site(op)) and site.in_layer and flow.ends_its_call(op)]
+    return list(dict.fromkeys(flow.nodes[op].module or "" for op in ops))
