@@ -14,8 +14,7 @@ from .graph.diagram import Node
 from .graph.drawing import draw
 from .graph.folding import Fold, Piece, folds_in, id_of, ops_of
 from .graph.learning import Parameter
-from .graph.overview import overview
-from .graph.pictures import NoPicture, Picture, overview_picture, picture_of
+from .graph.pictures import NoPicture, Picture, overview_pictures, picture_of
 from .graph.search import matching_ops, matching_parameters
 from .graph.subject import Subject, Subjects
 from .graph.views import MOST_MATCHES, TITLES, View, select, select_matches
@@ -136,7 +135,7 @@ class _Panel:
         pictures: list[Picture | NoPicture] = []
         fold_nodes = []
         if parameters := self._parameters_to_list(subject):
-            pictures.append(overview_picture(overview(parameters, self._diagnosis.graphs)))
+            pictures += overview_pictures(self._diagnosis, self._subjects.learning, self._query)
             if self._query:
                 self._status.value = hints.matching_parameters(len(parameters))
         elif subject:
@@ -190,7 +189,7 @@ class _Panel:
         return select_matches(subject, matches, keys)
 
     def _picture(self, subject: Subject, pieces: list[Piece], focus: Fold | None) -> Picture | NoPicture:
-        view = "step" if self._view.value == "overview" else self._view.value
+        view: View = "step" if self._view.value == "overview" else self._view.value
         diagram = draw(subject, pieces, in_detail=view != "cause" or bool(self._query))
         op = self._op_to_centre(subject, focus)
         centre = next((id_of(piece) for piece in pieces if op in ops_of(piece)), None)

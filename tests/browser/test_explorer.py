@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import expect
-from render.samples import BROKEN, GAN, HOSTILE, made_hostile, of_case, of_cell, with_two_fixes
+from render.samples import BROKEN, GAN, HOSTILE, LAYERS, made_hostile, of_case, of_cell, with_two_fixes
 
 from inplace_magic import Report
 
@@ -240,8 +240,23 @@ def test_reports_on_one_page_keep_to_themselves(page, shell):
 
 def test_a_clean_step_can_be_explored(page, shell, show):
     show(of_cell(shell, BROKEN.replace("y += 1", "z = y + 1")))
+    page.get_by_role("searchbox").fill("exp")
     node(page, ".op").first.click()
     expect(page.locator(".inspector")).to_contain_text("y = x.exp()")
+
+
+def test_a_clean_model_opens_on_its_layers_and_search_finds_each_name(page, shell, show):
+    show(of_cell(shell, LAYERS))
+    node(page, ".layer").last.click()
+    expect(page.locator(".inspector")).to_contain_text("gradient norm")
+    for query, found in [
+        ("layers[1]", "model.layers.1"),
+        ("prediction", "prediction"),
+        ("layers[5].bias", "layers.1 … layers.11"),
+        ("stem.weight", "model.stem"),
+    ]:
+        page.get_by_role("searchbox").fill(query)
+        expect(node(page, ".match").locator("title")).to_have_text([found])
 
 
 def test_a_tampered_report_stays_text_everywhere(page, shell, show):

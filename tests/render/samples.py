@@ -19,6 +19,30 @@ y = x.exp()
 y += 1
 y.sum().backward()"""
 
+LAYERS = """\
+import torch
+from torch import nn
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(4, 1)
+        self.layers = nn.ModuleList(nn.Linear(4, 4) for _ in range(12))
+        self.stem = nn.Linear(4, 4)
+    def forward(self, x):
+        with torch.no_grad():
+            x = self.stem(x)
+        for layer in self.layers:
+            x = x + layer(x)
+        return self.head(x)
+torch.manual_seed(0)
+model = Net()
+model.layers[5].requires_grad_(False)
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+prediction = model(torch.ones(3, 4))
+loss = prediction.square().mean()
+loss.backward()
+optimizer.step()"""
+
 
 def of_cell(shell, source, flags=""):
     shell.run_cell(f"%%autograd_check --text {flags}\n{source}", store_history=True)

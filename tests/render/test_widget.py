@@ -4,7 +4,7 @@ import re
 
 import ipywidgets
 from IPython.utils.capture import capture_output
-from render.samples import BROKEN, GAN, of_case, of_cell
+from render.samples import BROKEN, GAN, LAYERS, of_case, of_cell
 
 from inplace_magic import Report
 from inplace_magic._render import widget
@@ -55,6 +55,7 @@ def test_folds_with_the_same_name_are_told_apart(shell):
 model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(9)))
 model(model(torch.ones(2)).sin()).cos().sum().backward()"""
     panel = Panel(of_cell(shell, source))
+    panel.view.label = "Whole step"
     (_, (first, first_key), (second, second_key)) = panel.unfold.options
     assert (first.endswith("(1 of 2)"), second.endswith("(2 of 2)")) == (True, True)
     panel.unfold.index = 2
@@ -64,6 +65,7 @@ model(model(torch.ones(2)).sin()).cos().sum().backward()"""
 
 def test_a_clean_step_unfolds_pass_by_pass_up_to_a_limit(shell, monkeypatch):
     panel = Panel(of_cell(shell, LOOP))
+    panel.view.label = "Whole step"
     panel.open("sin × 49")
     assert "sin × 48" in panel.nodes
     monkeypatch.setattr(widget, "_MOST_PIECES", 5)
@@ -82,6 +84,17 @@ def test_the_filter_shows_the_matches_and_keeps_the_cause(shell):
     assert panel.status.value == "1 op matches."
     panel.filter.value = "no such name"
     assert panel.status.value == "0 ops match."
+
+
+def test_a_clean_model_opens_on_its_layers_and_the_filter_finds_each(shell):
+    panel = Panel(of_cell(shell, LAYERS))
+    assert (panel.view.label, len(panel.nodes)) == ("Layers", 14)
+    panel.filter.value = "layers[1]"
+    assert panel.nodes == ["model.layers.1"]
+    panel.view.label = "Whole step"
+    assert panel.status.value == "1 op matches."
+    panel.filter.value = "stem.weight"  # it has no op
+    assert panel.nodes == ["model.stem"]
 
 
 def test_a_saved_notebook_keeps_something_readable(shell):

@@ -26,6 +26,7 @@ _LOOKS: dict[TrainingStatus, Look] = {
     "not_stepped": "stuck",
 }
 _MOST_TELLING_FIRST: tuple[Look, ...] = ("stuck", "learns", "frozen", "waiting")
+_TINY = 10_000  # times smaller than the model's largest gradient
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,23 @@ class Parameter:
     look: Look
 
 
+@dataclass(frozen=True)
+class Summary:
+    """The training of several parameters, as one node shows it."""
+
+    look: Look
+    marks: list[Line]  # one for each status, the most telling first
+    norm: float | None
+    facts: Facts
+
+
 class Learning:
     """The training rows of a report, by parameter and by layer."""
 
     def __init__(self, diagnosis: Diagnosis) -> None:
         self.parameters: dict[str, Parameter] = {}
         self.under: defaultdict[str, list[Parameter]] = defaultdict(list)  # by each path that leads to them
+        self._largest: defaultdict[str, float] = defaultdict(float)  # gradient norm, by model
         pending = _pending_statuses(diagnosis)
         for row in diagnosis.training:
             look = "waiting" if row.status in pending else _LOOKS[row.status]
@@ -52,37 +64,49 @@ class Learning:
                 self.parameters[name] = Parameter(name, row, norms.get(name), look)
                 for prefix in prefixes_of(name):
                     self.under[prefix].append(self.parameters[name])
+        for each in self.parameters.values():
+            if each.norm and math.isfinite(each.norm):
+                model = _model_of(each.name)
+                self._largest[model] = max(self._largest[model], each.norm)
 
     def named(self, names: Iterable[str | None]) -> list[Parameter]:
         """The parameters with these names, each once."""
         return [self.parameters[name] for name in dict.fromkeys(names) if name in self.parameters]
 
+    def summary(self, parameters: Sequence[Parameter]) -> Summary:
+        """The summary of one or more parameters. One that is stuck must show, however many others learn."""
+        ordered = sorted(parameters, key=lambda each: _MOST_TELLING_FIRST.index(each.look))
+        looks = {words.mark(each.row.status, each.look): each.look for each in ordered}
+        marks = [Line(text, look) for text, look in looks.items()]
+        look = ordered[0].look
+        norm = _norm_of(parameters)
+        facts = _facts_of(parameters, norm)
+        if look == "learns" and norm is not None:
+            is_tiny = 0 < norm * _TINY < self._largest[_model_of(ordered[0].name)]
+            if is_tiny:
+                facts += (words.tiny_fact(_TINY),)
+            if is_tiny or not 0 < norm < math.inf:
+                look = "stuck"
+                marks[0] = Line(words.odd_gradient(norm), look)
+        return Summary(look=look, marks=marks, norm=norm, facts=facts)
 
-def look_of(parameters: Iterable[Parameter]) -> Look:
-    """The look of a layer. One parameter that is stuck must show, however many others learn."""
-    return min((each.look for each in parameters), key=_MOST_TELLING_FIRST.index)
+
+def _facts_of(parameters: Sequence[Parameter], norm: float | None) -> Facts:
+    by_status: defaultdict[str, list[str]] = defaultdict(list)
+    for each in parameters:
+        by_status[words.explanation(each.row, each.look)].append(each.name)
+    rows = {id(each.row): each.row for each in parameters}
+    return words.training_facts(by_status, list(rows.values()), norm)
 
 
-def marks_of(parameters: Sequence[Parameter]) -> list[Line]:
-    """A line for each status among these parameters, the most telling first."""
-    ordered = sorted(parameters, key=lambda each: _MOST_TELLING_FIRST.index(each.look))
-    texts = {words.mark(each.row.status, each.look): each.look for each in ordered}
-    return [Line(text, look) for text, look in texts.items()]
-
-
-def norm_of(parameters: Iterable[Parameter]) -> float | None:
+def _norm_of(parameters: Iterable[Parameter]) -> float | None:
     """The norm of their gradients together; None where none was measured."""
     norms = [each.norm for each in parameters if each.norm is not None]
     return math.hypot(*norms) if norms else None
 
 
-def facts_of(parameters: Sequence[Parameter]) -> Facts:
-    """What a card says of these parameters' training."""
-    by_status: defaultdict[str, list[str]] = defaultdict(list)
-    for each in parameters:
-        by_status[words.explanation(each.row, each.look)].append(each.name)
-    rows = list({id(each.row): each.row for each in parameters}.values())
-    return words.training_facts(by_status, rows, norm_of(parameters))
+def _model_of(name: str) -> str:
+    return next(prefixes_of(name))
 
 
 def _pending_statuses(diagnosis: Diagnosis) -> tuple[TrainingStatus, ...]:

@@ -9,7 +9,7 @@ from ..messages import learning as words
 from .diagram import Line, Node
 from .flow import Flow
 from .folding import Fold, Piece, ops_of
-from .learning import Learning, Parameter, facts_of, look_of, marks_of
+from .learning import Learning, Parameter
 
 
 def marked(node: Node, piece: Piece, flow: Flow, learning: Learning, in_detail: bool) -> Node:
@@ -18,18 +18,18 @@ def marked(node: Node, piece: Piece, flow: Flow, learning: Learning, in_detail: 
     parameters = learning.named(leaf.label for leaf in leaves) + _without_node(piece, flow, learning)
     if parameters:
         keywords = " ".join([node.keywords, *(each.name for each in parameters)])
-        node = replace(node, training=facts_of(parameters), keywords=keywords)
+        node = replace(node, training=learning.summary(parameters).facts, keywords=keywords)
     if not in_detail:
         return node
 
     skipped = {leaf.label for leaf in leaves if leaf.is_skipped}
     shown = [each for each in parameters if each.look != "waiting" and each.name not in skipped]
-    lines = marks_of(shown)
-    if skipped:
-        lines.append(Line(words.SKIPPED))
     if shown:
-        node = replace(node, classes=(*node.classes, look_of(shown)))
-    return replace(node, lines=(*node.lines, *lines))
+        summary = learning.summary(shown)
+        node = replace(node, classes=(*node.classes, summary.look), lines=(*node.lines, *summary.marks))
+    if skipped:
+        node = replace(node, lines=(*node.lines, Line(words.SKIPPED)))
+    return node
 
 
 def _without_node(piece: Piece, flow: Flow, learning: Learning) -> list[Parameter]:

@@ -12,13 +12,14 @@ from ..._facts import Graph
 from ..._facts.training import prefixes_of
 from ..messages import learning as words
 from ..messages.captions import known
+from ..messages.learning import Look
 from .diagram import Line, Node
-from .learning import Parameter, facts_of, look_of, marks_of, norm_of
+from .learning import Learning, Parameter
+from .search import matching_parameters
 from .titles import tail
 
 _COMFORTABLE = 24  # rows, up to which a layer is opened unasked
 _MOST_ROWS = 36
-_TINY = 10_000  # times smaller than the model's largest gradient
 _NUMBERED = re.compile(r"\.\d+|\[\d+\]")
 _DIGITS = re.compile(r"(\d{1,9})")
 
@@ -39,8 +40,8 @@ class _Layer:
     parameters: list[Parameter]
 
     @property
-    def model(self) -> str:
-        return next(prefixes_of(self.parameters[0].name))
+    def looks(self) -> set[Look]:
+        return {each.look for each in self.parameters}
 
     def children(self) -> list[_Layer]:
         """What lies one level down. A parameter has no children."""
@@ -52,15 +53,11 @@ class _Layer:
         return [_Layer(name, parameters) for name, parameters in members.items()]
 
 
-def overview(parameters: Sequence[Parameter], graphs: Sequence[Graph]) -> list[Row]:
-    """The rows for these parameters, in the order that their layers ran."""
-    layers = _outline(_in_running_order(parameters, graphs))
-    largest: defaultdict[str, float] = defaultdict(float)
-    for layer in layers:
-        if (norm := norm_of(layer.parameters)) and math.isfinite(norm):
-            largest[layer.model] = max(largest[layer.model], norm)
+def overview(learning: Learning, graphs: Sequence[Graph], query: str = "") -> list[Row]:
+    """The rows for the parameters that match the query, in the order that their layers ran."""
+    layers = _outline(_in_running_order(matching_parameters(learning, query), graphs))
     types = {node.module: node.module_type for graph in graphs for node in graph.nodes}
-    return [_row(number, layer, largest[layer.model], types.get(layer.name)) for number, layer in enumerate(layers)]
+    return [_row(number, layer, learning, types.get(layer.name)) for number, layer in enumerate(layers)]
 
 
 def _in_running_order(parameters: Sequence[Parameter], graphs: Sequence[Graph]) -> list[Parameter]:
@@ -92,16 +89,21 @@ def _in_running_order(parameters: Sequence[Parameter], graphs: Sequence[Graph]) 
 def _outline(parameters: list[Parameter]) -> list[_Layer]:
     """The layers to list: those of each model and of each stack, and further ones while there is room."""
     layers = [inner for model in _Layer("", parameters).children() for inner in _top_level(model)]
-    place = 0
-    while place < len(layers):
-        layer = layers[place]
-        inside = _top_level(layer)
-        is_mixed = len(marks_of(layer.parameters)) > 1
-        if is_mixed and len(inside) > 1 and len(layers) - 1 + len(inside) <= _COMFORTABLE:
-            layers[place : place + 1] = inside
-        else:
-            place += 1
+    for needs_opening in (_hides_a_stuck_part, _is_mixed):
+        while True:
+            opened = [inner for layer in layers for inner in (_top_level(layer) if needs_opening(layer) else [layer])]
+            if not len(layers) < len(opened) <= _COMFORTABLE:
+                break
+            layers = opened
     return _shortened(layers)
+
+
+def _is_mixed(layer: _Layer) -> bool:
+    return len(layer.looks) > 1
+
+
+def _hides_a_stuck_part(layer: _Layer) -> bool:
+    return _is_mixed(layer) and "stuck" in layer.looks
 
 
 def _top_level(layer: _Layer) -> list[_Layer]:
@@ -153,36 +155,17 @@ def _shortened(layers: list[_Layer]) -> list[_Layer]:
     return shortened
 
 
-def _row(number: int, layer: _Layer, largest: float, module_type: str | None) -> Row:
-    parameters = layer.parameters
-    norm = norm_of(parameters)
-    look = look_of(parameters)
-    marks = marks_of(parameters)
-    training = facts_of(parameters)
-    if look == "learns" and (warning := _warning(norm, largest)):
-        look = "stuck"
-        marks[0] = Line(warning, look)
-        if warning == words.TINY:
-            training += (words.tiny_fact(_TINY),)
+def _row(number: int, layer: _Layer, learning: Learning, module_type: str | None) -> Row:
+    summary = learning.summary(layer.parameters)
+    norms = {each.name: each.norm for each in layer.parameters}
     node = Node(
         id=f"layer{number}",
         shape="parameter",
-        lines=(Line(tail(layer.name), "title"), *marks),
-        classes=("layer", look),
+        lines=(Line(tail(layer.name), "title"), *summary.marks),
+        classes=("layer", summary.look),
         name=layer.name,
         facts=known(("module", module_type)),
-        training=(*training, *words.parameter_facts({each.name: each.norm for each in parameters})),
-        keywords=" ".join(each.name for each in parameters),
+        training=(*summary.facts, *words.parameter_facts(norms)),
+        keywords=" ".join(norms),
     )
-    return Row(node, norm)
-
-
-def _warning(norm: float | None, largest: float) -> str | None:
-    """The mark for a gradient that an optimizer uses, but from which little can be learned."""
-    if norm is None:
-        return None
-    if not math.isfinite(norm):
-        return words.NOT_FINITE
-    if norm == 0:
-        return words.ZERO
-    return words.TINY if norm * _TINY < largest else None
+    return Row(node, summary.norm)

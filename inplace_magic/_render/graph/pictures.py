@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from xml.etree.ElementTree import Element
 
@@ -15,7 +14,7 @@ from .diagram import Box, Diagram
 from .drawing import draw
 from .layout import LayoutError, lay_out
 from .learning import Learning
-from .overview import Row, overview
+from .overview import overview
 from .subject import Subject, Subjects
 from .views import View, select, views_of
 
@@ -67,16 +66,14 @@ def pictures_of(subjects: Subjects, number: int) -> list[Picture | NoPicture]:
     return pictures
 
 
-def overview_picture(rows: Sequence[Row]) -> Picture:
+def overview_pictures(diagnosis: Diagnosis, learning: Learning, query: str = "") -> list[Picture]:
+    """The overview of the parameters that match the query, in a list that is empty if there are none."""
+    rows = overview(learning, diagnosis.graphs, query)
+    if not rows:
+        return []
     nodes = [row.node for row in rows]
     diagram = Diagram(nodes=nodes, edges=[], root=Box(id="overview", label="", nodes=nodes, boxes=[]))
-    return Picture(view="overview", diagram=diagram, drawn=chart(rows))
-
-
-def overview_pictures(diagnosis: Diagnosis, learning: Learning) -> list[Picture]:
-    """The overview, in a list that is empty for a report without training rows."""
-    rows = _overview_rows(diagnosis, learning)
-    return [overview_picture(rows)] if rows else []
+    return [Picture(view="overview", diagram=diagram, drawn=chart(rows))]
 
 
 def clean_pictures(diagnosis: Diagnosis, subjects: Subjects) -> list[Picture | NoPicture]:
@@ -94,7 +91,7 @@ def to_dot(diagnosis: Diagnosis) -> str:
     subject = subjects.get(0)
     if subject is None:
         return dot.describe_note(hints.NO_GRAPH)
-    rows = [] if subject.cause else _overview_rows(diagnosis, subjects.learning)
+    rows = [] if subject.cause else overview(subjects.learning, diagnosis.graphs)
     return dot.describe(_diagram(subject, views_of(subject)[0]), rows)
 
 
@@ -107,13 +104,9 @@ def to_svg(diagnosis: Diagnosis) -> str:
     view = views_of(subject)[0]
     picture = picture_of(view, _diagram(subject, view))
     drawn = svg.note(picture.reason) if isinstance(picture, NoPicture) else picture.drawn
-    if subject.cause is None and (rows := _overview_rows(diagnosis, subjects.learning)):
+    if subject.cause is None and (rows := overview(subjects.learning, diagnosis.graphs)):
         drawn = svg.stacked([chart(rows), drawn])
     return svg.as_file(drawn)
-
-
-def _overview_rows(diagnosis: Diagnosis, learning: Learning) -> list[Row]:
-    return overview(list(learning.parameters.values()), diagnosis.graphs)
 
 
 def _diagram(subject: Subject, view: View) -> Diagram:

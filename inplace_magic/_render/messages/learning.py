@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -17,9 +18,6 @@ STATUS = "Training"
 NORM = "Gradient norm"
 AXIS = "Gradient size (log scale)"
 SKIPPED = "○ left out by inputs="
-TINY = "▽ tiny gradient"
-NOT_FINITE = "✕ gradient not finite"
-ZERO = "○ zero gradient"
 
 _MOST_NAMES = 4
 _MOST_LISTED = 12
@@ -54,6 +52,13 @@ def mark(status: TrainingStatus, look: Look) -> str:
     return f"{_SIGNS[look]} {text}"
 
 
+def odd_gradient(size: float) -> str:
+    """The mark for a gradient that an optimizer uses, but from which little can be learned."""
+    if not math.isfinite(size):
+        return "✕ gradient not finite"
+    return "▽ tiny gradient" if size else mark("zero_gradient", "stuck")
+
+
 def explanation(row: TrainingRow, look: Look) -> str:
     if look == "waiting":
         return "the run ended before any update"
@@ -62,7 +67,9 @@ def explanation(row: TrainingRow, look: Look) -> str:
 
 
 def norm(size: float | None) -> str:
-    return "" if size is None else f"{size:.2g}" if size < 10 else f"{size:.3g}"
+    if size is None:
+        return ""
+    return f"{size:,.0f}" if 10 <= size < 10_000 else f"{size:.2g}"
 
 
 def power_of_ten(exponent: int) -> str:

@@ -61,7 +61,7 @@ def view(picture: Picture | NoPicture, cards: Cards) -> Element:
 def _toolbar(pictures: Sequence[Picture | NoPicture]) -> Element:
     toolbar = element("div", "toolbar")
     if len(pictures) > 1:
-        buttons = [button("tab", picture.title or TITLES[picture.view]) for picture in pictures]
+        buttons = [button("tab", picture.title or TITLES[picture.view], title=picture.title) for picture in pictures]
         toolbar.append(element("nav", "views", *buttons, aria_label="Views"))
     toolbar.append(element("span", "matches", role="status"))
     toolbar.append(element("input", "search", type="search", placeholder="Search", aria_label="Search the graph"))
