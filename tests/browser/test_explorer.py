@@ -251,12 +251,14 @@ def test_a_clean_model_opens_on_its_layers_and_search_finds_each_name(page, shel
     expect(page.locator(".inspector")).to_contain_text("gradient norm")
     for query, found in [
         ("layers[1]", "model.layers.1"),
-        ("prediction", "prediction"),
-        ("layers[5].bias", "layers.1 … layers.11"),
+        ("MeanBackward0", "loss"),
         ("stem.weight", "model.stem"),
     ]:
         page.get_by_role("searchbox").fill(query)
         expect(node(page, ".match").locator("title")).to_have_text([found])
+    page.get_by_role("searchbox").fill("layers[7].bias")
+    button(page, "Whole step").click()
+    expect(node(page, ".match")).to_contain_class("fold")
 
 
 def test_a_tampered_report_stays_text_everywhere(page, shell, show):

@@ -73,7 +73,7 @@ def test_a_stale_parameter_is_one_path_from_the_step_to_the_backward(shell):
 
 def test_other_stale_saves_are_marked(shell):
     marked = [words(node) for node in diagram(of_case(shell, GAN), "step").nodes if "stale save" in words(node)]
-    assert marked == ["layers.0 [2, 8, 4, 4] | Conv2d · ConvolutionBackward0 | 1 stale save"]
+    assert marked == ["layers.0 [2, 8, 4, 4] | Conv2d · ConvolutionBackward0 | ● learns | 1 stale save"]
 
 
 def test_a_tracked_write_is_an_op_on_the_path(shell):

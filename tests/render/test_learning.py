@@ -58,7 +58,8 @@ def test_a_card_gives_the_norm_the_loss_and_the_optimizer(shell):
 
 
 def test_a_fold_has_the_marks_of_all_its_layers(shell):
-    fold = step_nodes(of_cell(shell, LAYERS))["layers.1 … layers.11"]
+    (fold,) = (node for node in step_nodes(of_cell(shell, LAYERS)).values() if "layers.5.bias" in node.keywords)
+    assert fold.shape == "fold"
     assert [line.text for line in fold.lines[2:]] == ["● learns", "■ frozen"]
 
 
@@ -93,6 +94,11 @@ def test_vanishing_dead_and_broken_gradients_stand_out():
     tiny, zero, _, _, small, large, _ = (float(bar.get("width")) for bar in drawn.iterfind(".//*[@class='bar']"))
     assert zero == 0 < tiny
     assert (large - small) / (large - tiny) == pytest.approx(2 / 9, rel=0.01)
+
+
+def test_a_bias_that_cancels_out_does_not_mark_its_layer():
+    rows = row("critic.weight", 1.0), row("critic.bias", 0.0, "zero_gradient"), row("scale", 0.0, "zero_gradient")
+    assert marks(clean(*rows)) == {"critic": ["● learns"], "scale": ["○ zero gradient"]}
 
 
 def test_a_block_opens_to_show_the_part_that_is_stuck():

@@ -36,7 +36,12 @@ class Parameter:
     name: str
     row: TrainingRow
     norm: float | None
+    status: TrainingStatus  # the one to mark it with
     look: Look
+
+    @property
+    def layer(self) -> str:
+        return _layer_of(self.name)
 
 
 @dataclass(frozen=True)
@@ -57,11 +62,15 @@ class Learning:
         self.under: defaultdict[str, list[Parameter]] = defaultdict(list)  # by each path that leads to them
         self._largest: defaultdict[str, float] = defaultdict(float)  # gradient norm, by model
         pending = _pending_statuses(diagnosis)
+        learning = {_layer_of(name) for row in diagnosis.training if row.status == "learned" for name in row.parameters}
         for row in diagnosis.training:
-            look = "waiting" if row.status in pending else _LOOKS[row.status]
             norms = dict(zip(row.parameters, row.gradient_norms, strict=False))
             for name in row.parameters:
-                self.parameters[name] = Parameter(name, row, norms.get(name), look)
+                status = row.status
+                if status == "zero_gradient" and _layer_of(name) in learning:  # such as a bias that cancels out
+                    status = "learned"
+                look = "waiting" if status in pending else _LOOKS[status]
+                self.parameters[name] = Parameter(name, row, norms.get(name), status, look)
                 for prefix in prefixes_of(name):
                     self.under[prefix].append(self.parameters[name])
         for each in self.parameters.values():
@@ -76,7 +85,7 @@ class Learning:
     def summary(self, parameters: Sequence[Parameter]) -> Summary:
         """The summary of one or more parameters. One that is stuck must show, however many others learn."""
         ordered = sorted(parameters, key=lambda each: _MOST_TELLING_FIRST.index(each.look))
-        looks = {words.mark(each.row.status, each.look): each.look for each in ordered}
+        looks = {words.mark(each.status, each.look): each.look for each in ordered}
         marks = [Line(text, look) for text, look in looks.items()]
         look = ordered[0].look
         norm = _norm_of(parameters)
@@ -93,8 +102,8 @@ class Learning:
 
 def _facts_of(parameters: Sequence[Parameter], norm: float | None) -> Facts:
     by_status: defaultdict[str, list[str]] = defaultdict(list)
-    for each in parameters:
-        by_status[words.explanation(each.row, each.look)].append(each.name)
+    for each, name in zip(parameters, short_names(parameters), strict=True):
+        by_status[words.explanation(each.row, each.look)].append(name)
     rows = {id(each.row): each.row for each in parameters}
     return words.training_facts(by_status, list(rows.values()), norm)
 
@@ -103,6 +112,18 @@ def _norm_of(parameters: Iterable[Parameter]) -> float | None:
     """The norm of their gradients together; None where none was measured."""
     norms = [each.norm for each in parameters if each.norm is not None]
     return math.hypot(*norms) if norms else None
+
+
+def short_names(parameters: Sequence[Parameter]) -> list[str]:
+    """Their names within the innermost layer that has them all."""
+    shared = set.intersection(*(set(prefixes_of(each.layer)) for each in parameters))
+    layer = max(shared, key=len, default="")
+    return [each.name.removeprefix(layer).lstrip(".") or each.name for each in parameters]
+
+
+def _layer_of(name: str) -> str:
+    """The path that leads to a parameter; its own name where a variable holds it."""
+    return list(prefixes_of(name))[-2:][0]
 
 
 def _model_of(name: str) -> str:

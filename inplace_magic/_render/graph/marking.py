@@ -36,7 +36,7 @@ def _without_node(piece: Piece, flow: Flow, learning: Learning) -> list[Paramete
     """The parameters of the piece's layers that are not in the graph, as frozen ones are not."""
     found: list[Parameter] = []
     for layer in _layers_in(piece, flow):
-        found += [each for each in learning.under.get(layer, ()) if each.name.rpartition(".")[0] == layer]
+        found += [each for each in learning.under.get(layer, ()) if each.layer == layer]
     if isinstance(piece, Fold) and piece.kind == "module":
         found += learning.under.get("".join(flow.shared_module(piece.ops)), ())
     return learning.named(each.name for each in found if each.name not in flow.leaf_names)

@@ -14,7 +14,7 @@ from ..messages import learning as words
 from ..messages.captions import known
 from ..messages.learning import Look
 from .diagram import Line, Node
-from .learning import Learning, Parameter
+from .learning import Learning, Parameter, short_names
 from .search import matching_parameters
 from .titles import tail
 
@@ -157,7 +157,7 @@ def _shortened(layers: list[_Layer]) -> list[_Layer]:
 
 def _row(number: int, layer: _Layer, learning: Learning, module_type: str | None) -> Row:
     summary = learning.summary(layer.parameters)
-    norms = {each.name: each.norm for each in layer.parameters}
+    norms = {name: each.norm for name, each in zip(short_names(layer.parameters), layer.parameters, strict=True)}
     node = Node(
         id=f"layer{number}",
         shape="parameter",
@@ -166,6 +166,6 @@ def _row(number: int, layer: _Layer, learning: Learning, module_type: str | None
         name=layer.name,
         facts=known(("module", module_type)),
         training=(*summary.facts, *words.parameter_facts(norms)),
-        keywords=" ".join(norms),
+        keywords=" ".join(each.name for each in layer.parameters),
     )
     return Row(node, summary.norm)

@@ -37,7 +37,7 @@ _EXPLANATIONS: dict[TrainingStatus, str] = {
     "learned": "learns",
     "updated": "changed by your code, not by an optimizer",
     "zero_gradient": "stepped, but each measured gradient was zero",
-    "frozen": "frozen: requires_grad is False",
+    "frozen": "frozen",
     "grad_off": "ran only with gradients switched off",
     "cut": "cut off from the loss",
     "no_gradient": "no backward gave it a gradient",
