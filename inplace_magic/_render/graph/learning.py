@@ -67,7 +67,8 @@ class Learning:
             norms = dict(zip(row.parameters, row.gradient_norms, strict=False))
             for name in row.parameters:
                 status = row.status
-                if status == "zero_gradient" and _layer_of(name) in learning:  # such as a bias that cancels out
+                # A bias can cancel out of a loss, as a critic's last one does, while its layer learns.
+                if status == "zero_gradient" and name.endswith(".bias") and _layer_of(name) in learning:
                     status = "learned"
                 look = "waiting" if status in pending else _LOOKS[status]
                 self.parameters[name] = Parameter(name, row, norms.get(name), status, look)
