@@ -15,9 +15,10 @@ from .learning import Learning, Parameter
 def marked(node: Node, piece: Piece, flow: Flow, learning: Learning, in_detail: bool) -> Node:
     """The node with a card on its training. `in_detail`, the picture shows the training too."""
     leaves = [flow.nodes[leaf] for op in ops_of(piece) for leaf in flow.parameters[op]]
-    parameters = learning.named(leaf.label for leaf in leaves) + _without_node(piece, flow, learning)
+    without_node = _without_node(piece, flow, learning)
+    parameters = learning.named(leaf.label for leaf in leaves) + without_node
     if parameters:
-        keywords = " ".join([node.keywords, *(each.name for each in parameters)])
+        keywords = " ".join([node.keywords, *(each.name for each in without_node)])
         node = replace(node, training=learning.summary(parameters).facts, keywords=keywords)
     if not in_detail:
         return node

@@ -15,6 +15,7 @@ from .tab import Tab
 
 # They share one scope, in the browser as in the type check.
 _SCRIPTS = ("dom.js", "viewport.js", "picture.js", "explorer.js", "timeline.js", "notebook.js", "report.js")
+_JSDOC = re.compile(r"^ */\*\*.*?\*/", re.DOTALL | re.MULTILINE)  # only the type check reads it
 
 
 def fragment(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool = False) -> str:
@@ -35,7 +36,7 @@ def fragment(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool = False) 
         serialise(static),
         "<script>(() => {",
         '"use strict";',
-        "".join(map(asset, _SCRIPTS)),
+        _JSDOC.sub("", "".join(map(asset, _SCRIPTS))),
         f'upgrade("{name}", {_literal(interactive)});',
         "})();</script>",
     )

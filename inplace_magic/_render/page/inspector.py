@@ -71,7 +71,7 @@ class Cards:
             self._source_of(node),
             facts,
             self._offer_to_unfold(fold_number),
-            data_keywords=node.keywords or None,
+            data_keywords=_unseen_keywords(node) or None,
         )
 
     def _source_of(self, node: Node) -> Element | None:
@@ -87,3 +87,9 @@ class Cards:
         if self._can_unfold:
             return button("primary", "Unfold", data_action="unfold", data_fold=fold_number)
         return element("div", "effect", *prose(hints.HOW_TO_UNFOLD))
+
+
+def _unseen_keywords(node: Node) -> str:
+    """The keywords that the card does not show. The search reads the card too, so the others need not be sent."""
+    shown = {node.name, *(word for _, text in node.facts for word in text.split())}
+    return " ".join(word for word in node.keywords.split() if word not in shown)
