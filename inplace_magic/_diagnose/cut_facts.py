@@ -25,7 +25,8 @@ def origins_entering(reader: Reader, graph: LiveGraph, stop_at: Collection[CallS
         moments = graph.moments
         if stop_at:
             stops = {number for number, moment in enumerate(moments) if moment and moment.stack in stop_at}
-            moments = [moments[number] for number in sorted(reachable(graph.roots, graph.inputs, stops) - stops)]
+            ops = reachable(graph.roots, graph.inputs, stops) - stops - graph.leaves.keys()
+            moments = [moments[number] for number in sorted(ops)]
         for place in dict.fromkeys(moment.stack for moment in moments if moment):
             for cut, passage in entering.get(place, {}).items():
                 origins[cut] = max(passage, origins.get(cut, passage))

@@ -17,8 +17,9 @@ from .._util.tensors import PLAIN_TENSORS, Memory, memory_of, root_of
 from .._util.weak import dropping
 from .cut_values import MOST_PLACES, CutPlace, CutValues, Origins, Passage, at_most, changed, merged
 from .events import CallStack, next_tick
+from .parameter_use import ParameterUse
 from .stacks import CallStacks, ThreadState
-from .upstream import Leaf, moment_of, outline_of
+from .upstream import moment_of, outline_of
 from .value_flow import Flow, items_in
 
 # Looking up a member of an enum is slow.
@@ -32,7 +33,7 @@ class Cuts:
         self.values = values
         self.exports: dict[CallStack, Origins] = {}  # of what last became a Python number or an array at each place
         self.places: dict[object, CutPlace] = {}
-        self.used_parameters: dict[int, Leaf] = {}  # by identity
+        self.parameters = ParameterUse()
         self.zero_products: set[CallStack] = set()  # where a term has had the weight zero, once anything was cut
         self._stacks = stacks
         self._flow_of = functools.cache(Flow.of)
@@ -42,7 +43,7 @@ class Cuts:
         """After an op that has made a node: it may have taken cut values, and some of its results may have no graph."""
         values = self.values
         if stack.visits == 1:
-            self._note_used(items_in((*args, *kwargs.values())))
+            self.parameters.note_arguments(items_in((*args, *kwargs.values())))
         if values.tensors or values.numbers:
             flow = self._flow_of(func)
             if flow.multiplies_by_zero(args):
@@ -104,12 +105,6 @@ class Cuts:
             if not any(call.code.co_name == "__exit__" for call in stack.calls[:2]):  # that only puts it back
                 state.grad_off_at = stack
 
-    def _note_used(self, values: Iterable[Any]) -> None:
-        used = self.used_parameters
-        for value in values:
-            if type(value) is Parameter and identity_of(value) not in used and len(used) < MOST_PLACES:
-                used[identity_of(value)] = Leaf.of(value)
-
     def _origins_of_loss(self, inputs: Sequence[Any]) -> Origins:
         """A target is meant to have no graph. It counts only where the two arguments may have been swapped."""
         origins = self.values.origins_in(inputs)
@@ -134,7 +129,7 @@ class Cuts:
         if not (learning or frozen or inherited):
             return inherited
         if not torch.is_grad_enabled():
-            self._note_used(frozen)
+            self.parameters.note_arguments(frozen)
             return self._with_grad_off(flow, learning, inherited, state) if learning else at_most(_BLOCKED, inherited)
         if learning:
             cut = self._cut(flow.kind, flow.op, self._stacks.at(state.caller), learning)

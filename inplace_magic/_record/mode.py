@@ -218,6 +218,8 @@ class RecordingMode(TorchFunctionMode):
             self._cuts.switching_off(state)
         elif arguments[-1] is False:
             self._cuts.freezing(args[0], state)
+        elif op_kind is _SET_REQUIRES_GRAD:
+            self._cuts.parameters.unfreezing(args[0])
 
     def _statistics_at_risk(self, args: Any, kwargs: Any) -> list[Tensor]:
         """The running statistics that a call of `batch_norm` will update, and that some node may have saved."""

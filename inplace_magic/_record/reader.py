@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from torch import Tensor
 
@@ -121,9 +121,12 @@ class Reader:
     def cut_places(self) -> list[CutPlace]:
         return list(self._recorder.cuts.places.values())
 
-    def used_parameters(self) -> list[Leaf]:
-        """The parameters that ops have taken."""
-        return list(self._recorder.cuts.used_parameters.values())
+    def used_parameters(self) -> Mapping[int, Leaf]:
+        """The parameters that ops have taken, by identity."""
+        return self._recorder.cuts.parameters.used
+
+    def was_unfrozen(self, leaf: Leaf) -> bool:
+        return self._recorder.cuts.parameters.unfrozen.get(leaf.identity) == leaf
 
     def zero_products(self) -> set[CallStack]:
         """The places that have multiplied a result by the number zero."""

@@ -22,6 +22,8 @@ def discarded_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
         if not optimizers:
             continue
         optimizer = _likeliest(optimizers, loss, meant_to_learn)
+        if _is_warm_up(loss, optimizer):
+            continue
         backward = sources.of(loss.stack)
         note = Note(
             kind="discarded_gradient",
@@ -40,8 +42,13 @@ def discarded_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
 
 
 def _is_mostly_discarded(loss: Loss) -> bool:
-    is_warm_up = loss.used >= _FEWEST and not loss.is_discarded_after_use
-    return loss.discarded >= _FEWEST and loss.discarded > loss.used and not is_warm_up and not loss.graph.has_hooks
+    return loss.discarded >= _FEWEST and loss.discarded > loss.used and not loss.graph.has_hooks
+
+
+def _is_warm_up(loss: Loss, optimizer: OptimizerHistory) -> bool:
+    """Whether all the calls that were in vain came before the training, as when a program times itself."""
+    first = optimizer.first_step
+    return first is not None and optimizer.steps >= _FEWEST and loss.last_discarded < first.moment.tick
 
 
 def _is_meant_to_learn(history: ParameterHistory) -> bool:

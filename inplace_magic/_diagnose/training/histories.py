@@ -51,7 +51,7 @@ class Loss:
     has_failed: bool = False
     used: int = 0  # calls whose gradients something used
     discarded: int = 0  # calls all of whose gradients were cleared unused
-    is_discarded_after_use: bool = False
+    last_discarded: int = 0  # the tick of the last such call
     discarded_at: CallStack | None = None
 
 
@@ -75,7 +75,7 @@ class Gradients:
         if self.holders == 0 and not self.is_used:
             loss = self.loss
             loss.discarded += 1
-            loss.is_discarded_after_use |= loss.used > 0
+            loss.last_discarded = self.tick
             loss.discarded_at = stack or loss.discarded_at
 
 

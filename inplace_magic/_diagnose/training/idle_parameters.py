@@ -16,7 +16,7 @@ from ..._compat.torch_private import identity_of, own_parameters, version_of
 from ..._facts import DELIBERATE, Note
 from ..._record.reader import CallStack, CutPlace, Leaf, OptimizerStep, Passage, Reader, merged
 from ..._util.tensors import parameters_of
-from ..calls import user_calls
+from ..calls import is_in_layer, user_calls
 from ..cut_facts import among, describe_cuts, describe_parameters, leaves_behind, likeliest_first, listed_parameters
 from ..exported_values import exported_origins
 from ..expressions import syntax_at
@@ -88,7 +88,12 @@ class IdleParameters:
 
     def suspicions(self, clearings: Container[CallStack]) -> list[Suspicion]:
         """`clearings` are the places that have cleared gradients since the last backward."""
-        return self._cleared(clearings) or self._cut() or self._holds_others()
+        if cleared := self._cleared(clearings):
+            return cleared
+        culprits = self._culprits()
+        if all(_is_deliberate(each.cut) and each.passage is Passage.AS_TARGET for each in culprits):
+            return self._holds_others() or self._cut(culprits)  # the optimizer may have the target network
+        return self._cut(culprits)
 
     def _histories(self, parameters: list[Tensor]) -> list[ParameterHistory]:
         return [history for history, _ in self.record.parameters.with_histories(parameters)]
@@ -120,9 +125,8 @@ class IdleParameters:
                 return [Suspicion(note, all_idle=self._histories(self.held))]
         return []
 
-    def _cut(self) -> list[Suspicion]:
+    def _cut(self, culprits: list[_Culprit]) -> list[Suspicion]:
         """The values that some parameters gave have reached the loss, but through a cut."""
-        culprits = self._culprits()
         suspicions = []
         explained: set[int] = set()
         for culprit in culprits:
@@ -165,7 +169,9 @@ class IdleParameters:
 
     def _is_often_meant(self, cut: CutPlace, passage: Passage, behind: list[Tensor]) -> bool:
         """A fixed teacher, a gate, or a part that an earlier stage trained may share an optimizer with what learns."""
-        if _is_deliberate(cut) or passage is Passage.AS_TARGET or cut.gives_mask:
+        if _is_deliberate(cut) or passage is Passage.AS_TARGET:
+            return True
+        if cut.gives_mask and not self._is_input_of_layer(cut):
             return True
         if all(version_of(parameter) > _UNTRAINED_VERSION for parameter in behind):
             return True
@@ -173,6 +179,12 @@ class IdleParameters:
         return _identities(behind) <= _identities(
             [each for module in in_eval_mode for each in Module.parameters(module)]
         )
+
+    def _is_input_of_layer(self, cut: CutPlace) -> bool:
+        """Whether a layer with weights takes the cut's values, as it does spikes. A mask only multiplies results."""
+        places = [stack for stack, origins in self.reader.origins_entering().items() if cut in origins]
+        layers = [stack.live_module() for stack in places if is_in_layer(stack)]
+        return any(layer is not None and own_parameters(layer) for layer in layers)
 
     def _holds_others(self) -> list[Suspicion]:
         """Parameters that no optimizer has get the gradients, while this one has some that the model has lost."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.nn.utils import get_total_norm
 
-from ..._compat.torch_private import unobserved
+from ..._compat.torch_private import unobserved, unwrapped
 from ..._facts import Note, Parameters
 from ..._record.reader import CallStack
 from ..._util.snapshots import can_snapshot
@@ -81,7 +81,8 @@ class NanWatch:
 
 def _can_read(parameter: Tensor) -> bool:
     """FSDP frees the memory of a live parameter."""
-    return can_snapshot(parameter) and parameter.untyped_storage().nbytes() > 0
+    is_plain = unwrapped(parameter) is parameter and can_snapshot(parameter)
+    return is_plain and parameter.untyped_storage().nbytes() > 0
 
 
 def _is_given_up(spoiled: list[ParameterHistory], sound: list[ParameterHistory]) -> bool:

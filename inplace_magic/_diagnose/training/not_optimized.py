@@ -57,16 +57,18 @@ def find_left_out(
 ) -> list[LeftOut]:
     """The layers that share a loss with those that this step has just trained, and look forgotten."""
     found = []
-    for loss in record.losses.values():
+    unused = [each for each in record.parameters.all() if _is_unused(each) and _is_in_training_mode(each)]
+    for loss in record.losses.values() if unused else ():
         leaves = loss.graph.leaves.values()
         trained = [each for each in leaves if each.owner and each.last_step == step.moment.tick and loss in each.losses]
-        candidates = [history for history in leaves if _is_unused(history) and _is_in_training_mode(history)]
+        candidates = [history for history in unused if loss in history.gradients]
         if not (trained and candidates):
             continue
         held = {identity_of(parameter) for each in names().optimizers for parameter in parameters_of(each)}
         candidates = [history for history in candidates if history.leaf.identity not in held and history.label]
         unregistered = [history for history in candidates if _is_hidden_in_model(history, trained, names())]
-        forgotten = unregistered or _new_heads(loss, candidates, trained, reader)
+        unfrozen = [history for history in candidates if reader.was_unfrozen(history.leaf)]
+        forgotten = unregistered or unfrozen or _new_heads(loss, candidates, trained, reader)
         if forgotten:
             left_out = LeftOut(
                 histories=forgotten,

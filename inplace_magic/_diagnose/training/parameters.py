@@ -111,6 +111,11 @@ class TrackedParameters:
                     known.name = name
         for history, leaf in self.with_histories(leaves):
             self._name(history, leaf, names)
+            self.reach([history])
+
+    def reach(self, histories: Iterable[ParameterHistory]) -> None:
+        """Reach those that no optimizer holds through their modules."""
+        for history in histories:
             if history.optimizer is None and history.owner and (owner := history.owner()) is not None:
                 self._modules[id(owner)] = weakref.ref(owner, dropping(self._modules, id(owner)))
 

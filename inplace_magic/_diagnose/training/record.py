@@ -27,14 +27,25 @@ class TrainingRecord:
         self.has_learned = False  # whether any step has used a gradient of this check's
         self._reader = reader
         self._backwards = 0
+        self._used = 0  # how many parameters ops had taken by the last backward
+        self._unheld = 0  # how many parameters have had a gradient while no optimizer held them
         self._running: Gradients | None = None
         self._latest: Gradients | None = None
         self._last_accessed: ParameterHistory | None = None
         self._closures = 0  # how many steps are under way that may call backward by themselves
 
+    @property
+    def progress(self) -> tuple[int, int]:
+        """Changes whenever there may be a new reason for a note."""
+        return len(self.losses), self._unheld
+
     def backward_starts(self, loss: Loss, tick: int) -> None:
         """For a backward that is not part of another."""
         self._backwards += 1
+        used = self._reader.used_parameters()
+        if len(used) > self._used:  # a layer may join in, or be unfrozen, after the first graph
+            self._used = len(used)
+            self.parameters.reach(filter(None, map(self.parameters.find, list(used))))
         for history in loss.out_of_reach:
             self._settle(history, None)
         for history, parameter in self.parameters.within_reach():
@@ -128,6 +139,7 @@ class TrainingRecord:
             if mark != history.gradient_mark and mark is not None:
                 history.gradient_mark = mark
                 history.version = version_or_none(parameter)
+                self._unheld += not (history.has_had_gradient or history.optimizer)
                 _add(gradients, history)
 
     def _use_gradients(self, step: OptimizerStep, optimizer: Optimizer, scale: Tensor | None) -> None:
@@ -161,13 +173,11 @@ class TrainingRecord:
         """Count an update that no step has shown: one written by hand, or one inside compiled code."""
         if history.last_step or not history.unused_since:
             return
-        if self._was_written(history, history.unused_since):
+        has_moved = parameter is not None and version_or_none(parameter) != history.version
+        if has_moved or self._was_written(history, history.unused_since):
             history.was_changed = True
-            if history.was_accessed:
+            if history.was_accessed or history.optimizer:  # a moving average needs no gradient
                 history.update()
-        elif parameter is not None and version_or_none(parameter) != history.version:
-            history.was_changed = True
-            history.update()
 
     def _look_for_changes(self) -> None:
         for history in self.parameters.all():

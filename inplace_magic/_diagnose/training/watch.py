@@ -42,7 +42,7 @@ _MOST_CLEARINGS = 64
 class _Examined:
     """What has been found out at one optimizer's steps."""
 
-    losses: int = 0  # how many were known at the last look
+    progress: tuple[int, int] | None = None  # that of the record at the last look
     suspicions: list[Suspicion] = field(default_factory=list)
 
 
@@ -117,7 +117,7 @@ class TrainingWatch:
             examined = self._examined[optimizer] = _Examined()
         for suspicion in examined.suspicions:
             suspicion.look_for_changes(self.record)
-        if examined.losses < len(self.record.losses) and self._examinations < _MOST_EXAMINATIONS:
+        if examined.progress != self.record.progress and self._examinations < _MOST_EXAMINATIONS:
             self._examine(examined, optimizer, step)
 
     def close(self) -> None:
@@ -145,8 +145,8 @@ class TrainingWatch:
     def rows(self) -> Callable[[], tuple[TrainingRow, ...]]:
         """A function that builds the report's rows. Most clean reports are never read, so that work waits."""
         reader = self._reader
-        histories = self.record.parameters.all()
-        return functools.partial(training_rows, histories, reader.used_parameters(), reader.cut_places(), self._sources)
+        histories, used = self.record.parameters.all(), list(reader.used_parameters().values())
+        return functools.partial(training_rows, histories, used, reader.cut_places(), self._sources)
 
     def _new_loss(self, monitor: BackwardMonitor, names: Names | None) -> Loss | None:
         if len(self.record.losses) >= _MOST_LOSSES:
@@ -175,7 +175,7 @@ class TrainingWatch:
 
     def _examine(self, examined: _Examined, optimizer: Optimizer, step: OptimizerStep) -> None:
         """Look for the reason why some parameters do not learn, while the user's variables are there to ask."""
-        examined.losses = len(self.record.losses)
+        examined.progress = self.record.progress
         self._examinations += 1
         names = functools.cache(lambda: Names.in_frames(running_frames()))
         self._left_out += find_left_out(self.record, step, names, self._reader, self._sources)

@@ -58,7 +58,7 @@ def _layers(group: list[TrainingRow], rows: Sequence[TrainingRow]) -> str:
 
 def _how(row: TrainingRow) -> str:
     if row.status == "updated":
-        return "updated without an optimizer"
+        return f"updated, though no step of `{row.optimizer}` was seen" if row.optimizer else "updated by hand"
     by = f"`{row.optimizer}`"
     losses = [f"`{name}`" for name in dict.fromkeys(row.loss_names)]
     return f"{by} on {listing(losses, most=2)}" if losses else by
