@@ -66,3 +66,10 @@ def findings_of(shell):
         return report["findings"]
 
     return run
+
+
+@pytest.fixture
+def process_group(tmp_path):
+    torch.distributed.init_process_group("gloo", init_method=(tmp_path / "store").as_uri(), rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()

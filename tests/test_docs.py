@@ -50,8 +50,9 @@ def test_the_readmes_report_is_current(shell):
         assert words(part) in words(str(last_report()))
 
 
-def test_the_sample_note_is_current(shell):
-    page = ROOT / "docs" / "notes.md"
+@pytest.mark.parametrize("name", ["notes.md", "training.md"])
+def test_the_sample_of_a_run_without_an_error_is_current(shell, name):
+    page = ROOT / "docs" / name
     assert run_cells(shell, IMPORTS, blocks(page, "python")[0]) is None
     assert words(blocks(page, "text")[0]) in words(str(last_report()))
 

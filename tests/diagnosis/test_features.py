@@ -235,13 +235,6 @@ def test_a_forward_in_a_worker_thread():
     assert the_finding(run)["mutation"]["module"] == "net.2"
 
 
-@pytest.fixture
-def process_group(tmp_path):
-    torch.distributed.init_process_group("gloo", init_method=(tmp_path / "store").as_uri(), rank=0, world_size=1)
-    yield
-    torch.distributed.destroy_process_group()
-
-
 @pytest.mark.usefixtures("process_group")
 def test_distributed_data_parallel():
     model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(3, 3), nn.Sigmoid()))

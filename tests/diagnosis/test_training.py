@@ -297,6 +297,11 @@ MEANT = {
     "a critic whose optimizer rests": (ONLY_BODY, loop("loss = critic(body(x)).sum()", STEP)),
     "a teacher": (ONLY_BODY + "teacher = nn.Linear(3, 4)", loop("loss = F.mse_loss(body(x), teacher(x))", STEP)),
     "a teacher that is kept in a list": (HOLDER.format("Net(lambda layers: [each.eval() for each in layers])"), NET),
+    "only the biases": ("opt = torch.optim.SGD([body.bias, head.bias], lr=0.1)", loop(LOSS, STEP)),
+    "an adapter beside a layer that is not frozen": (
+        "adapter = nn.Linear(3, 4)\nopt = torch.optim.SGD(adapter.parameters(), lr=0.1)",
+        loop("loss = head(body(x) + adapter(x)).sum()", STEP),
+    ),
     "an optimized input": (
         "x.requires_grad_()\nopt = torch.optim.SGD([x], lr=0.1)",
         loop(LOSS, STEP),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..._compat.torch_private import MODULE_HOOK_NODE
 from ..._facts import Note
 from ..sites import Sources
 from .histories import Loss, OptimizerHistory, ParameterHistory
@@ -42,7 +43,9 @@ def discarded_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
 
 
 def _is_mostly_discarded(loss: Loss) -> bool:
-    return loss.discarded >= _FEWEST and loss.discarded > loss.used and not loss.graph.has_hooks
+    if loss.discarded < _FEWEST or loss.discarded <= loss.used:
+        return False
+    return all(name != MODULE_HOOK_NODE for name, _ in loss.graph.outlines)  # a hook may collect the gradients
 
 
 def _is_warm_up(loss: Loss, optimizer: OptimizerHistory) -> bool:

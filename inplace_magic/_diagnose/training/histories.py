@@ -9,7 +9,7 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn import Module
 
-from ..._record.reader import CallStack, Leaf, OptimizerStep, Origins
+from ..._record.reader import CallStack, Leaf, Moment, OptimizerStep, Origins
 from ..._util.tensors import Memory
 from ..paths import Paths
 
@@ -31,8 +31,8 @@ class LossGraph:
     inputs: list[tuple[int, ...]]
     roots: range
     leaves: dict[int, ParameterHistory]
-    flat: dict[int, tuple[str, CallStack]]  # the nodes whose gradient is always zero, each with its op and place
-    has_hooks: bool  # on its layers, which see the gradients on their way
+    outlines: list[tuple[str, tuple[int, ...] | None]]  # each node's name and shape
+    moments: list[Moment | None]
 
 
 @dataclass(slots=True, eq=False)
@@ -134,6 +134,11 @@ class ParameterHistory:
     def has_only_zeros(self) -> bool:
         """Whether its gradient was exactly zero each time that it was measured."""
         return bool(self.norms) and not any(self.norms)
+
+    @property
+    def may_have_left_zero(self) -> bool:
+        """Whether only the first of several updates was measured, and was zero, as it is for a new adapter."""
+        return self.norms == [0.0] and self.updates > 1
 
     @property
     def label(self) -> str | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 
-from ..._compat.torch_private import FLAT_NODES, MODULE_HOOK_NODE
 from ..._record.reader import Reader
 from ..backward_monitor import BackwardMonitor
 from ..calls import user_calls
@@ -28,17 +27,12 @@ def describe_loss(
 ) -> Loss:
     """The entry for a place that is calling backward for the first time."""
     live = monitor.graph
-    kinds = [type(node).__name__ for node in live.nodes]
     graph = LossGraph(
         inputs=live.inputs,
         roots=live.roots,
         leaves={number: parameters.of(leaf) for number, leaf in live.leaves.items()},
-        flat={
-            number: (FLAT_NODES[kind], moment.stack)
-            for number, kind in enumerate(kinds)
-            if kind in FLAT_NODES and (moment := live.moments[number])
-        },
-        has_hooks=MODULE_HOOK_NODE in kinds,
+        outlines=live.outlines,
+        moments=live.moments,
     )
     made = live.moments[0] if live.moments else None
     loss = Loss(

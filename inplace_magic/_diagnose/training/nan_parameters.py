@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import heapq
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.nn.utils import get_total_norm
 
-from ..._compat.torch_private import unobserved, unwrapped
+from ..._compat.torch_private import norms_of, unobserved, unwrapped
 from ..._facts import Note, Parameters
 from ..._record.reader import CallStack
 from ..._util.snapshots import can_snapshot
-from ..._util.tensors import flat_view, layout_of
+from ..._util.tensors import PLAIN_TENSORS, flat_view, layout_of
 from ..sites import Sources
 from .histories import ParameterHistory
+from .norms import as_numbers
 from .parameters import TrackedParameters
 
-_MOST_KEPT = 8
+_MOST_KEPT = 4
 _LARGEST_KEPT = 1 << 14  # bytes
 
 
@@ -51,8 +51,8 @@ class NanWatch:
         if step:
             self._steps.add(step)
         kept = {}
-        readable = self._parameters.with_histories(parameters)
-        for history, parameter in heapq.nsmallest(_MOST_KEPT, readable, key=lambda pair: pair[1].numel()):
+        plain = [parameter for parameter in parameters if type(parameter) in PLAIN_TENSORS]
+        for history, parameter in self._parameters.with_histories(sorted(plain, key=Tensor.numel)[:_MOST_KEPT]):
             layout = layout_of(parameter) if _can_read(parameter) else None
             if layout and len(layout.span) == layout.size and parameter.untyped_storage().nbytes() <= _LARGEST_KEPT:
                 kept[history] = _Values(parameter.untyped_storage(), parameter.dtype, layout.span)
@@ -61,10 +61,9 @@ class NanWatch:
     def note(self, sources: Sources) -> Note | None:
         with unobserved():
             values = self._values()
-            if not values or not get_total_norm(list(values.values())).isnan():
-                return None
-            spoiled = [history for history, tensor in values.items() if tensor.isnan().any()]
-        if not spoiled or _is_given_up(spoiled, [history for history in values if history not in set(spoiled)]):
+            norms = as_numbers(list(norms_of(list(values.values())))) if values else []
+        spoiled = [history for history, norm in zip(values, norms, strict=True) if math.isnan(norm)]
+        if not spoiled or _is_given_up(spoiled, values.keys() - spoiled):
             return None
         optimizer = spoiled[0].optimizer
         step = sources.of(optimizer.first_step.moment.stack) if optimizer and optimizer.first_step else None
@@ -72,11 +71,13 @@ class NanWatch:
 
     def _values(self) -> dict[ParameterHistory, Tensor]:
         """Those of the trained parameters that can still be read."""
-        values = {history: each for history, each in self._parameters.within_reach() if _can_read(each)}
+        trained = [(history, each) for history, each in self._parameters.within_reach() if history.is_trained]
+        values = {history: parameter for history, parameter in trained if _can_read(parameter)}
         for history, kept in self._kept.items():
-            if history not in values and history.memory() is kept.storage and kept.storage.nbytes():
+            is_in_place = history.memory() is kept.storage and kept.storage.nbytes() > 0
+            if history.is_trained and history not in values and is_in_place:
                 values[history] = kept.read()
-        return {history: tensor for history, tensor in values.items() if history.is_trained}
+        return values
 
 
 def _can_read(parameter: Tensor) -> bool:
@@ -85,7 +86,7 @@ def _can_read(parameter: Tensor) -> bool:
     return is_plain and parameter.untyped_storage().nbytes() > 0
 
 
-def _is_given_up(spoiled: list[ParameterHistory], sound: list[ParameterHistory]) -> bool:
+def _is_given_up(spoiled: list[ParameterHistory], sound: set[ParameterHistory]) -> bool:
     """Whether another model began to train once these had stopped, as after a trial run on a spare copy."""
     last_step = max(history.last_step for history in spoiled)
     first_steps = [each.optimizer.first_step for each in sound if each.optimizer and each.optimizer.first_step]

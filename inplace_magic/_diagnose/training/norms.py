@@ -13,13 +13,14 @@ from ..._util.snapshots import can_snapshot
 from .histories import ParameterHistory
 from .parameters import Tracked
 
+_EARLY = (1, 4, 8, 16)
 _INTERVAL = 32
 _LATEST = 2  # samples that are kept beside the first, since GradScaler's overflows leave some infinite
 
 
 def is_sampled(number: int) -> bool:
-    """Whether this is one of the few passes that get a closer look: 1, 2, 4, 8, 16, and then every 32nd."""
-    return number.bit_count() == 1 or number % _INTERVAL == 0
+    """Whether this is one of the few passes that get a closer look."""
+    return number in _EARLY or number % _INTERVAL == 0
 
 
 def sample_norms(parameters: Tracked, scale: Tensor | None = None) -> None:
@@ -35,14 +36,22 @@ def sample_norms(parameters: Tracked, scale: Tensor | None = None) -> None:
 
 
 def read_norms(histories: Iterable[ParameterHistory]) -> None:
-    """Turn the samples into numbers, with one transfer from each device."""
-    by_device: defaultdict[torch.device, list[tuple[ParameterHistory, Tensor]]] = defaultdict(list)
+    """Turn the samples into numbers."""
+    owners = [history for history in histories for _ in history.samples]
+    samples = [sample for history in dict.fromkeys(owners) for sample in history.samples]
+    for history, norm in zip(owners, as_numbers(samples), strict=True):
+        history.samples.clear()
+        history.norms.append(norm)
+
+
+def as_numbers(norms: list[Tensor]) -> list[float]:
+    """The values of some scalars, with one transfer from each device."""
+    positions: defaultdict[torch.device, list[int]] = defaultdict(list)
+    numbers: dict[int, float] = {}
     with unobserved():
-        for history in histories:
-            for sample in history.samples:
-                by_device[sample.device].append((history, sample))
-            history.samples = []
-        for samples in by_device.values():
-            values = torch.stack([sample for _, sample in samples]).tolist()
-            for (history, _), value in zip(samples, values, strict=True):
-                history.norms.append(value)
+        for position, norm in enumerate(norms):
+            positions[norm.device].append(position)
+        for on_device in positions.values():
+            values = torch.stack([norms[position] for position in on_device]).tolist()
+            numbers.update(zip(on_device, values, strict=True))
+    return [numbers[position] for position in range(len(norms))]

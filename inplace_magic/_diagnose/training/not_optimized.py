@@ -130,22 +130,21 @@ def _is_missed_by(model: Module, history: ParameterHistory, learning: set[int]) 
 def _new_heads(
     loss: Loss, candidates: list[ParameterHistory], trained: list[ParameterHistory], reader: Reader
 ) -> list[ParameterHistory]:
-    """The layers between the trained ones and the loss, if they are as they were initialised and do not score data."""
+    """The candidates, if they all work on what the trained layers give, and are as they were initialised.
+
+    If only some do, the optimizer was given a part of a model on purpose, such as its biases or its adapters.
+    """
     graph, users = loss.graph, users_of(loss.graph.inputs)
-    learning = set(trained)
-    after_trained = reachable((number for number, each in graph.leaves.items() if each in learning), users)
+    numbers = {history: number for number, history in graph.leaves.items()}
+    trained_ops = {op for history in trained for op in _uses_of(numbers[history], graph, users)}
+    after_trained = reachable(trained_ops, users) - trained_ops
     in_targets = {leaf.identity for cut in reader.cut_places() if cut.entered_graph for leaf in leaves_behind(cut)}
-    suspects = set(candidates)
-    heads = []
-    for number, history in graph.leaves.items():
-        uses = _uses_of(number, graph, users) if history in suspects else set()
-        if uses.isdisjoint(after_trained):
-            continue
+    for history in candidates:
+        uses = _uses_of(numbers[history], graph, users) if history in numbers else set()
         scores_data_too = not uses <= after_trained or history.leaf.identity in in_targets
-        if scores_data_too or (history.version or 0) > _INITIALISED_VERSION:
+        if not uses or scores_data_too or (history.version or 0) > _INITIALISED_VERSION:
             return []
-        heads.append(history)
-    return heads
+    return candidates
 
 
 def _uses_of(leaf: int, graph: LossGraph, users: list[list[int]]) -> set[int]:

@@ -6,6 +6,7 @@ module that has it, and its history ends with its memory.
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Iterable
 
@@ -23,6 +24,8 @@ from ..paths import has_private_part
 from .histories import Name, OptimizerHistory, ParameterHistory
 
 Tracked = list[tuple[ParameterHistory, Tensor]]  # it holds the user's tensors, so it must not be kept
+
+_has_gradient = operator.attrgetter("gradient_mark")
 
 
 class TrackedParameters:
@@ -63,7 +66,11 @@ class TrackedParameters:
     def with_histories(self, tensors: Iterable[Tensor]) -> Tracked:
         """Quicker than `of` for each, as it does not look at a known tensor's memory."""
         find = self._living.get
-        return [(find(identity_of(tensor)) or self.of(tensor), tensor) for tensor in tensors if is_readable(tensor)]
+        readable = [tensor for tensor in tensors if type(tensor) is Parameter or is_readable(tensor)]
+        return [(find(identity_of(tensor)) or self.of(tensor), tensor) for tensor in readable]
+
+    def have_gradients(self) -> bool:
+        return any(map(_has_gradient, list(self._living.values())))
 
     def within_reach(self) -> Tracked:
         """Those whose `.grad` can be read now."""
@@ -93,7 +100,7 @@ class TrackedParameters:
         if key not in self._optimizers:
             history = OptimizerHistory(kind=type(optimizer).__name__)
             self._optimizers[key] = weakref.ref(optimizer, dropping(self._optimizers, key)), history
-            for parameter in map(self.of, filter(is_readable, parameters_of(optimizer))):
+            for parameter, _ in self.with_histories(parameters_of(optimizer)):
                 parameter.optimizer = parameter.optimizer or history
         return self._optimizers[key][1]
 
@@ -109,9 +116,10 @@ class TrackedParameters:
                 known, name = self.of_optimizer(optimizer), names.best(optimizer)
                 if known.name is None and name and not has_private_part(name):
                     known.name = name
-        for history, leaf in self.with_histories(leaves):
+        reached = self.with_histories(leaves)
+        for history, leaf in reached:
             self._name(history, leaf, names)
-            self.reach([history])
+        self.reach(history for history, _ in reached)
 
     def reach(self, histories: Iterable[ParameterHistory]) -> None:
         """Reach those that no optimizer holds through their modules."""
@@ -130,7 +138,7 @@ class TrackedParameters:
 
 def is_readable(tensor: Tensor) -> bool:
     """False for what cannot have a gradient of its own: a result, or a lazy layer's parameter before its first call."""
-    return type(tensor) is Parameter or (not is_lazy(tensor) and is_leaf(tensor))
+    return not is_lazy(tensor) and is_leaf(tensor)
 
 
 def gradient_mark(tensor: Tensor) -> tuple[int, int] | None:

@@ -48,7 +48,7 @@ class TrainingRecord:
             self.parameters.reach(filter(None, map(self.parameters.find, list(used))))
         for history in loss.out_of_reach:
             self._settle(history, None)
-        for history, parameter in self.parameters.within_reach():
+        for history, parameter in self.parameters.within_reach() if self.parameters.have_gradients() else ():
             if history.unused_since:
                 self._settle(history, parameter)
             history.gradient_mark = gradient_mark(parameter)
@@ -124,14 +124,15 @@ class TrainingRecord:
 
     def close(self) -> None:
         """Count in what has happened since the last backward, and read the norms."""
-        for history, parameter in self.parameters.within_reach():
-            if history.unused_since:
+        histories = self.parameters.all()
+        if any(history.unused_since for history in histories):
+            for history, parameter in self.parameters.within_reach():
                 self._settle(history, parameter)
         for loss in self.losses.values():
             for history in loss.out_of_reach:
                 self._settle(history, None)
         self._look_for_changes()
-        read_norms(self.parameters.all())
+        read_norms(histories)
 
     def _add_where_changed(self, gradients: Gradients, parameters: Tracked) -> None:
         for history, parameter in parameters:
@@ -181,7 +182,8 @@ class TrainingRecord:
 
     def _look_for_changes(self) -> None:
         for history in self.parameters.all():
-            self.was_changed(history)
+            if not history.last_step:
+                self.was_changed(history)
 
     def _was_written(self, history: ParameterHistory, after: int) -> bool:
         memory = history.memory()

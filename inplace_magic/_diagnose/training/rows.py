@@ -86,7 +86,7 @@ def _story(history: ParameterHistory, cut: CutPlace | None, sources: Sources) ->
 
 def _status(history: ParameterHistory, cut: CutPlace | None) -> TrainingStatus:
     if history.last_step and history.updates:
-        return "zero_gradient" if history.has_only_zeros else "learned"
+        return "zero_gradient" if history.has_only_zeros and not history.may_have_left_zero else "learned"
     if history.was_changed:
         return "updated"
     if history.has_had_gradient:
@@ -119,4 +119,4 @@ def _row(story: _Story, members: list[ParameterHistory], sources: Sources) -> Tr
 def _recent_norm(history: ParameterHistory) -> float | None:
     """JSON has no infinity and no NaN."""
     finite = [norm for norm in history.norms if math.isfinite(norm)]
-    return finite[-1] if finite and history.updates else None
+    return finite[-1] if finite and history.updates and not history.may_have_left_zero else None

@@ -158,7 +158,8 @@ class TrainingWatch:
             parameters.meet(thorough, leaves)
         loss = describe_loss(monitor, self._reader, parameters, names, frozenset(self._cleared))
         self.record.losses[loss.stack] = loss
-        self._nan.keep(leaves, step=None)
+        if not any(history.optimizer for history in loss.graph.leaves.values()):
+            self._nan.keep(leaves, step=None)
         return loss
 
     def _search(self, effort: int) -> Names | None:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from ..._compat.torch_private import FLAT_NODES
 from ..._facts import Note
+from ..._record.reader import CallStack
 from ..._util.graphs import reachable
 from ..sites import Sources
-from .histories import ParameterHistory
+from .histories import LossGraph, ParameterHistory
 from .layers import describe_layers
 from .record import TrainingRecord
 
 
 def zero_gradient_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
-    losses = list(record.losses.values())
-    if not any(loss.graph.flat for loss in losses):
+    if not any(history.has_only_zeros for history in record.parameters.all()):
         return []
-    reached = {loss: reachable(loss.graph.roots, loss.graph.inputs, stops=loss.graph.flat) for loss in losses}
+    losses = list(record.losses.values())
+    flat = {loss: _flat_nodes(loss.graph) for loss in losses}
+    reached = {loss: reachable(loss.graph.roots, loss.graph.inputs, stops=flat[loss]) for loss in losses}
     settled: set[ParameterHistory] = set()  # those with another way to a loss, or with a note already
     for loss in losses:
         settled.update(history for number, history in loss.graph.leaves.items() if number in reached[loss])
@@ -22,9 +25,9 @@ def zero_gradient_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
     notes = []
     for loss in losses:
         graph = loss.graph
-        by_place = {stack: op for number, (op, stack) in graph.flat.items() if number in reached[loss]}
+        by_place = {stack: op for number, (op, stack) in flat[loss].items() if number in reached[loss]}
         for stack, op in by_place.items():
-            behind = reachable((number for number, (_, at) in graph.flat.items() if at is stack), graph.inputs)
+            behind = reachable((number for number, (_, at) in flat[loss].items() if at is stack), graph.inputs)
             leaves = [history for number, history in reversed(graph.leaves.items()) if number in behind]
             idle = [history for history in leaves if history not in settled and history.has_only_zeros]
             if not any(history.label for history in idle):
@@ -40,3 +43,12 @@ def zero_gradient_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
             )
             notes.append(note)
     return notes
+
+
+def _flat_nodes(graph: LossGraph) -> dict[int, tuple[str, CallStack]]:
+    """The nodes whose gradient is always zero, each with its op and its place."""
+    return {
+        number: (FLAT_NODES[name], moment.stack)
+        for number, (name, _) in enumerate(graph.outlines)
+        if name in FLAT_NODES and (moment := graph.moments[number])
+    }
