@@ -60,8 +60,10 @@ def _how(row: TrainingRow) -> str:
     if row.status == "updated":
         return f"updated, though no step of `{row.optimizer}` was seen" if row.optimizer else "updated by hand"
     by = f"`{row.optimizer}`"
-    losses = [f"`{name}`" for name in dict.fromkeys(row.loss_names)]
-    return f"{by} on {listing(losses, most=2)}" if losses else by
+    losses = dict.fromkeys(row.loss_names)
+    if not losses or any("(" in name for name in losses):  # a whole expression would be hard to read here
+        return by
+    return f"{by} on {listing([f'`{name}`' for name in losses], most=2)}"
 
 
 def _with_steps(remark: str, group: list[TrainingRow]) -> str:
