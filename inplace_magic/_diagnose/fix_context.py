@@ -28,7 +28,7 @@ from .._facts import (
 from .._record.reader import BackwardCall, CallStack, Moment, OptimizerStep, moment_of
 from .._util.tensors import parameters_of, shape_of, version_or_none
 from .live_graph import LiveGraph, name_of
-from .names import THOROUGH
+from .names import THOROUGH, Names
 from .saved_tensors import StaleTensor
 from .sites import Sources
 from .tensor_facts import known_aliases
@@ -81,18 +81,16 @@ def gather_fix_context(
     calls = [entry for entry in activity if isinstance(entry, BackwardCall) and entry.moment.tick < call.moment.tick]
     optimizers = _optimizers(variables, steps)
     numbers = {id(optimizer): number for number, optimizer in enumerate(optimizers)}
-    parameters = _ModuleParameters(variables)
     optimized = {id(parameter) for optimizer in optimizers for parameter in parameters_of(optimizer)}
-    named = [tensor for tensor in variables.names.tensors() if isinstance(tensor, Parameter)]
     return FixContext(
         places=tuple(id(moment.stack) if moment else 0 for moment in graph.moments),
         parameters=frozenset(
             number for number, leaf in graph.leaves.items() if isinstance(leaf, Parameter) or id(leaf) in optimized
         ),
         with_gradient=frozenset(number for number, leaf in graph.leaves.items() if _has_gradient(leaf)),
-        parameter_paths=tuple(filter(None, map(variables.names.best, named))),
+        parameter_paths=parameter_paths(variables.names),
         stale_saves=tuple(_stale_saves(stale_tensors, variables, sources)),
-        optimizers=tuple(_optimizer_info(optimizer, graph, variables, parameters) for optimizer in optimizers),
+        optimizers=describe_optimizers(optimizers, graph, variables),
         steps=tuple(
             StepInfo(step.moment.tick, sources.of(step.moment.stack), numbers.get(id(step.optimizer())))
             for step in steps
@@ -103,6 +101,19 @@ def gather_fix_context(
         layers=tuple(_in_place_layers(variables)),
         indices=tuple(variables.indices()),
     )
+
+
+def parameter_paths(names: Names) -> tuple[str, ...]:
+    """The path of each `nn.Parameter` among the variables."""
+    paths = [names.best(tensor) for tensor in names.tensors() if isinstance(tensor, Parameter)]
+    return tuple(filter(None, paths))
+
+
+def describe_optimizers(
+    optimizers: list[Optimizer], graph: LiveGraph, variables: Variables
+) -> tuple[OptimizerInfo, ...]:
+    modules = _ModuleParameters(variables)
+    return tuple(_optimizer_info(optimizer, graph, variables, modules) for optimizer in optimizers)
 
 
 def _backward_info(

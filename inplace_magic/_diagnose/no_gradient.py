@@ -17,6 +17,10 @@ from .cut_facts import among, describe_cuts, describe_parameters, leaves_behind,
 from .cut_graph import CutGraph
 from .exported_values import exported_origins
 from .finding_builder import FindingBuilder
+from .fix_context import describe_optimizers, parameter_paths
+from .names import THOROUGH
+from .variables import Variables
+from .write_facts import frames_of
 
 
 def loss_without_graph(builder: FindingBuilder) -> tuple[Finding, Graph, CutContext]:
@@ -168,16 +172,27 @@ def _context(builder: FindingBuilder, cut: CutPlace, origins: Origins, wanted: T
     if cut.kind == "gradient":  # other gradients may have been taken alongside it
         since = [event for event in since if not isinstance(event, BackwardCall)]
     optimizers = _optimizers_in_use(builder)
+    leaves = [leaf for each in origins for leaf in leaves_behind(each)]
+    variables = Variables(frames_of(builder.call.moment.stack), THOROUGH)
+    # With gradients off, each later op under the same switch blocks the way too.
+    is_blocked_by_itself = cut.kind in ("grad_off", "inference") and origins[cut] is Passage.BLOCKED
     return CutContext(
-        is_only_cut=all(other.stack is cut.stack for other in origins),
-        leads_to_loss=origins[cut] in (Passage.DIRECT, Passage.ADDED),
+        parameter_paths=parameter_paths(builder.names),
+        optimizers=describe_optimizers(optimizers, builder.live, variables),
+        is_only_cut=all(_has_same_cause(other, cut) for other in origins),
+        leads_to_loss=origins[cut] in (Passage.DIRECT, Passage.ADDED) or is_blocked_by_itself,
         is_trained=wanted is not None or not optimizers or bool(_cutting_off(optimizers, {cut: origins[cut]})),
         is_in_first_pass=not since,
         has_other_uses=cut.went_to_numpy or (cut.entered_graph and not builder.live.nodes),
         has_other_callers=cut.kind == "detach" and _has_other_callers(builder, cut),
         can_stack=cut.can_stack,
-        behind=tuple(filter(None, map(builder.names.best, among(leaves_behind(cut), list(builder.names.tensors()))))),
+        behind=tuple(filter(None, map(builder.names.best, among(leaves, builder.names.tensors())))),
     )
+
+
+def _has_same_cause(other: CutPlace, cut: CutPlace) -> bool:
+    """Whether they are one line, or one switch has turned the gradients of both off."""
+    return other.stack is cut.stack or (cut.switch is not None and other.switch is cut.switch)
 
 
 def _has_other_callers(builder: FindingBuilder, cut: CutPlace) -> bool:

@@ -115,6 +115,8 @@ class CutContext:
     has_other_callers: bool = False  # its function is called from other lines too
     can_stack: bool = False  # it is a `torch.tensor` for which `torch.stack` would make the same tensor
     behind: tuple[str, ...] = ()  # the paths of the leaves that its values were computed from
+    parameter_paths: tuple[str, ...] = ()  # as in `FixContext`
+    optimizers: tuple[OptimizerInfo, ...] = ()  # those that the checked code uses
 
 
 @dataclass(frozen=True)

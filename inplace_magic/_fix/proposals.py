@@ -21,6 +21,7 @@ from .rules import (
     cuts,
     derived_parameter,
     detach,
+    gradients_off,
     layers,
     leaves,
     numpy_copies,
@@ -192,6 +193,7 @@ _FOR_AN_OLD_FORWARD = (
     backward_inputs.limit_backward,
     detach.detach_target,
     steps.drop_early_step,
+    derived_parameter.compute_when_used,
     recompute.recompute_in_each_pass,
     recompute.recompute_after_update,
 )
@@ -223,7 +225,14 @@ def _rules_for(request: FixRequest) -> Sequence[Rule]:
         case "leaf_inplace":
             return (leaves.drop_requires_grad, leaves.update_without_gradients, *_AT_THE_WRITE)
         case "no_gradient":
-            return (cuts.remove_detach, cuts.stack_tensors, cuts.graph_for_gradient)
+            switches = (gradients_off.leave_block, gradients_off.switch_on, gradients_off.unfreeze)
+            return (
+                cuts.remove_detach,
+                cuts.stack_tensors,
+                cuts.graph_for_gradient,
+                gradients_off.bypass_helper,
+                *switches,
+            )
         case "nan_backward":
             return (related_errors.clamp_input,)
         case _ if finding.detail == "partial":

@@ -77,8 +77,9 @@ class FixRequest:
 
     def layers(self, parameters: Collection[str]) -> list[str]:
         """The shortest names for these parameters: `model.head` for its weight and its bias."""
+        context = self.context
         leaves = [node.label for node in self.graph.nodes if node.label and not node.inputs] if self.graph else []
-        return layers_of(parameters, [TrainingRow((*self.context.parameter_paths, *leaves))])
+        return layers_of(parameters, [TrainingRow((*context.parameter_paths, *context.cut.parameter_paths, *leaves))])
 
 
 def _is_same_call(first: Site, second: Site | None) -> bool:

@@ -123,7 +123,8 @@ def test_an_op_on_a_new_parameter_moves_inside(shell, made, fixed, is_built_in_c
 
 def test_a_model_is_not_built_again_in_the_loop(finding_of):
     setup = SHIFTED.format("self.raw = nn.Parameter(torch.ones(4)); self.shift = self.raw.exp()")
-    assert finding_of(BUILD + loop("loss = model(x).sum()"), setup)["fixes"] == []
+    (fix,) = finding_of(BUILD + loop("loss = model(x).sum()"), setup)["fixes"]
+    assert new_lines(fix) == ["self.shift = self.raw.exp()"]
 
 
 def test_a_cut_in_a_shared_function_comes_after_an_edit_to_the_loop(finding_of):

@@ -19,12 +19,22 @@ from .related_errors import with_own_graph
 
 def _the_cut(request: FixRequest, kind: CutKind) -> ast.AST:
     """The expression that cuts the graph, if it is of this kind and it is certain that it must go."""
-    finding, facts = request.finding, request.context.cut
-    cut = finding.cuts[0] if finding.cuts else None
+    cut = next(iter(request.finding.cuts), None)
     if cut is None or cut.kind != kind or cut.site is None or cut.site.in_layer or cut.site.library:
         raise NotApplicable("the cut is another, or not on a line of yours")
     if cut.is_update:
         raise NotApplicable("the cut is right, and its result must require a gradient again")
+    require_no_other_obstacle(request)
+    if request.context.cut.has_other_callers:
+        raise NoEdit("another line calls this function too, and may need its result without a graph")
+    expression = request.write_chain[0]
+    require_no_later_use(expression, request.backward_chain)
+    return expression
+
+
+def require_no_other_obstacle(request: FixRequest) -> None:
+    """Declines unless the blamed cut alone keeps the loss from training the model."""
+    facts = request.context.cut
     if not facts.is_only_cut:
         raise NoEdit("the graph is cut in several places, and this one may be meant")
     if not facts.leads_to_loss:
@@ -35,20 +45,15 @@ def _the_cut(request: FixRequest, kind: CutKind) -> ast.AST:
         raise NoEdit("a backward or a step has run since this line first did, so other passes may rely on it")
     if facts.has_other_uses:
         raise NoEdit("its result is used elsewhere too, where it may have to be without a graph")
-    if facts.has_other_callers:
-        raise NoEdit("another line calls this function too, and may need its result without a graph")
-    expression = request.write_chain[0]
-    _require_no_later_use(expression, request.backward_chain)
-    if finding.unexplained.count:
+    if request.finding.unexplained.count:
         raise NoEdit("other parameters would still get no gradient, so this cut may be meant")
-    return expression
 
 
 def _restoring(summary: str, changes: list[Splice], request: FixRequest) -> Candidate:
     return Candidate(summary, changes, change=GraphChange(restored=request.context.cut.behind))
 
 
-def _require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) -> None:
+def require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) -> None:
     """The lines after the failing backward have not run, so only their source can tell what they do with it."""
     statement = statement_of(expression)
     variables = {dotted(target) for target in getattr(statement, "targets", ())} - {None}

@@ -1,4 +1,4 @@
-"""The fix for `nn.Parameter(...) * 0.1`, which keeps the product and loses the parameter."""
+"""Fixes for a tensor that a model computes from a parameter once, when it is built."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import ast
 import torch
 
 from ..code import splices
-from ..code.documents import NoEdit
+from ..code.documents import NoEdit, NotApplicable
 from ..code.imports import calls_to
-from ..code.syntax import document_of, dotted, source_of, statement_of
-from ..code.variables import definition, sets, value_of
+from ..code.syntax import FUNCTIONS, called, class_of, document_of, dotted, scope_of, source_of, statement_of
+from ..code.variables import definition, local_names, reads, sets, value_of
 from ..request import FixRequest
 from ..rule import Candidate, Example, GraphChange, rule
 
@@ -35,7 +35,7 @@ _MODEL = """
     Example(_MODEL.format("raw = nn.Parameter(x); self.shift = raw * 0.1"), declines="`self.shift`"),
 )
 def wrap_result(request: FixRequest) -> Candidate:
-    name, assignment = _assignment(request)
+    name, assignment = _assignment(request.finding.tensor.maker, request)
     value = value_of(name, assignment)
     calls = calls_to([value], torch.nn.Parameter)
     if len(calls) != 1 or not calls[0].args:
@@ -54,9 +54,45 @@ def wrap_result(request: FixRequest) -> Candidate:
     )
 
 
-def _assignment(request: FixRequest) -> tuple[str, ast.Assign]:
+@rule(
+    Example(
+        _MODEL.format("self.log = nn.Parameter(x); self.shift = self.log.exp()"), adds="self.shift = self.log.exp()"
+    ),
+    Example(_MODEL.format("self.log = nn.Parameter(x); self.shift = self.log * torch.rand(4)"), declines="again"),
+)
+def compute_when_used(request: FixRequest) -> Candidate:
+    """For `self.std = self.log_std.exp()` in `__init__`."""
+    old = request.old_graph
+    made = {source for _, source in old.handovers}
+    if len(made) != 1 or old.previous_pass is None or old.carried:
+        raise NotApplicable("it is not one value from before the loop")
+    try:
+        name, assignment = _assignment(made.pop(), request)
+    except NoEdit as unknown:
+        raise NotApplicable("no constructor was seen to make the old value") from unknown
+    constructor, owner = scope_of(assignment), class_of(assignment)
+    if owner is None or getattr(constructor, "name", None) != "__init__" or not name.startswith("self."):
+        raise NotApplicable("no constructor made the old value")
+    value = value_of(name, assignment)
+    calls = [node for node in ast.walk(value) if isinstance(node, ast.Call)]
+    if reads(value) & set(local_names(constructor)) - {"self"} or name in reads(value) or not all(map(_is_pure, calls)):
+        raise NoEdit(f"the line that sets `{name}` cannot simply run again")
+    methods = [each for each in owner.body if isinstance(each, FUNCTIONS) and each is not constructor]
+    users = [each for method in methods for each in [each for each in method.body if name in reads(each)][:1]]
+    if not users:
+        raise NoEdit(f"no method of `{owner.name}` uses `{name}`")
+    changes = [splices.insert_before(user, [f"{name} = {source_of(value)}"]) for user in users]
+    change = GraphChange("the value computed again", rescheduled=old.leaves & old.behind(old.tainted))
+    return Candidate(f"Compute `{name}` each time that it is used.", changes, "It then follows its parameters.", change)
+
+
+def _is_pure(call: ast.Call) -> bool:
+    """Whether it computes something from the model's own tensors, and draws no random numbers."""
+    return "self" in reads(call) and not called(call).endswith("_like")
+
+
+def _assignment(number: int | None, request: FixRequest) -> tuple[str, ast.Assign]:
     """What the code that made the tensor calls it, and the statement that did."""
-    number = request.finding.tensor.maker
     for node in request.old_graph.chain(number)[:1] if number is not None else ():
         statement = statement_of(node)
         if isinstance(statement, ast.Assign) and (name := dotted(statement.targets[0])):
