@@ -93,7 +93,7 @@ class Paths:
                 return 0 if (is_first or holder in self._sole_owners) and not has_namesake else 3
             if suffix.startswith("["):
                 return 1 if is_first or holder in self._sole_owners else 4
-            return 3
+            return 1 if is_first and key in self.parameters else 3
 
         return sorted(holders, key=rank)
 

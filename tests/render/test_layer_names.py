@@ -62,3 +62,15 @@ def test_a_plain_tensor_that_is_trained_keeps_its_own_variable():
     source = "bias = torch.ones(2, requires_grad=True)\nmodel = block()\nps = [*model.parameters(), bias]"
     variables = variables_after(f"{source}\nfor p in ps: pass")
     assert Names([variables]).best(variables["bias"]) == "bias"
+
+
+def test_the_weight_of_a_hand_written_layer_is_named_by_that_layer():
+    source = """
+class Layer:
+    def __init__(self):
+        self.w = torch.ones(2, requires_grad=True)
+layers = [Layer(), Layer()]
+for layer in layers: pass
+for p in [each.w for each in layers]: pass"""
+    variables = variables_after(source)
+    assert Names([variables]).best(variables["p"]) == "layers[1].w"
