@@ -75,6 +75,8 @@ FSDP_GATHERING_FILE = re.compile(r"_fsdp_(collectives|param)\.py$")
 # The nodes whose gradient is zero wherever it is defined, each with its op.
 FLAT_NODES = {f"{op.title()}Backward0": op for op in ("round", "floor", "ceil", "trunc", "sign", "sgn")}
 FLAT_NODES["RoundBackward1"] = "round"
+# How the names of the nodes start that set a prediction against labels or targets.
+COMPARING_NODES = ("NllLoss", "LogSoftmax", "MseLoss", "SmoothL1Loss", "HuberLoss", "CtcLoss", "Sub")
 # A layer with a full backward hook has this node on each side.
 MODULE_HOOK_NODE = "BackwardHookFunctionBackward"
 # Torch's files whose functions run an op once for each call.

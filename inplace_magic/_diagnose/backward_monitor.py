@@ -43,7 +43,7 @@ class BackwardMonitor:
         self.sound_saves: SoundSaves | None = None  # where they were read before being freed
         self.infinity_from: dict[int, int] = {}  # for a node that was handed an infinite gradient, who made it
         self._reader = reader
-        self._outputs = outputs
+        self.outputs = outputs
         self._inputs = inputs
         self._reported = reported
         self._on_end = on_end
@@ -51,7 +51,7 @@ class BackwardMonitor:
 
     @functools.cached_property
     def graph(self) -> LiveGraph:
-        return LiveGraph(self._outputs, self._inputs)
+        return LiveGraph(self.outputs, self._inputs)
 
     def look_for_silent_writes(self) -> None:
         """Hook each node that holds a changed save. It is a finding only if the node runs and its gradient differs."""
@@ -158,7 +158,7 @@ class BackwardMonitor:
             return self._on_end(self, error, failed_at)
         finally:  # a traceback may keep this object, which must then hold no tensor
             self.found = []
-            self._outputs = self._inputs = ()
+            self.outputs = self._inputs = ()
             vars(self).pop("graph", None)
 
     def _is_new(self, saved_at: Moment | None, write: Write | None) -> bool:

@@ -13,6 +13,7 @@ TrainingStatus = Literal[
     "learned",  # an optimizer's step used its gradient
     "updated",  # other code changed it, as hand-written SGD or a moving average does
     "zero_gradient",  # it was stepped, but with a gradient of exactly zero each time that was measured
+    "zero_rate",  # it was stepped, but its learning rate was zero each time
     "frozen",  # `requires_grad` is False
     "grad_off",  # it ran only with gradients switched off
     "cut",  # its results reached a loss only through a cut, such as `.detach()`
@@ -39,6 +40,7 @@ class TrainingRow:
     site: Site | None = None  # the line that froze them, switched gradients off, or cut the graph
     loss_names: tuple[str, ...] = ()  # one for each of `losses`
     gradient_norms: tuple[float | None, ...] = ()  # one for each of `parameters`
+    other_optimizers: tuple[str, ...] = ()  # that have stepped them too
     unnamed: int = 0  # further parameters, which no variable of the user's leads to
 
 

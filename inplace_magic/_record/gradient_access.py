@@ -23,6 +23,7 @@ class GradientAccess:
 
     def __init__(self, listener: TrainingListener, stacks: CallStacks, internal_errors: InternalErrors) -> None:
         self.listener = listener
+        self.last_hook = 0  # the tick at which a tensor last got a hook
         self._stacks = stacks
         self._internal_errors = internal_errors
         self._last_read = 0  # the id of a gradient's memory

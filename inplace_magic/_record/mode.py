@@ -201,6 +201,8 @@ class RecordingMode(TorchFunctionMode):
             self._before_cut(op_kind, args, kwargs, state)
         if op_kind is _SET_REQUIRES_GRAD:
             self._writes.note_thawing(args[0])
+        if op_kind is OpKind.ADD_HOOK:
+            self._gradients.last_hook = state.op_tick
         if op_kind is _SET_DATA and isinstance(args[1], Tensor):
             self._gradients.listener.rebinding(args[0], args[1])
             self._writes.rebind(args[0], args[1], state.op_tick, lambda: self.op_moment(state))

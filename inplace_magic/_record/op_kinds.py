@@ -30,6 +30,7 @@ class OpKind(enum.Enum):
     DETACH_IN_PLACE = enum.auto()  # it takes a tensor out of its graph
     SET_REQUIRES_GRAD = enum.auto()  # it may freeze a parameter
     SET_GRAD_MODE = enum.auto()  # it may turn gradients off
+    ADD_HOOK = enum.auto()  # it lets a function see a gradient
     GRADIENT = enum.auto()  # it reads or assigns `.grad`
 
 
@@ -53,6 +54,7 @@ _KNOWN: dict[Any, OpKind] = {
     Tensor.data.__set__: OpKind.SET_DATA,  # type: ignore[attr-defined]
     Tensor.grad.__get__: OpKind.GRADIENT,  # type: ignore[union-attr]
     Tensor.grad.__set__: OpKind.GRADIENT,  # type: ignore[union-attr]
+    Tensor.register_hook: OpKind.ADD_HOOK,
     Tensor.detach: OpKind.DETACH,
     Tensor.numpy: OpKind.EXPORT,
     Tensor.__array__: OpKind.EXPORT,

@@ -103,12 +103,17 @@ class Reader:
         writes = self._log.escapes_after(tick, memory, identity_of(tensor))
         return [write for write in writes if write.may_have_changed(layout)]
 
-    def was_written(self, memory: Memory, identity: int, after: int) -> bool:
-        """Whether a write since the tick `after` is in the log for a tensor, or for what shares its memory."""
+    def last_write(self, memory: Memory, identity: int, after: int) -> Write | None:
+        """The latest logged write since the tick `after` to a tensor, or to what shares its memory."""
         history = self._log.find(memory)
         if history and history.recent and history.recent[-1].tick > after:
-            return True
-        return bool(self._log.escapes_after(after, memory, identity))
+            return history.recent[-1]
+        return next(reversed(self._log.escapes_after(after, memory, identity)), None)
+
+    @property
+    def has_tensor_hooks(self) -> bool:
+        """Whether the program has put a hook on a tensor in this check."""
+        return self._recorder.gradients.last_hook > self.started
 
     def origins_in(self, values: Iterable[object]) -> Origins:
         """The cuts that these values have come through."""

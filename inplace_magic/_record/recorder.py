@@ -89,13 +89,14 @@ class Recorder:
         self.cuts = Cuts(self.cut_values, self.stacks)
         self.activity: deque[OptimizerStep | BackwardCall] = deque(maxlen=_RECENT_ACTIVITY)
         self.training = Broadcast(self._training_listeners, self.activity)
+        self.gradients = GradientAccess(self.training, self.stacks, self.internal_errors)
         self.mode = RecordingMode(
             stacks=self.stacks,
             log=self.log,
             numpy_aliases=self.numpy_aliases,
             writes=self.writes,
             cuts=self.cuts,
-            gradients=GradientAccess(self.training, self.stacks, self.internal_errors),
+            gradients=self.gradients,
             internal_errors=self.internal_errors,
             on_write=self._write_starts,
         )

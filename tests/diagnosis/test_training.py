@@ -19,6 +19,7 @@ critic_opt = torch.optim.SGD(critic.parameters(), lr=0.1)
 x = torch.randn(5, 3)
 """
 LOSS = "loss = head(body(x)).square().mean()"
+FITTED = "loss = F.mse_loss(head(body(x)), x[:, :1])"
 STEP = "opt.zero_grad()\nloss.backward()\nopt.step()"
 
 
@@ -151,6 +152,31 @@ STORIES = {
         loop("loss = head(body(x) if i else torch.ones(4)).sum()", STEP),
         ("no_optimizer", None, [], 0),
     ),
+    "frozen, and loaded at the end": (
+        "body.requires_grad_(False)",
+        loop(LOSS, STEP) + "\nbody.load_state_dict(body.state_dict())",
+        ("frozen", "opt", [], 0),
+    ),
+    "a moving average": (
+        "body.requires_grad_(False)",
+        loop(LOSS, STEP, "body.weight.mul_(0.9)"),
+        ("updated", "opt", [], 0),
+    ),
+    "two losses through one line": (
+        "",
+        loop(
+            "loss, other = body(x).sum(), critic.weight.sum()",
+            "for value, optimizer in ((other, critic_opt), (loss, opt)):\n    value.backward()\n    optimizer.step()",
+        ),
+        LEARNS,
+    ),
+    "zero at most steps": ("", loop("loss = head(body(x)).sum() * (i == 2)", STEP), LEARNS),
+    "a rate of zero": ("opt.param_groups[0]['lr'] = 0", loop(LOSS, STEP), ("zero_rate", "opt", ["loss"], 4)),
+    "fused steps that overflow": (
+        SCALER + FUSED,
+        loop("loss = head(body(x)).sum() * (1e38 if i < 3 else 1e-3)", SCALED),
+        ("learned", "opt", ["scaler.scale(loss)"], 1),
+    ),
     "no step": ("", f"{LOSS}\nloss.backward()", ("not_stepped", "opt", [], 0)),
     "weight zero": ("", loop("loss = 0 * head(body(x)).sum()", STEP), ("zero_gradient", "opt", ["loss"], 4)),
 }
@@ -246,7 +272,7 @@ BROKEN = {
         NET,
         ("not_optimized", "unregistered", ["net.0.hidden"]),
     ),
-    "a new head": (ONLY_BODY, loop(LOSS, STEP), ("not_optimized", "left_out", ["head"])),
+    "a new head": (ONLY_BODY, loop(FITTED, STEP), ("not_optimized", "left_out", ["head"])),
     "unfrozen first": (
         ONLY_HEAD + "body.requires_grad_(False)",
         "body.requires_grad_(True)\n" + loop(LOSS, STEP),
@@ -258,6 +284,17 @@ BROKEN = {
         ("not_optimized", "left_out", ["body"]),
     ),
     "no brackets": ("", loop(LOSS, STEP.removesuffix("()")), ("discarded_gradient", None, ["body", "head"])),
+    "no step, with weights that are clamped": (
+        "",
+        loop(LOSS, "opt.zero_grad()\nloss.backward()\nbody.weight.data.clamp_(-1, 1)"),
+        ("discarded_gradient", None, ["body", "head"]),
+    ),
+    "the second model of a loop": (
+        HOLDER.format("Net(nn.ModuleList)"),
+        "for container in (nn.ModuleList, list):\n"
+        + textwrap.indent(f"net = Net(container)\nopt = torch.optim.SGD(net.parameters(), lr=0.1)\n{NET}", "    "),
+        ("not_optimized", "unregistered", ["net.hidden[0]", "net.hidden[1]"]),
+    ),
     "no step, with clipping": (
         "",
         loop(LOSS, "body.zero_grad()\nhead.zero_grad()\nloss.backward()\nnn.utils.clip_grad_norm_(body.weight, 1)"),
@@ -288,19 +325,23 @@ BROKEN = {
 }
 
 MEANT = {
-    "a scoring network in eval mode": (ONLY_BODY + "head.eval()", loop(LOSS, STEP)),
-    "a scoring network that was loaded": (ONLY_BODY + "head.load_state_dict(critic.state_dict())", loop(LOSS, STEP)),
+    "a scoring network in eval mode": (ONLY_BODY + "head.eval()", loop(FITTED, STEP)),
+    "a scoring network that was loaded": (ONLY_BODY + "head.load_state_dict(critic.state_dict())", loop(FITTED, STEP)),
     "a network that scores the data too": (
         ONLY_BODY,
         loop("loss = F.mse_loss(head(body(x)), head(torch.ones(5, 4)))", STEP),
     ),
-    "a critic whose optimizer rests": (ONLY_BODY, loop("loss = critic(body(x)).sum()", STEP)),
+    "a critic whose optimizer rests": (ONLY_BODY, loop(FITTED.replace("head", "critic"), STEP)),
+    "a fixed critic": (ONLY_BODY, loop("loss = -head(body(x)).mean()", STEP)),
+    "a hook on a result": ("", loop("h = body(x)\nh.register_hook(print)\nopt.zero_grad()\nhead(h).sum().backward()")),
+    "a hook on a weight": ("body.weight.register_hook(print)", loop(LOSS, "opt.zero_grad()\nloss.backward()")),
+    "a model in eval mode": ("body.eval()\nhead.eval()", loop(LOSS, "opt.zero_grad()\nloss.backward()")),
     "a teacher": (ONLY_BODY + "teacher = nn.Linear(3, 4)", loop("loss = F.mse_loss(body(x), teacher(x))", STEP)),
     "a teacher that is kept in a list": (HOLDER.format("Net(lambda layers: [each.eval() for each in layers])"), NET),
-    "only the biases": ("opt = torch.optim.SGD([body.bias, head.bias], lr=0.1)", loop(LOSS, STEP)),
+    "only the biases": ("opt = torch.optim.SGD([body.bias, head.bias], lr=0.1)", loop(FITTED, STEP)),
     "an adapter beside a layer that is not frozen": (
         "adapter = nn.Linear(3, 4)\nopt = torch.optim.SGD(adapter.parameters(), lr=0.1)",
-        loop("loss = head(body(x) + adapter(x)).sum()", STEP),
+        loop(FITTED.replace("body(x)", "body(x) + adapter(x)"), STEP),
     ),
     "an optimized input": (
         "x.requires_grad_()\nopt = torch.optim.SGD([x], lr=0.1)",
@@ -393,6 +434,11 @@ def test_the_next_run_proves_a_fix(shell, broken, fixed):
     [
         (STEPS_EARLY, TWO_LOSSES.format("h", "", "", "opt.step()"), ("gained", "critic_loss", ["body", "head"])),
         (OVERWRITES, OVERWRITES.replace("h += 1", "h = h.detach() + 1"), ("lost", "loss", ["body"])),
+        (
+            STEPS_EARLY,
+            TWO_LOSSES.format("h.detach()", "", "", "").replace("loss.backward(retain_graph=True)", ""),
+            ("lost", "loss", ["body", "head"]),
+        ),
     ],
 )
 def test_the_next_run_shows_what_a_fix_has_changed(shell, broken, fixed, expected):
@@ -401,6 +447,17 @@ def test_the_next_run_shows_what_a_fix_has_changed(shell, broken, fixed, expecte
     assert note["kind"] == "changed_training"
     assert (note["cause"], note["loss"], note["parameters"]["layers"]) == expected
     assert not report["trains_as_before"]
+
+
+@pytest.mark.parametrize(
+    "fixed",
+    [
+        "body.requires_grad_(False)\n" + OVERWRITES,
+        OVERWRITES.replace("loss.backward()", "loss.backward(retain_graph=True); loss.backward()"),
+    ],
+)
+def test_the_next_run_does_not_vouch_for_a_frozen_layer_or_a_doubled_loss(shell, fixed):
+    assert not after_fixing(shell, OVERWRITES, fixed.replace("h += 1", "h = h + 1"))["trains_as_before"]
 
 
 def test_a_change_that_the_applied_fix_announced_is_no_news(shell):

@@ -33,6 +33,8 @@ class _Expected:
     updates: int
     used: frozenset[_Signature]  # by those updates
     waiting: frozenset[_Signature]  # in its gradient, or about to be added to it by the failing backward
+    is_due: bool  # it had learned, or an optimizer was about to get the failing loss's gradient for it
+    was_cleared_first: bool
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,20 @@ class FailedRun:
     @classmethod
     def of(cls, record: TrainingRecord, sources: Sources) -> FailedRun:
         signatures = _signatures(record, sources)
-        failing = [loss for loss in record.losses.values() if loss.has_failed]
+        failing = [loss for loss in record.losses if loss.has_failed]
         reached = {loss: set(loss.graph.leaves.values()) for loss in failing}
         parameters = {}
         for history in record.parameters.all():
             waiting = [*history.gradients, *(loss for loss in failing if history in reached[loss])]
+            is_in_failing_graph = any(loss.has_failed for loss in waiting)
             if history.losses or waiting:
                 parameters[history.leaf.identity] = _Expected(
                     leaf=history.leaf._replace(memory=history.memory),
                     updates=history.updates,
                     used=frozenset(signatures[loss] for loss in history.losses),
                     waiting=frozenset(signatures[loss] for loss in waiting),
+                    is_due=history.updates > 0 or (history.optimizer is not None and is_in_failing_graph),
+                    was_cleared_first=history.was_cleared_first,
                 )
         return cls(frozenset(signatures.values()), parameters)
 
@@ -67,7 +72,7 @@ class FailedRun:
 
 class _Change(NamedTuple):
     cause: Literal["gained", "lost"]
-    loss: Loss
+    former: _Signature
 
 
 class Comparison:
@@ -77,17 +82,17 @@ class Comparison:
         self._record = record
         self._sources = sources
         self._former = _matched(_signatures(record, sources), failed.losses)
-        histories = record.parameters.all()
-        self._stepped = [each for each in histories if each.updates or (each.optimizer and each.optimizer.steps)]
-        self._expected = {each: expected for each in self._stepped if (expected := failed.expected_of(each))}
+        self._histories = record.parameters.all()
+        self._expected = {each: expected for each in self._histories if (expected := failed.expected_of(each))}
         self._optimizers_using: defaultdict[Loss, set[object]] = defaultdict(set)
-        for history in self._stepped:
-            for loss in history.losses:
-                self._optimizers_using[loss].add(history.optimizer)
+        for history in self._histories:
+            for loss, use in history.losses.items():
+                self._optimizers_using[loss].add(use.optimizer)
 
     @property
     def is_of_same_parameters(self) -> bool:
-        return bool(self._expected)
+        """Whether this check has stepped any of those that the failed one was training."""
+        return any(each.updates or (each.optimizer and each.optimizer.steps) for each in self._expected)
 
     def notes(self) -> list[Note]:
         """One for each loss that some layers have gained, and for each that some have lost."""
@@ -98,43 +103,56 @@ class Comparison:
         return [self._note(change, histories) for change, histories in changed.items()]
 
     def is_same(self) -> bool:
-        """Whether all that learns now is known to learn from what it did, or was about to."""
-        learning = [history for history in self._stepped if history.updates]
-        return bool(learning) and all(map(self._has_same_losses, learning))
+        """Whether all that was learning still does, and all that learns is known to learn from what it did."""
+        due = [history for history, expected in self._expected.items() if expected.is_due]
+        learning = [history for history in self._histories if history.updates]
+        return all(map(self._has_same_losses, [*due, *learning]))
 
     def _has_same_losses(self, history: ParameterHistory) -> bool:
         expected = self._expected.get(history)
-        if expected is None or not history.losses or history.has_only_zeros:
+        is_weight_at_rest = history.has_only_zeros and len(history.leaf.shape or ()) > 1  # a bias can cancel out
+        if expected is None or not history.losses or is_weight_at_rest:
             return False
         now = {self._former.get(loss) for loss in history.losses}
-        if not expected.used <= now <= expected.used | expected.waiting:
+        counted = {(self._former.get(loss), use.update) for loss, use in history.losses.items()}
+        if not expected.used <= now <= expected.used | expected.waiting or len(counted) < len(history.losses):
             return False
         # A loss that was only waiting has leaked if it is another optimizer's.
         later = [loss for loss in history.losses if self._former[loss] not in expected.used]
         return not (expected.updates and any(self._is_anothers(loss, history) for loss in later))
 
     def _gained(self, history: ParameterHistory, expected: _Expected) -> list[_Change]:
-        """Only as many updates are compared as the failed run got to."""
         before = expected.used if expected.updates else expected.waiting
-        early = [loss for loss, update in history.losses.items() if update <= max(expected.updates, 1)]
-        new = [loss for loss in early if loss in self._former and self._former[loss] not in before]
-        return [_Change("gained", loss) for loss in new if self._is_anothers(loss, history)]
+        gained = []
+        for loss, use in history.losses.items():
+            # The failed run did not get to a later update, but a loop that starts by clearing would have kept it clean.
+            is_repeat = expected.was_cleared_first and use.optimizer is history.optimizer
+            is_comparable = use.update <= max(expected.updates, 1) or is_repeat
+            former = self._former.get(loss)
+            if is_comparable and former and former not in before and self._is_anothers(loss, history):
+                gained.append(_Change("gained", former))
+        return gained
 
     def _lost(self, history: ParameterHistory, expected: _Expected) -> list[_Change]:
         """A waiting gradient might have been cleared, so it counts only if nothing is left to learn from."""
-        if not history.requires_grad or history.was_changed or (history.updates and not history.losses):
+        if not expected.is_due or not history.requires_grad or history.is_updated_by_hand:
             return []
-        before = expected.used if history.updates else expected.used | expected.waiting
         now = {self._former.get(loss) for loss in history.losses}
-        if None in now:  # a loss under a new name may hold the old one
+        if history.updates and (not now or None in now):  # a loss under a new name may hold the old one
             return []
-        return [_Change("lost", loss) for loss, former in self._former.items() if former in before - now]
+        if history.updates:
+            return [_Change("lost", former) for former in expected.used - now if former in self._former.values()]
+        # The failing loss may only have spilled into a model whose optimizer rests.
+        has_stepped = history.optimizer is not None and history.optimizer.steps > 0
+        return [_Change("lost", former) for former in expected.used or (expected.waiting if has_stepped else ())]
 
     def _is_anothers(self, loss: Loss, history: ParameterHistory) -> bool:
-        return bool(self._optimizers_using[loss] - {history.optimizer})
+        return bool(self._optimizers_using[loss] - {history.losses[loss].optimizer})
 
     def _note(self, change: _Change, histories: list[ParameterHistory]) -> Note:
-        optimizer, backward = histories[0].optimizer, self._sources.of(change.loss.stack)
+        loss = next((loss for loss, former in self._former.items() if former == change.former), None)
+        backward = self._sources.of(loss.stack) if loss else None
+        optimizer = histories[0].optimizer
         step = optimizer.first_step if optimizer else None
         return Note(
             kind="changed_training",
@@ -144,13 +162,13 @@ class Comparison:
             optimizer=optimizer.label if optimizer else None,
             step=self._sources.of(step.moment.stack) if step else None,
             backward=backward,
-            loss=name_of_loss(change.loss),
+            loss=change.former.name,
         )
 
 
 def _signatures(record: TrainingRecord, sources: Sources) -> dict[Loss, _Signature]:
     signatures = {}
-    for loss in record.losses.values():
+    for loss in record.losses:
         made = sources.of(loss.made_at) if loss.made_at else None
         signatures[loss] = _Signature(name_of_loss(loss), made.code if made else None)
     return signatures

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..._compat.torch_private import MODULE_HOOK_NODE
 from ..._facts import Note
+from ..._record.reader import Reader
 from ..sites import Sources
 from .histories import Loss, OptimizerHistory, ParameterHistory
 from .layers import describe_layers
@@ -13,12 +14,12 @@ from .record import TrainingRecord
 _FEWEST = 2  # discarded calls; one is a dry run
 
 
-def discarded_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
+def discarded_notes(record: TrainingRecord, reader: Reader, sources: Sources) -> list[Note]:
     notes = []
-    for loss in record.losses.values():
-        if not _is_mostly_discarded(loss):
+    for loss in record.losses:
+        if not _is_mostly_discarded(loss) or _may_be_inspection(loss, reader):
             continue
-        meant_to_learn = [history for history in loss.graph.leaves.values() if _is_meant_to_learn(history)]
+        meant_to_learn = [history for history in loss.graph.leaves.values() if history.has_had_gradient]
         optimizers = [history.optimizer for history in meant_to_learn if history.optimizer]
         if not optimizers:
             continue
@@ -43,25 +44,19 @@ def discarded_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
 
 
 def _is_mostly_discarded(loss: Loss) -> bool:
-    if loss.discarded < _FEWEST or loss.discarded <= loss.used:
-        return False
-    return all(name != MODULE_HOOK_NODE for name, _ in loss.graph.outlines)  # a hook may collect the gradients
+    return loss.discarded >= _FEWEST and loss.discarded > loss.used
+
+
+def _may_be_inspection(loss: Loss, reader: Reader) -> bool:
+    """Whether the model is only being looked into, as for a saliency map, or hooks may collect the gradients."""
+    has_layer_hooks = any(name == MODULE_HOOK_NODE for name, _ in loss.graph.outlines)
+    return loss.is_in_eval_mode or has_layer_hooks or loss.graph.has_leaf_hooks or reader.has_tensor_hooks
 
 
 def _is_warm_up(loss: Loss, optimizer: OptimizerHistory) -> bool:
     """Whether all the calls that were in vain came before the training, as when a program times itself."""
     first = optimizer.first_step
     return first is not None and optimizer.steps >= _FEWEST and loss.last_discarded < first.moment.tick
-
-
-def _is_meant_to_learn(history: ParameterHistory) -> bool:
-    """A notebook may still have the optimizer of a model that is now only being looked into."""
-    optimizer = history.optimizer
-    if optimizer is None or not history.has_had_gradient:
-        return False
-    owner = history.owner() if history.owner else None
-    is_in_training_mode = owner is not None and vars(owner).get("training") is True
-    return optimizer.has_cleared or optimizer.steps > 0 or is_in_training_mode
 
 
 def _likeliest(optimizers: list[OptimizerHistory], loss: Loss, histories: list[ParameterHistory]) -> OptimizerHistory:

@@ -33,6 +33,7 @@ class LossGraph:
     leaves: dict[int, ParameterHistory]
     outlines: list[tuple[str, tuple[int, ...] | None]]  # each node's name and shape
     moments: list[Moment | None]
+    has_leaf_hooks: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +48,7 @@ class Loss:
     made_at: CallStack | None  # where the loss was computed
     variable: str | None
     cleared_before: frozenset[int]  # the ids of the optimizers whose `zero_grad` led up to its first call
+    is_in_eval_mode: bool  # all its layers were, at that call
     out_of_reach: list[ParameterHistory] = field(default_factory=list)  # the leaves whose `.grad` cannot be read
     has_failed: bool = False
     used: int = 0  # calls whose gradients something used
@@ -88,11 +90,19 @@ class OptimizerHistory:
     first_step: OptimizerStep | None = None
     steps: int = 0
     has_cleared: bool = False  # its `zero_grad` has run
+    skipped: Tensor | None = None  # how many of its fused steps GradScaler has called off, still on the device
     has_learned: bool = False  # some of its parameters have
 
     @property
     def label(self) -> str:
         return self.name or self.kind
+
+
+class Use(NamedTuple):
+    """The first update of a parameter that used some loss."""
+
+    update: int  # its number, from 1
+    optimizer: OptimizerHistory | None
 
 
 @dataclass(slots=True, eq=False)
@@ -103,6 +113,7 @@ class ParameterHistory:
     memory: weakref.ref[Memory]  # where its values are now
     requires_grad: bool
     version: int | None  # its own, when it was last looked at
+    looked_at: int  # the tick since which a write to it would be news
     name: Name | None = None
     owner: weakref.ref[Module] | None = None
     optimizer: OptimizerHistory | None = None  # the first to step it; until then, any that holds it
@@ -117,46 +128,49 @@ class ParameterHistory:
 
     # The whole check.
     has_had_gradient: bool = False
+    was_cleared_first: bool = False  # before its first gradient, as at the top of a loop
     was_ever_accessed: bool = False
     has_learned: bool = False  # a step has used a gradient that is not left from before the check
-    was_changed: bool = False  # by other code than an optimizer's step
+    has_had_learning_rate: bool = False  # one that is not zero
+    changes: int = 0  # at how many looks other code than a step had written to it
     updates: int = 0
     last_step: int = 0  # its tick
-    losses: dict[Loss, int] = field(default_factory=dict)  # each with the number of the first update that used it
+    stepped_by: list[OptimizerHistory] = field(default_factory=list)
+    losses: dict[Loss, Use] = field(default_factory=dict)
     samples: list[Tensor] = field(default_factory=list)  # of its gradient's norm, still on the device
-    norms: list[float] = field(default_factory=list)  # the same, once the check is over
+    norm: float | None = None  # the latest of those that is finite
+    has_only_zeros: bool | None = None  # in all the samples; None before the first has been read
 
     @property
-    def is_trained(self) -> bool:
-        return self.has_learned or self.was_changed
+    def may_be_trained(self) -> bool:
+        """Whether anything has changed it, if only once. That is enough to withhold a note."""
+        return self.has_learned or self.changes > 0
 
     @property
-    def has_only_zeros(self) -> bool:
-        """Whether its gradient was exactly zero each time that it was measured."""
-        return bool(self.norms) and not any(self.norms)
-
-    @property
-    def may_have_left_zero(self) -> bool:
-        """Whether only the first of several updates was measured, and was zero, as it is for a new adapter."""
-        return self.norms == [0.0] and self.updates > 1
+    def is_updated_by_hand(self) -> bool:
+        """Whether other code than a step keeps changing it. Loading or resetting it once is no training."""
+        is_awaiting_step = self.has_had_gradient and self.optimizer is not None
+        return not self.last_step and (self.updates > 0 or (self.changes > 1 and not is_awaiting_step))
 
     @property
     def label(self) -> str | None:
         return self.name.text() if self.name else None
 
-    def update(self) -> None:
+    def update(self, optimizer: OptimizerHistory | None) -> None:
         """Note an update that uses its present gradient."""
         self.updates += 1
         self.unused_since = 0
         for loss, gradients in self.gradients.items():
             gradients.use()
-            self.losses.setdefault(loss, self.updates)
+            if loss not in self.losses:
+                self.losses[loss] = Use(self.updates, optimizer)
 
     def clear(self, stack: CallStack | None, leaves_zeros: bool) -> None:
         for gradients in self.gradients.values():
             gradients.clear_one(stack)
             self.cleared_at = stack
         self.gradients.clear()
+        self.was_cleared_first |= not self.has_had_gradient
         self.unused_since = 0
         self.was_accessed = False
         self.is_zeroed = leaves_zeros

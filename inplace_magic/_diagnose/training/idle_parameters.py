@@ -44,7 +44,8 @@ class Suspicion:
         for history in self.any_idle or ():
             owner = history.owner() if history.owner else None
             is_replaced = owner is not None and history.leaf.identity not in _identities(own_parameters(owner))
-            history.was_changed = is_replaced or record.was_changed(history)
+            history.changes += is_replaced and not history.changes
+            record.look_for_change(history)
 
     def standing_note(self, record: TrainingRecord, leading_to_learning: Container[Loss]) -> Note | None:
         if self.loss is not None and self.loss in leading_to_learning:
@@ -59,7 +60,7 @@ class Suspicion:
     def _learns(self, history: ParameterHistory) -> bool:
         """A gradient that has arrived since the last step shows that a cut is over."""
         is_about_to_learn = bool(history.gradients and history.optimizer) and self.note.cause != "cleared"
-        return history.is_trained or is_about_to_learn
+        return history.may_be_trained or is_about_to_learn
 
 
 class _Culprit(NamedTuple):
@@ -100,7 +101,7 @@ class IdleParameters:
 
     @functools.cached_property
     def _losses(self) -> list[Loss]:
-        return [loss for loss in self.record.losses.values() if not loss.has_inputs]
+        return [loss for loss in self.record.losses if not loss.has_inputs]
 
     @functools.cached_property
     def _reached(self) -> list[Leaf]:

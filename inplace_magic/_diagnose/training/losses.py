@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
+from typing import Any
 
-from ..._record.reader import Reader
+from torch import Tensor
+
+from ..._compat.torch_private import TENSOR_HOOKS
+from ..._record.reader import Reader, moment_of
+from ..._util.tensors import root_of
 from ..backward_monitor import BackwardMonitor
 from ..calls import user_calls
 from ..cut_facts import origins_entering
@@ -33,6 +39,7 @@ def describe_loss(
         leaves={number: parameters.of(leaf) for number, leaf in live.leaves.items()},
         outlines=live.outlines,
         moments=live.moments,
+        has_leaf_hooks=any(getattr(leaf, table) for leaf in live.leaves.values() for table in TENSOR_HOOKS),
     )
     made = live.moments[0] if live.moments else None
     loss = Loss(
@@ -44,10 +51,18 @@ def describe_loss(
         made_at=made.stack if made else None,
         variable=_outermost_variable(live, names) if names else None,
         cleared_before=cleared_before,
+        is_in_eval_mode=_is_in_eval_mode(graph),
     )
     if not live.has_inputs:
         loss.out_of_reach = [history for history in graph.leaves.values() if not parameters.is_within_reach(history)]
     return loss
+
+
+def source_of(outputs: Sequence[Any]) -> tuple[int, ...]:
+    """A key for the line that computed a loss. One helper may run the backward of several."""
+    node = root_of(outputs[0]).grad_fn if outputs and isinstance(outputs[0], Tensor) else None
+    made = None if node is None else moment_of(node)
+    return tuple(map(id, made.stack.calls)) if made else ()
 
 
 def name_of_loss(loss: Loss) -> str:
@@ -71,3 +86,8 @@ def _outermost_variable(live: LiveGraph, names: Names) -> str | None:
         return None
     holders = names.by_key.holders.get(id(live.outputs[0]), ())
     return next((name for holder, name in holders if holder is None), None)
+
+
+def _is_in_eval_mode(graph: LossGraph) -> bool:
+    layers = [history.owner() for history in graph.leaves.values() if history.owner]
+    return bool(layers) and not any(layer is not None and vars(layer).get("training") for layer in layers)

@@ -71,11 +71,11 @@ class NanWatch:
 
     def _values(self) -> dict[ParameterHistory, Tensor]:
         """Those of the trained parameters that can still be read."""
-        trained = [(history, each) for history, each in self._parameters.within_reach() if history.is_trained]
+        trained = [(history, each) for history, each in self._parameters.within_reach() if history.may_be_trained]
         values = {history: parameter for history, parameter in trained if _can_read(parameter)}
         for history, kept in self._kept.items():
             is_in_place = history.memory() is kept.storage and kept.storage.nbytes() > 0
-            if history.is_trained and history not in values and is_in_place:
+            if history.may_be_trained and history not in values and is_in_place:
                 values[history] = kept.read()
         return values
 

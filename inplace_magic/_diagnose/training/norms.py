@@ -1,7 +1,8 @@
-"""Measures gradients at a few updates. The norms stay on their device until the check ends, so no step waits."""
+"""Measures gradients at a few updates. The norms stay on a GPU until the check ends, so no step waits for one."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -15,12 +16,19 @@ from .parameters import Tracked
 
 _EARLY = (1, 4, 8, 16)
 _INTERVAL = 32
-_LATEST = 2  # samples that are kept beside the first, since GradScaler's overflows leave some infinite
+_FIRST = 8  # updates that are all measured while a gradient is not known to be other than zero
+_LATEST = 2  # unread samples that are kept beside those, since GradScaler's overflows leave some infinite
 
 
 def is_sampled(number: int) -> bool:
     """Whether this is one of the few passes that get a closer look."""
     return number in _EARLY or number % _INTERVAL == 0
+
+
+def is_due(history: ParameterHistory) -> bool:
+    """Whether the gradient of a parameter's latest update is to be measured."""
+    is_unread = history.has_only_zeros is None and history.updates <= _FIRST
+    return is_sampled(history.updates) or is_unread or history.has_only_zeros is True
 
 
 def sample_norms(parameters: Tracked, scale: Tensor | None = None) -> None:
@@ -32,7 +40,8 @@ def sample_norms(parameters: Tracked, scale: Tensor | None = None) -> None:
     with unobserved():
         for history, norm in zip(readable, norms_of(list(readable.values())), strict=True):
             history.samples.append(norm if scale is None else norm / scale.to(norm.device, non_blocking=True))
-            del history.samples[1:-_LATEST]
+            del history.samples[_FIRST:-_LATEST]
+        read_norms(history for history, gradient in readable.items() if gradient.is_cpu)
 
 
 def read_norms(histories: Iterable[ParameterHistory]) -> None:
@@ -41,7 +50,9 @@ def read_norms(histories: Iterable[ParameterHistory]) -> None:
     samples = [sample for history in dict.fromkeys(owners) for sample in history.samples]
     for history, norm in zip(owners, as_numbers(samples), strict=True):
         history.samples.clear()
-        history.norms.append(norm)
+        history.has_only_zeros = norm == 0 and history.has_only_zeros is not False
+        if math.isfinite(norm):  # JSON has no infinity and no NaN
+            history.norm = norm
 
 
 def as_numbers(norms: list[Tensor]) -> list[float]:

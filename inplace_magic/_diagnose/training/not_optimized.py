@@ -11,7 +11,7 @@ from typing import Literal
 
 from torch.nn import Module
 
-from ..._compat.torch_private import identity_of, own_parameters
+from ..._compat.torch_private import COMPARING_NODES, identity_of, own_parameters
 from ..._facts import Note, Site
 from ..._record.reader import OptimizerStep, Reader
 from ..._util.graphs import reachable, users_of
@@ -58,7 +58,7 @@ def find_left_out(
     """The layers that share a loss with those that this step has just trained, and look forgotten."""
     found = []
     unused = [each for each in record.parameters.all() if _is_unused(each) and _is_in_training_mode(each)]
-    for loss in record.losses.values() if unused else ():
+    for loss in record.losses if unused else ():
         leaves = loss.graph.leaves.values()
         trained = [each for each in leaves if each.owner and each.last_step == step.moment.tick and loss in each.losses]
         candidates = [history for history in unused if loss in history.gradients]
@@ -82,7 +82,7 @@ def find_left_out(
 
 
 def _is_unused(history: ParameterHistory) -> bool:
-    is_used = history.optimizer is not None or history.was_ever_accessed or history.was_changed
+    is_used = history.optimizer is not None or history.was_ever_accessed or history.changes > 0
     return history.has_had_gradient and not is_used
 
 
@@ -138,6 +138,8 @@ def _new_heads(
     numbers = {history: number for number, history in graph.leaves.items()}
     trained_ops = {op for history in trained for op in _uses_of(numbers[history], graph, users)}
     after_trained = reachable(trained_ops, users) - trained_ops
+    if not any(graph.outlines[number][0].startswith(COMPARING_NODES) for number in after_trained):
+        return []  # the loss is a score, as from a fixed critic
     in_targets = {leaf.identity for cut in reader.cut_places() if cut.entered_graph for leaf in leaves_behind(cut)}
     for history in candidates:
         uses = _uses_of(numbers[history], graph, users) if history in numbers else set()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from torch import Tensor
 from torch.nn import Module, Parameter
@@ -31,7 +31,8 @@ _has_gradient = operator.attrgetter("gradient_mark")
 class TrackedParameters:
     """The history of each parameter and optimizer that a check has met."""
 
-    def __init__(self) -> None:
+    def __init__(self, now: Callable[[], int]) -> None:
+        self._now = now
         self._living: dict[int, ParameterHistory] = {}  # by identity
         self._named: list[ParameterHistory] = []  # these are kept for the report when their model is gone
         self._optimizers: dict[int, tuple[weakref.ref[Optimizer], OptimizerHistory]] = {}  # by id
@@ -59,6 +60,7 @@ class TrackedParameters:
             memory=self._ending_with(memory_of(tensor), leaf.identity),
             requires_grad=tensor.requires_grad,
             version=version_or_none(tensor),
+            looked_at=self._now(),
             gradient_mark=gradient_mark(tensor),
         )
         return history
@@ -93,6 +95,9 @@ class TrackedParameters:
     def rebinding(self, tensor: Tensor, new: Tensor) -> None:
         if history := self._living.get(identity_of(tensor)):
             history.memory = self._ending_with(memory_of(new), history.leaf.identity)
+
+    def knows(self, optimizer: Optimizer) -> bool:
+        return id(optimizer) in self._optimizers
 
     def of_optimizer(self, optimizer: Optimizer) -> OptimizerHistory:
         """An optimizer's history. From now on its parameters are within reach."""

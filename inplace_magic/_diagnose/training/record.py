@@ -6,24 +6,32 @@ the first graph of each loss is walked. All counts are by place, so a long loop 
 
 from __future__ import annotations
 
+import os
+
+import torch
 from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 
 from ..._compat.torch_private import GRADIENT_SCALE
-from ..._record.reader import CallStack, OptimizerStep, Reader
+from ..._record.reader import CallStack, OptimizerStep, Reader, Write
 from ..._util.tensors import parameters_of, version_or_none
-from .histories import Gradients, Loss, ParameterHistory
-from .norms import is_sampled, read_norms, sample_norms
+from .histories import Gradients, Loss, OptimizerHistory, ParameterHistory
+from .idle_steps import discount_skipped_steps, note_overflow, without_learning_rate
+from .norms import is_due, is_sampled, read_norms, sample_norms
 from .parameters import Tracked, TrackedParameters, gradient_mark, is_readable
+
+_MOST_OPTIMIZERS = 4  # that one parameter lists; a loop may make a new one in each pass
+_OPTIMIZERS = os.path.dirname(torch.optim.__file__)
 
 
 class TrainingRecord:
     """Follows every gradient of one check, from its backward to the step that uses it or the call that clears it."""
 
     def __init__(self, reader: Reader) -> None:
-        self.parameters = TrackedParameters()
-        self.losses: dict[CallStack, Loss] = {}  # in the order of their first calls
+        self.parameters = TrackedParameters(reader.now)
+        self.losses: list[Loss] = []  # in the order of their first calls
+        self.models_built = 0  # how often an optimizer has come with parameters that are new to the check
         self.has_learned = False  # whether any step has used a gradient of this check's
         self._reader = reader
         self._backwards = 0
@@ -54,8 +62,8 @@ class TrainingRecord:
             history.gradient_mark = gradient_mark(parameter)
             if history.gradient_mark is None and history.gradients:
                 history.clear(None, leaves_zeros=False)
-        if self._backwards > 1 and is_sampled(self._backwards):  # a model may be gone by the end of the check
-            self._look_for_changes()
+        if self._backwards == 2 or (self._backwards > 2 and is_sampled(self._backwards)):
+            self._look_for_changes()  # a model may be gone by the end of the check
         self._running = Gradients(loss, tick)
 
     def backward_ended(self) -> None:
@@ -72,7 +80,7 @@ class TrainingRecord:
 
     def clearing(self, owner: Optimizer | Module | Tensor, stack: CallStack, leaves_zeros: bool) -> None:
         if isinstance(owner, Optimizer):
-            self.parameters.of_optimizer(owner).has_cleared = True
+            self._history_of(owner).has_cleared = True
             cleared = parameters_of(owner)
         else:
             cleared = list(Module.parameters(owner)) if isinstance(owner, Module) else [owner]
@@ -96,6 +104,8 @@ class TrainingRecord:
             sample_norms([(history, tensor)])
         history.was_accessed = history.was_ever_accessed = True
         history.is_zeroed = False
+        if self._running is None:
+            history.gradient_mark = gradient_mark(tensor)  # no backward has made what the program assigns
 
     def zeroing_last_read(self, stack: CallStack) -> None:
         if history := self._last_accessed:
@@ -105,7 +115,7 @@ class TrainingRecord:
     def step_starts(self, step: OptimizerStep, optimizer: Optimizer) -> None:
         if step.has_closure:
             self._closures += 1
-            self.parameters.of_optimizer(optimizer)
+            self._history_of(optimizer)
         else:
             self._use_gradients(step, optimizer, scale=vars(optimizer).get(GRADIENT_SCALE))
 
@@ -115,12 +125,11 @@ class TrainingRecord:
             self._closures = 0  # a step that raised has never ended
             self._use_gradients(step, optimizer, scale=None)
 
-    def was_changed(self, history: ParameterHistory) -> bool:
-        """Whether other code than a step has written to a parameter since training began, as a moving average does."""
-        first = next(iter(self.losses.values()), None)
-        if first and not history.is_trained and not history.last_step:
-            history.was_changed = self._was_written(history, first.tick)
-        return history.was_changed
+    def look_for_change(self, history: ParameterHistory) -> None:
+        """Count it if other code than a step has written to a parameter since the last look, during training."""
+        if self.losses and not history.last_step:
+            history.changes += self._last_write(history, max(history.looked_at, self.losses[0].tick)) is not None
+            history.looked_at = self._reader.now()
 
     def close(self) -> None:
         """Count in what has happened since the last backward, and read the norms."""
@@ -128,11 +137,17 @@ class TrainingRecord:
         if any(history.unused_since for history in histories):
             for history, parameter in self.parameters.within_reach():
                 self._settle(history, parameter)
-        for loss in self.losses.values():
+        for loss in self.losses:
             for history in loss.out_of_reach:
                 self._settle(history, None)
         self._look_for_changes()
         read_norms(histories)
+        discount_skipped_steps(histories)
+
+    def _history_of(self, optimizer: Optimizer) -> OptimizerHistory:
+        if self.losses and not self.parameters.knows(optimizer):
+            self.models_built += bool(self.parameters.unknown_among(parameters_of(optimizer)))
+        return self.parameters.of_optimizer(optimizer)
 
     def _add_where_changed(self, gradients: Gradients, parameters: Tracked) -> None:
         for history, parameter in parameters:
@@ -146,12 +161,14 @@ class TrainingRecord:
     def _use_gradients(self, step: OptimizerStep, optimizer: Optimizer, scale: Tensor | None) -> None:
         held = parameters_of(optimizer)
         strangers = self.parameters.unknown_among(held)
-        stepping = self.parameters.of_optimizer(optimizer)
+        stepping = self._history_of(optimizer)
         parameters = self.parameters.with_histories(held)
         if self._running:  # a hook steps as soon as a gradient is there
             self._add_where_changed(self._running, parameters)
         stepping.first_step = stepping.first_step or step
         stepping.steps += 1
+        note_overflow(stepping, optimizer)
+        at_rest = without_learning_rate(optimizer)
 
         began = _outermost(step).moment.tick  # an optimizer that wraps another steps the same parameters
         has_unwalked_graphs = self._backwards > len(self.losses)
@@ -161,10 +178,14 @@ class TrainingRecord:
             if not history.last_step:
                 history.optimizer = stepping
             if history.last_step != began and parameter.grad is not None:
+                if not history.last_step:
+                    history.updates = 0  # what was taken for an update by hand was a part of this step
                 history.last_step = began
                 if not history.is_zeroed:
-                    _step(history, parameter, is_untraced=has_unwalked_graphs and history.leaf.identity in strangers)
-                    if is_sampled(history.updates):
+                    identity = history.leaf.identity
+                    _step(history, parameter, stepping, is_untraced=has_unwalked_graphs and identity in strangers)
+                    history.has_had_learning_rate |= identity not in at_rest
+                    if is_due(history):
                         to_sample.append((history, parameter))
             stepping.has_learned |= history.has_learned
         self.has_learned |= stepping.has_learned
@@ -174,20 +195,22 @@ class TrainingRecord:
         """Count an update that no step has shown: one written by hand, or one inside compiled code."""
         if history.last_step or not history.unused_since:
             return
-        has_moved = parameter is not None and version_or_none(parameter) != history.version
-        if has_moved or self._was_written(history, history.unused_since):
-            history.was_changed = True
-            if history.was_accessed or history.optimizer:  # a moving average needs no gradient
-                history.update()
+        write = self._last_write(history, history.unused_since)
+        if write is None:
+            is_update = parameter is not None and version_or_none(parameter) != history.version
+        else:  # clipping a weight, or keeping a moving average, needs no gradient
+            is_update = history.was_accessed or _is_in_optimizer(write.moment.stack)
+        if is_update:
+            history.changes += 1
+            history.update(optimizer=None)
 
     def _look_for_changes(self) -> None:
         for history in self.parameters.all():
-            if not history.last_step:
-                self.was_changed(history)
+            self.look_for_change(history)
 
-    def _was_written(self, history: ParameterHistory, after: int) -> bool:
+    def _last_write(self, history: ParameterHistory, after: int) -> Write | None:
         memory = history.memory()
-        return memory is not None and self._reader.was_written(memory, history.leaf.identity, after)
+        return None if memory is None else self._reader.last_write(memory, history.leaf.identity, after)
 
 
 def _add(gradients: Gradients, history: ParameterHistory) -> None:
@@ -199,9 +222,11 @@ def _add(gradients: Gradients, history: ParameterHistory) -> None:
     history.is_zeroed = False
 
 
-def _step(history: ParameterHistory, parameter: Tensor, is_untraced: bool) -> None:
+def _step(history: ParameterHistory, parameter: Tensor, optimizer: OptimizerHistory, is_untraced: bool) -> None:
     """Count a step. A gradient that nothing has touched since before the check is no sign of learning."""
-    history.update()
+    history.update(optimizer)
+    if optimizer not in history.stepped_by and len(history.stepped_by) < _MOST_OPTIMIZERS:
+        history.stepped_by.append(optimizer)
     if not history.has_learned:
         is_touched = history.was_accessed or gradient_mark(parameter) != history.gradient_mark
         history.has_learned = bool(history.gradients) or is_touched or is_untraced
@@ -211,3 +236,7 @@ def _outermost(step: OptimizerStep) -> OptimizerStep:
     while step.outer is not None:
         step = step.outer
     return step
+
+
+def _is_in_optimizer(stack: CallStack) -> bool:
+    return any(call.code.co_filename.startswith(_OPTIMIZERS) for call in stack.calls)

@@ -23,6 +23,7 @@ class _Story(NamedTuple):
     optimizer: str | None
     losses: tuple[Loss, ...]
     updates: int
+    other_optimizers: tuple[str, ...]
 
 
 def training_rows(
@@ -81,13 +82,16 @@ def _story(history: ParameterHistory, cut: CutPlace | None, sources: Sources) ->
         optimizer=history.optimizer.label if history.optimizer else None,
         losses=tuple(sorted(history.losses, key=lambda loss: loss.tick)),
         updates=history.updates,
+        other_optimizers=tuple(dict.fromkeys(each.label for each in history.stepped_by))[1:],
     )
 
 
 def _status(history: ParameterHistory, cut: CutPlace | None) -> TrainingStatus:
     if history.last_step and history.updates:
-        return "zero_gradient" if history.has_only_zeros and not history.may_have_left_zero else "learned"
-    if history.was_changed:
+        if history.has_only_zeros:
+            return "zero_gradient"
+        return "learned" if history.has_had_learning_rate else "zero_rate"
+    if history.is_updated_by_hand:
         return "updated"
     if history.has_had_gradient:
         return "not_stepped" if history.optimizer else "no_optimizer"
@@ -112,11 +116,10 @@ def _row(story: _Story, members: list[ParameterHistory], sources: Sources) -> Tr
         site=story.site,
         loss_names=tuple(losses.values()),
         gradient_norms=tuple(map(_recent_norm, named.values())),
+        other_optimizers=story.other_optimizers,
         unnamed=len(members) - len(named),
     )
 
 
 def _recent_norm(history: ParameterHistory) -> float | None:
-    """JSON has no infinity and no NaN."""
-    finite = [norm for norm in history.norms if math.isfinite(norm)]
-    return finite[-1] if finite and history.updates and not history.may_have_left_zero else None
+    return history.norm if history.updates else None

@@ -24,7 +24,7 @@ from ..sites import Sources
 from .discarded import discarded_notes
 from .histories import Loss
 from .idle_parameters import IdleParameters, Suspicion
-from .losses import describe_loss
+from .losses import describe_loss, source_of
 from .nan_parameters import NanWatch
 from .not_optimized import LeftOut, find_left_out
 from .record import TrainingRecord
@@ -34,6 +34,7 @@ from .zero_gradients import zero_gradient_notes
 # A loop may make a new optimizer, or generate new code, in each pass.
 _MOST_EXAMINATIONS = 64
 _MOST_SEARCHES = 32  # of the user's variables, for names
+_MOST_MODELS = 12
 _MOST_LOSSES = 256
 _MOST_CLEARINGS = 64
 
@@ -54,7 +55,10 @@ class TrainingWatch:
         self._reader = reader
         self._sources = sources
         self._nan = NanWatch(self.record.parameters)
-        self._latest: dict[CallStack, Loss] = {}  # those whose gradients the next step is to use, oldest first
+        self._losses: dict[object, Loss] = {}  # by where each is computed, and where its backward is called
+        self._at_place: dict[CallStack, Loss] = {}  # that of the latest backward at each place
+        self._models_built = 0
+        self._latest: dict[Loss, None] = {}  # those whose gradients the next step is to use, oldest first
         self._has_stepped = False  # since the last of those
         self._cleared: set[int] = set()  # the ids of what has had its `zero_grad` since the last of those
         self._cleared_before_step: set[CallStack] = set()  # and where, if no step came first
@@ -68,16 +72,16 @@ class TrainingWatch:
     def backward_starts(self, monitor: BackwardMonitor, names: Names | None) -> None:
         """`names` are given where the variables have just been searched anyway."""
         call = monitor.call
-        loss = self.record.losses.get(call.moment.stack) or self._new_loss(monitor, names)
+        loss = self._loss_of(monitor, names)
         if loss is None:
             return
         if not is_in_backward():
             self.record.backward_starts(loss, call.moment.tick)
         if not loss.has_inputs:
-            self._note_latest(call, loss)
+            self._note_latest(loss)
 
     def backward_ended(self, call: BackwardCall, has_failed: bool) -> None:
-        if loss := self.record.losses.get(call.moment.stack):
+        if loss := self._at_place.get(call.moment.stack):
             loss.has_failed |= has_failed
         if not is_in_backward():
             self.record.backward_ended()
@@ -111,7 +115,7 @@ class TrainingWatch:
                 self.record.parameters.meet(names, parameters_of(optimizer))
                 stepping.name = names.of_optimizer(step)
         if stepping.has_learned:
-            self._leading_to_learning.update(self._latest.values())
+            self._leading_to_learning.update(self._latest)
         examined = self._examined.get(optimizer, None)
         if examined is None:
             examined = self._examined[optimizer] = _Examined()
@@ -133,7 +137,7 @@ class TrainingWatch:
             explained = {note.backward for note in notes}
             if not causes & {"other_parameters", "replaced"}:  # those say why no optimizer has the parameters
                 notes += filter(None, (each.note(self.record) for each in self._left_out))
-                discarded = discarded_notes(self.record, self._sources)
+                discarded = discarded_notes(self.record, self._reader, self._sources)
                 notes += [note for note in discarded if note.backward not in explained]
             notes += zero_gradient_notes(self.record, self._sources)
             notes += filter(None, [self._nan.note(self._sources)])
@@ -148,16 +152,26 @@ class TrainingWatch:
         histories, used = self.record.parameters.all(), list(reader.used_parameters().values())
         return functools.partial(training_rows, histories, used, reader.cut_places(), self._sources)
 
-    def _new_loss(self, monitor: BackwardMonitor, names: Names | None) -> Loss | None:
-        if len(self.record.losses) >= _MOST_LOSSES:
-            return None
+    def _loss_of(self, monitor: BackwardMonitor, names: Names | None) -> Loss | None:
+        if self._models_built < self.record.models_built <= _MOST_MODELS:  # the same lines now run other layers
+            self._models_built = self.record.models_built
+            self._losses.clear()
+        stack = monitor.call.moment.stack
+        key = stack, source_of(monitor.outputs)
+        if key not in self._losses and len(self.record.losses) < _MOST_LOSSES:
+            self._losses[key] = self._new_loss(monitor, names)
+        if key in self._losses:
+            self._at_place[stack] = self._losses[key]
+        return self._at_place.get(stack)
+
+    def _new_loss(self, monitor: BackwardMonitor, names: Names | None) -> Loss:
         parameters, leaves = self.record.parameters, list(monitor.graph.leaves.values())
         if names := names or self._search(GLANCE):
             parameters.meet(names, leaves)
         if parameters.lacks_names(leaves) and (thorough := self._search(THOROUGH)):
             parameters.meet(thorough, leaves)
         loss = describe_loss(monitor, self._reader, parameters, names, frozenset(self._cleared))
-        self.record.losses[loss.stack] = loss
+        self.record.losses.append(loss)
         if not any(history.optimizer for history in loss.graph.leaves.values()):
             self._nan.keep(leaves, step=None)
         return loss
@@ -166,11 +180,11 @@ class TrainingWatch:
         self._searches += 1
         return Names.in_frames(running_frames(), effort) if self._searches <= _MOST_SEARCHES else None
 
-    def _note_latest(self, call: BackwardCall, loss: Loss) -> None:
+    def _note_latest(self, loss: Loss) -> None:
         if self._has_stepped:
             self._latest, self._has_stepped = {}, False
-        self._latest.pop(call.moment.stack, None)
-        self._latest[call.moment.stack] = loss
+        self._latest.pop(loss, None)
+        self._latest[loss] = None
         self._cleared.clear()
         self._cleared_before_step.clear()
 
@@ -193,7 +207,7 @@ class TrainingWatch:
             held=parameters_of(optimizer),
             idle=idle,
             has_learned=self.record.parameters.of_optimizer(optimizer).has_learned,
-            latest=list(self._latest.values()),
+            latest=list(self._latest),
         )
         if suspicions := parameters.suspicions(self._cleared_before_step):
             if not examined.suspicions:
@@ -205,7 +219,8 @@ class TrainingWatch:
         history = self.record.parameters.find(identity_of(parameter))
         if history is None or history.has_learned:
             return False
-        return type(parameter) in PLAIN_TENSORS and parameter.requires_grad and not self.record.was_changed(history)
+        self.record.look_for_change(history)
+        return type(parameter) in PLAIN_TENSORS and parameter.requires_grad and not history.changes
 
     def _standing_suspicions(self) -> list[Note]:
         notes = []

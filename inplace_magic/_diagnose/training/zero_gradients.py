@@ -15,7 +15,7 @@ from .record import TrainingRecord
 def zero_gradient_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
     if not any(history.has_only_zeros for history in record.parameters.all()):
         return []
-    losses = list(record.losses.values())
+    losses = record.losses
     flat = {loss: _flat_nodes(loss.graph) for loss in losses}
     reached = {loss: reachable(loss.graph.roots, loss.graph.inputs, stops=flat[loss]) for loss in losses}
     settled: set[ParameterHistory] = set()  # those with another way to a loss, or with a note already

@@ -20,6 +20,7 @@ _LOOKS: dict[TrainingStatus, Look] = {
     "frozen": "frozen",
     "grad_off": "frozen",
     "zero_gradient": "stuck",
+    "zero_rate": "stuck",
     "cut": "stuck",
     "no_gradient": "stuck",
     "no_optimizer": "stuck",

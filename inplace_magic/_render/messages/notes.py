@@ -173,7 +173,9 @@ def _gained(note: Note) -> Message:
 
 def _lost(note: Note) -> Message:
     layers, loss = _layers(note), named(note.loss, "the loss")
-    excerpts = [_excerpt("saved", "computed", note.backward, f"in the check that failed, this reached {layers}")]
+    excerpts = []
+    if note.backward:
+        excerpts.append(_excerpt("saved", "computed", note.backward, f"before the fix, this reached {layers}"))
     if note.step:
         excerpts.append(_excerpt("needed", "stepped", note.step, f"this now updates {layers} without {loss}"))
     if note.cuts:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ..._facts import LEARNING, Diagnosis, TrainingRow, TrainingStatus, layers_of
 from .phrases import count, layer_list, listing, near
@@ -15,7 +16,8 @@ _REASONS: dict[TrainingStatus, str] = {
     "grad_off": "ran under `no_grad`",
     "cut": "cut off from the loss",
     "no_gradient": "got no gradient",
-    "zero_gradient": "gradient of exactly zero",
+    "zero_gradient": "gradient of zero",
+    "zero_rate": "learning rate of zero",
     "no_optimizer": "in no optimizer",
     "not_stepped": "no step used the gradients",
 }
@@ -23,7 +25,7 @@ _REASONS: dict[TrainingStatus, str] = {
 
 def what_trained(diagnosis: Diagnosis) -> list[str]:
     """The sentences that follow the all-clear."""
-    rows = diagnosis.training
+    rows = _without_trifles(diagnosis.training)
     learning = [row for row in rows if row.status in LEARNING]
     idle = [row for row in rows if row.status not in LEARNING]
     if not learning and not diagnosis.tally.steps:
@@ -36,6 +38,22 @@ def what_trained(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.trains_as_before:
         sentences.append("The same layers learn from the same losses as before the fix.")
     return sentences
+
+
+def _without_trifles(rows: Sequence[TrainingRow]) -> list[TrainingRow]:
+    """Leaves out a part of a learning layer that had a gradient of zero, as a critic's last bias does.
+
+    Also parameters without a name, where others have one: those are the later folds of a long loop over models.
+    """
+    learning = {name.rpartition(".")[0] for row in rows if row.status in LEARNING for name in row.parameters}
+    kept = []
+    for row in rows:
+        if row.status == "zero_gradient":
+            stuck = [name for name in row.parameters if "." not in name or name.rpartition(".")[0] not in learning]
+            row = replace(row, parameters=tuple(stuck))
+        if row.parameters or (row.unnamed and not learning):
+            kept.append(row)
+    return kept
 
 
 def _groups(chosen: list[TrainingRow], rows: Sequence[TrainingRow], describe: Callable[[TrainingRow], str]) -> str:
@@ -59,7 +77,7 @@ def _layers(group: list[TrainingRow], rows: Sequence[TrainingRow]) -> str:
 def _how(row: TrainingRow) -> str:
     if row.status == "updated":
         return f"updated, though no step of `{row.optimizer}` was seen" if row.optimizer else "updated by hand"
-    by = f"`{row.optimizer}`"
+    by = listing([f"`{name}`" for name in (row.optimizer, *row.other_optimizers)])
     losses = dict.fromkeys(row.loss_names)
     if not losses or any("(" in name for name in losses):  # a whole expression would be hard to read here
         return by
