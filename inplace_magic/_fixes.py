@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ._facts import Cell, Diagnosis, Finding, Fix
-from ._fix.cells import cells_to_run_again, outdated
+from ._fix.applying.outdated import outdated
+from ._fix.applying.rebuilding import CodeRun, with_rebuilding
 from ._fix.code.documents import Workspace
 from ._fix.patch import patch_of
 from ._fix.proposals import Proposals, combined, propose, shortlist
@@ -18,9 +19,14 @@ _MOST_FIXED = 20  # findings; the search for each one's fixes reads the whole gr
 _TOO_MANY = f"only the first {_MOST_FIXED} problems get one. Fix those, and check again"
 
 
-def with_fixes(diagnosis: Diagnosis, recording: Recording, verification: Verification | None) -> Diagnosis:
+def workspace_of(recording: Recording) -> Workspace:
     sources = recording.sources
-    workspace = Workspace.of(sources.filenames, sources.changed_files(), sources.present_lines)
+    return Workspace.of(sources.filenames, sources.changed_files(), sources.present_lines)
+
+
+def with_fixes(
+    diagnosis: Diagnosis, recording: Recording, workspace: Workspace, verification: Verification | None
+) -> Diagnosis:
     findings, offered = [], []
     with collector_paused():
         for finding in diagnosis.findings[:_MOST_FIXED]:
@@ -39,7 +45,7 @@ def with_fixes(diagnosis: Diagnosis, recording: Recording, verification: Verific
         diagnosis = verification.apply(
             diagnosis, offered, workspace, tuple(calls), max(calls.values()), recording.internal_errors
         )
-    return _ready_to_apply(diagnosis, workspace)
+    return _ready_to_apply(diagnosis, workspace, recording.code_run())
 
 
 def _with_proposals(finding: Finding, proposals: Proposals, workspace: Workspace) -> Finding:
@@ -49,11 +55,11 @@ def _with_proposals(finding: Finding, proposals: Proposals, workspace: Workspace
     return replace(finding, fixes=tuple(each.as_fix(workspace) for each in shortlist(proposals.offered)))
 
 
-def _ready_to_apply(diagnosis: Diagnosis, workspace: Workspace) -> Diagnosis:
+def _ready_to_apply(diagnosis: Diagnosis, workspace: Workspace, code_run: CodeRun) -> Diagnosis:
     """With the cells that the fixes edit, those to run again, and a patch for files."""
 
     def with_cells(fix: Fix) -> Fix:
-        return replace(fix, run_again=cells_to_run_again({edit.where for edit in fix.edits}, workspace))
+        return with_rebuilding(fix, workspace, code_run)
 
     findings = [replace(finding, fixes=tuple(map(with_cells, finding.fixes))) for finding in diagnosis.findings]
     all_fixes = diagnosis.all_fixes and with_cells(diagnosis.all_fixes)

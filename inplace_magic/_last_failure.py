@@ -49,7 +49,7 @@ def _failure_of(diagnosis: Diagnosis, recording: Recording) -> _Failure | None:
 
 def _is_applied(fix: Fix, recording: Recording) -> bool:
     """Whether the code that this check ran has the fix's edits in it."""
-    texts = [current_version(filename).text for filename in recording.files_run()]
+    texts = [current_version(filename).text for filename in recording.code_run()]
     return all(any(_has_edit(text, edit) for text in texts) for edit in fix.edits)
 
 

@@ -34,7 +34,9 @@ class Recording:
         _stop_inherited_recordings()
         self.options = options
         self._recorder = Recorder.shared(outermost, runner)
-        self._analyzer = Analyzer(Reader(self._recorder), _strict_error if options.strict else None)
+        reader = Reader(self._recorder)
+        self.started = reader.started
+        self._analyzer = Analyzer(reader, _strict_error if options.strict else None)
         self._examined = 0  # the id of the last error
         self._warned = False
         self.internal_errors = self._recorder.internal_errors
@@ -103,9 +105,9 @@ class Recording:
     def training_record(self) -> TrainingRecord:
         return self._analyzer.training.record
 
-    def files_run(self) -> set[str]:
-        """The user's files and cells in which the check has seen an op, a backward or a step."""
-        return self._recorder.stacks.files()
+    def code_run(self) -> dict[str, set[str]]:
+        """The user's functions in which the check has seen an op, a backward or a step, by file name."""
+        return self._recorder.stacks.code_run()
 
     def fix_context(self, finding: Finding, graph: Graph | None) -> FixContext:
         return self._analyzer.fix_context(finding, graph)

@@ -11,8 +11,10 @@ from types import CodeType, FrameType
 
 from ._compat.ipython_private import running_shell
 from ._facts import Diagnosis
-from ._fixes import with_fixes
+from ._fix.code.documents import Workspace
+from ._fixes import with_fixes, workspace_of
 from ._last_failure import beside_last_failure
+from ._offers import Offer, offers
 from ._options import Options
 from ._recording import Recording
 from ._render.text import print_text, to_text
@@ -46,6 +48,7 @@ class Session:
         self._options, self._audience = options, audience
         self._verification = Verification(program(), options.nan) if options.verify else None
         self.recording = Recording(options, outermost, runner)
+        self._workspace: Workspace | None = None  # once there are fixes
         self._whole: Callable[[], Diagnosis] = lambda: Diagnosis("unchecked")
         self.report = Report(self._whole)
 
@@ -66,6 +69,7 @@ class Session:
             diagnosis = beside_last_failure(diagnosis, self.recording)
         self._whole = self._completing(diagnosis)
         self.report = self._make_report(diagnosis)
+        self._offer_fixes(has_failed=error is not None)
         has_news = bool(diagnosis.findings or diagnosis.notes) or diagnosis.raised_in in ("worker", "compiler")
         if has_news or not (audience.is_automatic and diagnosis.outcome == "unchecked"):
             remember(self.report)
@@ -86,7 +90,9 @@ class Session:
             if diagnosis.findings:
                 wants_trials = not isinstance(error, KeyboardInterrupt)
                 with internal_errors.contained():
-                    diagnosis = with_fixes(diagnosis, self.recording, verification if wants_trials else None)
+                    self._workspace = workspace_of(self.recording)
+                    trials = verification if wants_trials else None
+                    diagnosis = with_fixes(diagnosis, self.recording, self._workspace, trials)
         finally:
             if verification:
                 verification.close()
@@ -110,6 +116,13 @@ class Session:
             return Report(self.diagnosis)
         whole, graphs = self._whole, self.recording.clean_graphs()
         return Report(lambda: replace(whole(), graphs=graphs()))
+
+    def _offer_fixes(self, has_failed: bool) -> None:
+        """Keep what `%autograd_fix` needs."""
+        if self._workspace and self._workspace.cells:
+            histories = self.recording.training_record.parameters.all() if has_failed else []
+            half_computed = [history.leaf for history in histories if history.unused_since]
+            offers[self.report] = Offer(self.diagnosis, self._workspace, self.recording.started, half_computed)
 
     def _show(self) -> None:
         with self.recording.internal_errors.contained():

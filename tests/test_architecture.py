@@ -28,6 +28,7 @@ PARTS = [
     "_verify",
     "_fixes",
     "_last_failure",
+    "_offers",
     "_session",
     "_check",
     "_notebook",

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 import functools
+import hashlib
 import linecache
 import re
 import sys
+import weakref
 from collections.abc import Callable
 from types import CodeType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 Shell: TypeAlias = Any
 
@@ -17,6 +19,16 @@ CELL_MAGIC_CALL = "get_ipython().run_cell_magic("
 TIMED_FILES = ("<timed exec>", "<timed eval>")
 # `%autoreload` compiles an edited method by itself, within a class of this name.
 RELOADED_CLASS = "__autoreload_class__"
+
+
+class _FixedCell(NamedTuple):
+    """The text that `%autograd_fix` has given a cell's functions, though the cell has not run again."""
+
+    label: str
+    typed: str
+
+
+_fixed_cells: weakref.WeakKeyDictionary[Shell, dict[str, _FixedCell]] = weakref.WeakKeyDictionary()  # by file name
 
 
 def body_of_magic(code: str) -> str | None:
@@ -61,6 +73,8 @@ def cell_label(filename: str) -> str | None:
     shell = running_shell()
     if shell is None:
         return None
+    if fixed := _fixed_cells.get(shell, {}).get(filename):
+        return fixed.label
     if captured := _captured_label(shell, filename):
         return captured
     if hasattr(shell.compile, "format_code_name"):
@@ -92,8 +106,26 @@ def _captured_body(transform: Callable[[str], str], raw: str) -> str:
 def cell_files() -> dict[str, str]:
     """The file name of every cell that has run, by its label, the latest first."""
     names = {*linecache.cache, *getattr(linecache, "_ipython_cache", ())} if running_shell() else ()
-    labels = {label: name for name in names if (label := cell_label(name))}
+    labels = {label: name for name in names if (label := cell_label(name))} | fixed_cell_files()
     return dict(sorted(labels.items(), key=lambda entry: -int(re.sub(r"\D", "", entry[0]) or 0)))
+
+
+def fixed_cell_files() -> dict[str, str]:
+    """The file name of each cell's latest fixed text, by the cell's label."""
+    shell = running_shell()
+    return {cell.label: filename for filename, cell in _fixed_cells.get(shell, {}).items()} if shell else {}
+
+
+def file_for_fixed_cell(label: str, typed: str) -> str:
+    digest = hashlib.sha256(typed.encode(errors="replace")).hexdigest()
+    return f"<{label}, fixed {digest[:8]}>"
+
+
+def register_fixed_cell(shell: Shell, label: str, typed: str) -> None:
+    """Let tracebacks and later reports find a cell's fixed text, under the cell's own label."""
+    filename, text = file_for_fixed_cell(label, typed), shell.transform_cell(typed)
+    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    _fixed_cells.setdefault(shell, {})[filename] = _FixedCell(label, typed)
 
 
 def file_of_cell(shell: Shell, typed: str) -> str | None:
@@ -104,6 +136,10 @@ def file_of_cell(shell: Shell, typed: str) -> str | None:
 def typed_source(parsed: str) -> str | None:
     """A cell as the user typed it, given the Python that IPython made of it."""
     shell = running_shell()
-    history, words = shell.history_manager if shell else None, parsed.split()
-    pairs = zip(history.input_hist_parsed, history.input_hist_raw, strict=False) if history else ()
-    return next((str(raw).replace("\r\n", "\n") for text, raw in reversed(list(pairs)) if text.split() == words), None)
+    if shell is None:
+        return None
+    history, words = shell.history_manager, parsed.split()
+    pairs = list(zip(history.input_hist_parsed, history.input_hist_raw, strict=False))
+    fixed = [(shell.transform_cell(cell.typed), cell.typed) for cell in _fixed_cells.get(shell, {}).values()]
+    typed = (raw for text, raw in reversed([*fixed, *pairs]) if text.split() == words)
+    return next((str(raw).replace("\r\n", "\n") for raw in typed), None)

@@ -275,6 +275,12 @@ def forward_hooks_of(module: torch.nn.Module) -> list[object]:
     return [*module._forward_hooks.values(), *torch.nn.modules.module._global_forward_hooks.values()]
 
 
+def hook_tables_of(module: torch.nn.Module) -> list[dict[int, Any]]:
+    """The tables that hold a module's own forward and backward hooks."""
+    names = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    return [table for name in names if (table := vars(module).get(name))]
+
+
 def has_step_hooks(optimizer: Optimizer) -> bool:
     """Whether hooks other than our own global pair run within its step."""
     others = len(_global_optimizer_pre_hooks) + len(_global_optimizer_post_hooks) - 2

@@ -78,7 +78,7 @@ def _counterparts(version: Version, code: Code) -> dict[int, Call] | None:
         return {}
     steps = _steps(running)
     actions = [step.action for step in steps]
-    twins = [other for other in namesakes if [step.action for step in _steps(other)] == actions]
+    twins = [other for other in namesakes if actions_of(other) == actions]
     if len(twins) != 1:
         return None
     (twin,) = twins
@@ -120,6 +120,11 @@ def _compiled(version: Version) -> dict[str, list[CodeType]]:
         codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
         by_name.setdefault(code.co_name, []).append(code)
     return by_name
+
+
+def actions_of(code: CodeType) -> list[str]:
+    """What code does. It is equal for two that differ only in their layout."""
+    return [step.action for step in _steps(code)]
 
 
 def _steps(code: CodeType) -> list[_Step]:

@@ -21,9 +21,11 @@ from .findings import (
     Outdated,
     Route,
     Status,
+    Switch,
     Tally,
     TensorFacts,
     Trial,
+    numbered_fixes,
 )
 from .fix_context import (
     BackwardInfo,
@@ -85,6 +87,7 @@ __all__ = [
     "StaleSave",
     "Status",
     "StepInfo",
+    "Switch",
     "Tally",
     "TensorFacts",
     "TrainingRow",
@@ -93,6 +96,7 @@ __all__ = [
     "WriteFacts",
     "layers_of",
     "merged",
+    "numbered_fixes",
     "prefixes_of",
     "with_steps_merged",
 ]

@@ -174,6 +174,15 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Switch:
+    """What removing `inplace=True` does to the layers that exist already."""
+
+    owner_type: str | None  # None where the path starts at a variable
+    layer_type: str
+    paths: tuple[tuple[str, ...], ...]  # from an instance of that class, or from the variable, to each layer
+
+
+@dataclass(frozen=True)
 class Fix:
     summary: str
     gradients: Literal["same", "different"] | None = None  # None: not measured
@@ -182,18 +191,24 @@ class Fix:
     trial: Trial | None = None  # set once it has run clean
     unverified: str | None = None  # why `--verify` could not measure it
     grade: Grade | None = None  # as its rule has it; None in a report that was saved without grades
-    # Where it edits an earlier cell: the cells to run again, in order, the edited ones and the checked one included.
+    # Where live objects cannot take it: the cells to run again, in order, the edited ones and the checked one included.
     run_again: tuple[str, ...] = ()
     restores: bool = False  # all that it changes is that parameters get the gradients which they lacked
+    loses: tuple[str, ...] = ()  # the variables with weights that those cells build again
+    switches: tuple[Switch, ...] = ()
 
 
 @dataclass(frozen=True)
 class Outdated:
-    """An object that still runs the code of a class which the user has since defined again."""
+    """An object that still runs the code of a class or a function which the user has since defined again."""
 
     variable: str | None  # "model"
     class_name: str
     run_again: tuple[str, ...] = ()  # the cells that build it anew, in order, then the checked one
+    loses: tuple[str, ...] = ()  # the variables with weights that those cells build again
+    is_function: bool = False  # such as a hook; `class_name` is then the function's name
+    is_curable: bool = False  # it can be given the new code, so nothing needs to be built again
+    layer: str | None = None  # the one that the new class builds without `inplace=True`
 
 
 @dataclass(frozen=True)
@@ -277,3 +292,8 @@ class Diagnosis:
     notes: tuple[Note, ...] = ()
     training: tuple[TrainingRow, ...] = ()  # what learned from what
     trains_as_before: bool = False  # the same layers learn from the same losses as in the failed check before it
+
+
+def numbered_fixes(diagnosis: Diagnosis) -> list[Fix]:
+    """The fixes that `%autograd_fix N` chooses among: fix 1 first."""
+    return [fix for finding in diagnosis.findings for fix in finding.fixes if fix.edits]

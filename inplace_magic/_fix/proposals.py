@@ -67,6 +67,7 @@ class Proposal:
             effect=" ".join(filter(None, sentences)) or None,
             grade=verdict.grade,
             restores=bool(verdict.restored) and verdict.keeps_gradients,
+            switches=(self.candidate.switch,) if self.candidate.switch else (),
         )
 
     def as_fix(self, workspace: Workspace) -> Fix:
@@ -161,6 +162,7 @@ def fix_for_all(proposals: Sequence[Proposal], texts: dict[str, str], workspace:
         effect=" ".join(dict.fromkeys(fix.effect for fix in changing if fix.effect)) or None,
         grade="changes" if changing else "keeps",
         restores=bool(changing) and all(fix.restores for fix in changing),
+        switches=tuple(switch for fix in fixes for switch in fix.switches),
     )
 
 

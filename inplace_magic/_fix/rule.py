@@ -6,21 +6,13 @@ import textwrap
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from .._facts import Switch
 from .code.splices import Splice
 from .old_graph import Edge
 from .request import FixRequest
 
 DETACH = "a `.detach()`"
 RETAIN_GRAPH = "`retain_graph=True`"
-
-
-@dataclass(frozen=True)
-class Switch:
-    """What removing `inplace=True` does to layers that exist already, since a trial does not build them again."""
-
-    owner_type: str | None  # None where the path starts at a variable
-    layer_type: str
-    paths: tuple[tuple[str, ...], ...]  # from an instance of that class, or from the variable, to each layer
 
 
 @dataclass(frozen=True)

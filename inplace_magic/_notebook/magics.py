@@ -1,4 +1,4 @@
-"""`%%autograd_check`, `%autograd_check` and `%autograd_explore`."""
+"""`%%autograd_check`, `%autograd_check`, `%autograd_fix` and `%autograd_explore`."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from .._compat.ipython_private import Shell, running_cell_text
 from .._options import Options
 from .._report import last_report
 from .cells import Cells
+from .fixing.magic import apply_fix
 from .rewrite import only_loads_extensions_first, rewrite_first_line
 
 
@@ -80,6 +81,19 @@ class AutogradMagics(Magics):
                 "Move it up, or move the lines above it to a cell of their own"
             )
         self.cells.check_this_cell(_parse(line.partition("#")[0].split()))
+
+    @no_var_expand
+    @line_magic
+    def autograd_fix(self, line: str) -> None:
+        """Apply a fix of the last report to the objects that exist already, so that a model keeps its weights.
+
+        %autograd_fix      the best fix; for several problems, one for each
+        %autograd_fix N    the fix that the report gives this number
+        """
+        number = line.partition("#")[0].strip()
+        if number and not (number.isdecimal() and len(number) < 10):
+            raise UsageError("use `%autograd_fix`, or `%autograd_fix 2` for the report's second fix")
+        apply_fix(self.shell, int(number) if number else None)
 
     @no_var_expand
     @line_magic

@@ -108,10 +108,13 @@ class CallStacks:
         """Let go of the outermost frame, and so of its variables."""
         self._outermost = None
 
-    def files(self) -> set[str]:
-        """The user's files and cells that some stack leads through."""
-        filenames = {call.code.co_filename for stack in set(self._known.values()) for call in stack.calls}
-        return set(filter(is_users_file, filenames))
+    def code_run(self) -> dict[str, set[str]]:
+        """The names of the user's functions that some stack leads through, by the name of their file or cell."""
+        names: dict[str, set[str]] = {}
+        for stack in set(self._known.values()):
+            for call in stack.calls:
+                names.setdefault(call.code.co_filename, set()).add(call.code.co_name)
+        return {filename: names[filename] for filename in names if is_users_file(filename)}
 
     @contextlib.contextmanager
     def calling_engine(self, frame: FrameType) -> Iterator[None]:

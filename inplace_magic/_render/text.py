@@ -12,6 +12,7 @@ from typing import TextIO
 
 from .._facts import Diagnosis, Edit, Site
 from .diffs import diff_lines
+from .messages import applied
 from .messages.message import Excerpt, Message, Remedy
 from .messages.notes import message_for_note
 from .messages.remedies import joint_remedy
@@ -44,6 +45,21 @@ def to_text(diagnosis: Diagnosis, colour: bool = False) -> str:
     for note in diagnosis.notes:
         blocks.append("\n".join(page.message(message_for_note(note))))
     return "\n\n".join(blocks)
+
+
+def applied_to_text(done: applied.Applied) -> str:
+    """What `%autograd_fix` prints: the fix, what it has changed, and what is left to do."""
+    page = _Page(colour=False)
+    lines = _wrap(applied.headline(done), "autograd_fix: ", _LABEL_INDENT)
+    for edit in done.fix.edits if done.fix else ():
+        lines += page.diff(edit)
+    for label, sentences in ((" done:  ", applied.changes(done)), (" next:  ", applied.next_steps(done))):
+        for number, sentence in enumerate(sentences):
+            lines += _wrap(sentence, _LABEL_INDENT if number else label, _LABEL_INDENT)
+    for cell in done.other_cells:
+        lines += ["", f"The fix is in effect for {cell.where} too. For a restart, replace that cell with this:", ""]
+        lines += map(printable, cell.source.split("\n"))
+    return "\n".join(lines)
 
 
 def print_text(diagnosis: Diagnosis, stream: TextIO) -> None:
@@ -130,7 +146,7 @@ class _Page:
             yield from _wrap(remedy.effect, _LABEL_INDENT, _LABEL_INDENT)
         if remedy.edits:
             yield from _wrap(f"({remedy.verdict})", _LABEL_INDENT, _LABEL_INDENT)
-        for sentence in filter(None, (remedy.caveat, remedy.run_again)):
+        for sentence in filter(None, (remedy.caveat, remedy.how_to_apply, remedy.run_again)):
             yield from _wrap(sentence, _LABEL_INDENT, _LABEL_INDENT)
 
     def diff(self, edit: Edit) -> Iterator[str]:

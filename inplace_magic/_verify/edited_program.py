@@ -6,11 +6,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from .._facts import Finding
+from .._facts import Finding, Switch
 from .._fix.code.documents import Workspace
 from .._fix.code.splices import line_origins
 from .._fix.proposals import Proposal
-from .._fix.rule import Switch
 
 Cause = tuple[str, str | None, int | None, str | None]  # kind, document, line, layer
 

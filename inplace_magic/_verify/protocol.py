@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from .._facts import Diagnosis, FixContext
-from .._fix.rule import Switch
+from .._facts import Diagnosis, FixContext, Switch
 from .copying.settings import Surroundings
 from .gradients import Gradients
 from .guard.hiding import Hiding

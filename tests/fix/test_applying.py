@@ -4,23 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from support import BROKEN, IMPORTS, W, applied, first_fix, run_cells
+from support import BROKEN, IMPORTS, W, applied, run_cells
 
 from inplace_magic import last_report
-
-NET = """
-class Net(nn.Linear):
-    def forward(self, x):
-        y = super().forward(x).exp()
-        y += 1
-        return y
-"""
-BUILD, OPTIMIZER = "model = Net(2, 2)", "optimizer = torch.optim.SGD(model.parameters())"
-STEP = "%%autograd_check --text\nmodel(x).sum().backward()\noptimizer.step()"
-
-
-def numbers(cells):
-    return [int(where.removeprefix("Cell In[").removesuffix("]")) for where in cells]
 
 
 @pytest.mark.parametrize("flags", ["", "--verify"])
@@ -32,28 +18,8 @@ def test_several_findings_have_one_fix(shell, flags):
     assert run_cells(shell, IMPORTS + W, applied(together["edits"], cell)) is None
 
 
-def test_a_fix_to_a_class_lists_the_cells_that_build_on_it(shell):
-    run_cells(shell, IMPORTS, NET, "x = torch.ones(2)", BUILD, "print(model)", OPTIMIZER, STEP)
-    assert numbers(first_fix()["run_again"]) == [2, 4, 6, 7]
-
-
-def test_a_fix_to_a_function_leaves_the_model_alone(shell):
-    helper = "def scaled(y):\n    y *= 2\n    return y"
-    net = NET.replace("y += 1", "y = scaled(y)")
-    run_cells(shell, IMPORTS, helper, net, f"x = torch.ones(2)\n{BUILD}\n{OPTIMIZER}", STEP)
-    assert numbers(first_fix()["run_again"]) == [2, 5]
-
-
 def test_a_fix_in_the_checked_cell_lists_none(findings_of):
     assert findings_of(BROKEN, W, flags="")[0]["fixes"][0]["run_again"] == []
-
-
-def test_a_model_from_a_class_that_has_been_fixed_since(shell):
-    run_cells(shell, IMPORTS + "x = torch.ones(2)", NET, BUILD, OPTIMIZER, NET.replace("y += 1", "y = y + 1"), STEP)
-    (finding,) = last_report().to_dict()["findings"]
-    assert finding["fixes"] == []
-    assert (finding["outdated"]["variable"], finding["outdated"]["class_name"]) == ("model", "Net")
-    assert numbers(finding["outdated"]["run_again"]) == [3, 4, 6]
 
 
 SCRIPT = """import torch, inplace_magic

@@ -51,11 +51,11 @@ def test_among_several_problems_only_the_joint_fix_looks_like_a_cure(shell):
     assert re.search(r"(?s)\n all: .*y = y \+ 1.*z = z \* 2.*verified", str(Report(diagnosis)))
 
 
-def test_a_fix_to_a_class_names_the_cells_to_run_again(shell):
+def test_a_fix_to_a_class_names_the_magic(shell):
     for source in (NET, "model = Net(2, 2)"):
         shell.run_cell(source, store_history=True)
     for words in wordings(of_cell(shell, STEP)):
-        assert "run these cells again, in order: the fixed Cell In[1], Cell In[2] and Cell In[3]." in words
+        assert "To apply it, run %autograd_fix in a new cell." in words
 
 
 def test_a_model_of_an_old_class_is_named_and_gets_no_other_advice(shell):
@@ -63,7 +63,7 @@ def test_a_model_of_an_old_class_is_named_and_gets_no_other_advice(shell):
         shell.run_cell(source, store_history=True)
     for words in wordings(of_cell(shell, STEP)):
         assert "model was built from the old class Net" in words
-        assert "Run these cells again, in order: Cell In[2] and Cell In[4]." in words
+        assert "Run %autograd_fix to replace the old code" in words
         assert "Make a new tensor" not in words
 
 

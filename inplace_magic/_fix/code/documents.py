@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..._compat.ipython_private import cell_files, typed_source
+from ..._compat.ipython_private import cell_files, fixed_cell_files, typed_source
 from ..._facts import Site
 from ..._util.file_versions import current_version
 
@@ -137,7 +137,7 @@ class Workspace:
     @classmethod
     def of(cls, filenames: Mapping[str, str], changed: frozenset[str], present_lines: _Lines) -> Workspace:
         cells = cell_files()
-        return cls({**cells, **filenames}, tuple(cells), changed, present_lines)
+        return cls({**cells, **filenames, **fixed_cell_files()}, tuple(cells), changed, present_lines)
 
     def load(self, where: str) -> Document | None:
         """The document as the user has it."""

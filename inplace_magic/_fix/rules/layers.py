@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from ..._facts import Switch
 from ..._util.paths import root_name
 from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
@@ -13,7 +14,7 @@ from ..code.layer_builders import Flags, inplace_flags, variable_holding
 from ..code.syntax import class_of, contains, document_of, loops_around, parent, scope_of, source_of, statement_of
 from ..code.variables import definition, sets, value_of
 from ..request import FixRequest
-from ..rule import Candidate, Example, Switch, listed, rule
+from ..rule import Candidate, Example, listed, rule
 
 _TWO_LAYERS = """
         model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True), nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from ..._facts import Diagnosis, Fix, Trial
+from ..._facts import Diagnosis, Fix, Trial, numbered_fixes
 from .message import Remedy, Standing
-from .phrases import count, listing, percent
+from .phrases import count, layer_list, listing, percent
 
 _WHY_NOT_COMPARED = {
     None: "the code as written gives no gradients to compare with",
@@ -20,22 +21,48 @@ _WHY_NOT_COMPARED = {
 
 def joint_remedy(diagnosis: Diagnosis) -> Remedy | None:
     """The fixes of several findings as one, where there is such a set."""
-    return _remedy(diagnosis.all_fixes, diagnosis.in_notebook) if diagnosis.all_fixes else None
+    return _remedy(diagnosis.all_fixes, diagnosis) if diagnosis.all_fixes else None
 
 
 def remedy_among(fix: Fix, diagnosis: Diagnosis) -> Remedy:
     """A finding's own fix. Among several problems it is never shown as a whole cure."""
-    remedy, problems = _remedy(fix, diagnosis.in_notebook), len(diagnosis.findings)
+    remedy, problems = _remedy(fix, diagnosis), len(diagnosis.findings)
     if problems == 1 or not fix.edits:
         return remedy
     standing: Standing = "partial" if remedy.standing == "verified" else remedy.standing
     return replace(remedy, standing=standing, caveat=f"This is for only one of the {problems} problems.")
 
 
-def _remedy(fix: Fix, in_notebook: bool) -> Remedy:
+def rebuilding(cells: Sequence[str], loses: Sequence[str], edited: Container[str] = ()) -> str:
+    """What to do where a live object cannot take a fix. What that would lose comes first."""
+    labels = [f"the fixed {where}" if where in edited else where for where in cells]
+    order = f"Run these cells again, in order: {listing(labels)}."
+    if not loses:
+        return order
+    return f"This builds {layer_list(loses)} again, so you lose any trained weights that you have not saved. {order}"
+
+
+def _remedy(fix: Fix, diagnosis: Diagnosis) -> Remedy:
     standing = _standing(fix)
-    summary = f"This changes the training. {fix.summary}" if standing == "changes" else fix.summary
-    return Remedy(summary, _verdict(fix, in_notebook), standing, fix.edits, fix.effect, run_again=_run_again(fix))
+    return Remedy(
+        summary=f"This changes the training. {fix.summary}" if standing == "changes" else fix.summary,
+        verdict=_verdict(fix, diagnosis.in_notebook),
+        standing=standing,
+        edits=fix.edits,
+        effect=fix.effect,
+        run_again=rebuilding(fix.run_again, fix.loses, {edit.where for edit in fix.edits}) if fix.run_again else None,
+        command=_command(fix, diagnosis),
+    )
+
+
+def _command(fix: Fix, diagnosis: Diagnosis) -> str | None:
+    """The magic that applies a fix."""
+    fixes = numbered_fixes(diagnosis)
+    if not (diagnosis.in_notebook and fix.edits and fixes):
+        return None
+    if fix is (diagnosis.all_fixes or fixes[0]):
+        return "%autograd_fix"
+    return f"%autograd_fix {fixes.index(fix) + 1}"
 
 
 def _standing(fix: Fix) -> Standing:
@@ -44,14 +71,6 @@ def _standing(fix: Fix) -> Standing:
     if fix.gradients == "different" or (fix.gradients is None and fix.grade == "changes"):
         return "changes"
     return "verified" if fix.gradients == "same" else "unverified"
-
-
-def _run_again(fix: Fix) -> str | None:
-    if not fix.run_again:
-        return None
-    edited = {edit.where for edit in fix.edits}
-    cells = [f"the fixed {where}" if where in edited else where for where in fix.run_again]
-    return f"Once it is applied, run these cells again, in order: {listing(cells)}."
 
 
 def _verdict(fix: Fix, in_notebook: bool) -> str:

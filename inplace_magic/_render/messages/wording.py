@@ -7,8 +7,8 @@ from dataclasses import replace
 from ..._facts import OVERWRITES, Diagnosis, Finding, Outdated, Site
 from . import overwrites, related_errors
 from .message import Message
-from .phrases import line_of, listing, named
-from .remedies import remedy_among
+from .phrases import line_of, named
+from .remedies import rebuilding, remedy_among
 
 _UNCOVERED = "Your run did not get this far. `--verify` met this problem once an earlier one was fixed."
 _MORE_MAY_FOLLOW = "torch stops at the first error, so more may follow. `--keep-going` looks for the rest."
@@ -68,10 +68,15 @@ def _more_may_follow(finding: Finding, diagnosis: Diagnosis) -> bool:
 
 
 def _outdated(outdated: Outdated) -> str:
-    subject = named(outdated.variable, "The running object")
-    cause = f"{subject} was built from the old class `{outdated.class_name}`, which has since been defined again."
+    name, subject = outdated.class_name, named(outdated.variable, "The running object")
+    if outdated.is_function:
+        cause = f"An earlier definition of `{name}` still runs, as happens when a hook stays registered."
+    else:
+        cause = f"{subject} was built from the old class `{name}`, which has since been defined again."
+    if outdated.is_curable:
+        return f"{cause} Run `%autograd_fix` to replace the old code with the new. Your weights stay as they are."
     if outdated.run_again:
-        return f"{cause} Run these cells again, in order: {listing(outdated.run_again)}."
+        return f"{cause} {rebuilding(outdated.run_again, outdated.loses)}"
     return f"{cause} Build it again from the new one."
 
 

@@ -28,6 +28,8 @@ def fix(remedy: Remedy, cells: Sequence[Cell]) -> Iterator[Element]:
         yield element("div", f"verdict {remedy.standing}", sign, " ", *prose(remedy.verdict))
     if remedy.caveat:
         yield element("div", "effect", *prose(remedy.caveat))
+    if remedy.how_to_apply:
+        yield element("div", "effect", *prose(remedy.how_to_apply))
     if remedy.run_again:  # before the buttons, since adding a cell scrolls away from here
         yield element("div", "run-again", *prose(remedy.run_again))
     if sources := _fixed_sources(remedy.edits, cells):

@@ -1,0 +1,1 @@
+"""What it takes for a fix to take effect: in files, in live objects, and in the cells that must run again."""

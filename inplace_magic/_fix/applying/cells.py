@@ -1,0 +1,170 @@
+"""Which of a notebook's cells must run again where live objects cannot take an edit, and what that would lose."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterable, Iterator
+
+from torch import Tensor
+from torch.nn import Module
+
+from ..._compat.ipython_private import running_shell
+from ..code.documents import Document, Workspace
+from ..code.syntax import FUNCTIONS
+
+DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
+
+
+def cells_to_run_again(edited: Collection[str], changed: set[str], workspace: Workspace) -> tuple[str, ...]:
+    """In order, ending with the checked cell. `changed` are names that mean something else once `edited` have run."""
+    earlier = _earlier_cells(workspace)
+    first = next((position for position, cell in enumerate(earlier) if cell.where in edited), 0)
+    needed = _needed_cells(earlier, workspace)
+    functions = _functions_of(earlier)
+    stale: set[str] = set(changed)
+    rebuilt: set[str] = set()  # the variables that hold new objects by then
+    chosen = []
+    for cell in earlier[first:]:
+        stale |= _builders_using(stale, cell)
+        builds = cell in needed and not stale.isdisjoint(_read_at_once(cell))
+        if cell.where in edited or builds or _may_change(cell, rebuilt, functions):
+            chosen.append(cell.where)
+            stale |= bound_by(cell.tree.body)
+            rebuilt |= _assigned(cell) if cell.where in edited or builds else set()
+    return (*chosen, workspace.cells[0])
+
+
+def weights_lost_by(documents: Iterable[Document]) -> tuple[str, ...]:
+    """The variables that hold weights now, and that these cells would assign."""
+    shell = running_shell()
+    variables = shell.user_ns if shell else {}
+    assigned = dict.fromkeys(name for document in documents for name in sorted(_assigned(document)))
+    return tuple(name for name in assigned if _holds_weights(variables.get(name)))
+
+
+def bound_by(statements: Iterable[ast.stmt]) -> set[str]:
+    """The names that top-level statements define or assign, apart from imports, which stay what they were."""
+    statements = list(statements)
+    defined = {statement.name for statement in statements if isinstance(statement, DEFINITIONS)}
+    return defined | _names(_run_at_once(statements), ast.Store)
+
+
+def read_before_assigned(tree: ast.Module) -> set[str]:
+    """The variables whose present values a cell may use."""
+    used: set[str] = set()
+    assigned: set[str] = set()
+    for statement in _simple_parts(tree.body):
+        updated = [statement.target] if isinstance(statement, ast.AugAssign) else []
+        used |= (_names([statement], ast.Load) | _names(updated, ast.Store)) - assigned
+        if not isinstance(statement, DEFINITIONS):
+            assigned |= _names([statement], ast.Store)
+    return used
+
+
+def _simple_parts(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Statements in the order of their lines, with those that hold blocks taken apart."""
+    for node in nodes:
+        if hasattr(node, "body") and not isinstance(node, (*DEFINITIONS, ast.expr)):
+            yield from _simple_parts(ast.iter_child_nodes(node))
+        else:
+            yield node
+
+
+def _holds_weights(value: object) -> bool:
+    """Whether it is a model, a trainable tensor, or a container or an agent that has one."""
+    if isinstance(value, dict):
+        parts: Iterable[object] = value.values()
+    else:
+        parts = value if isinstance(value, (list, tuple)) else getattr(value, "__dict__", {}).values()
+    return _is_trainable(value) or (not isinstance(value, type) and any(map(_is_trainable, parts)))
+
+
+def _is_trainable(value: object) -> bool:
+    if isinstance(value, Module):
+        return next(Module.parameters(value), None) is not None
+    return isinstance(value, Tensor) and value.is_leaf and value.requires_grad
+
+
+def _earlier_cells(workspace: Workspace) -> list[Document]:
+    """In order. Of the runs of one text only the last counts, and none of the checked cell's."""
+    checked, *earlier = (workspace.load(where) for where in workspace.cells)
+    by_code = {_code_of(checked): checked} if checked else {}
+    for document in filter(None, earlier):
+        by_code.setdefault(_code_of(document), document)
+    return [document for document in reversed(by_code.values()) if document is not checked]
+
+
+def _code_of(cell: Document) -> str:
+    """A cell's statements, without a line that starts a check."""
+    statements = map(ast.unparse, cell.tree.body)
+    return "\n".join(text for text in statements if not text.startswith("get_ipython().run_line_magic('autograd_"))
+
+
+def _needed_cells(earlier: list[Document], workspace: Workspace) -> set[Document]:
+    """The cells whose variables the checked one depends on."""
+    checked = workspace.load(workspace.cells[0])
+    needed = read_before_assigned(checked.tree) if checked else set()
+    found = set()
+    for cell in reversed(earlier):
+        if bound := bound_by(cell.tree.body) & needed:
+            found.add(cell)
+            needed = (needed - bound) | read_before_assigned(cell.tree)
+    return found
+
+
+def _functions_of(cells: list[Document]) -> dict[str, ast.AST]:
+    return {each.name: each for cell in cells for each in cell.tree.body if isinstance(each, FUNCTIONS)}
+
+
+def _may_change(cell: Document, variables: set[str], functions: dict[str, ast.AST]) -> bool:
+    """Whether a cell does more with one of these than show it, if only in a function that it calls."""
+    nodes = [node for node in _run_at_once(cell.tree.body) if not _only_shows(node)]
+    names = _names(nodes, ast.Load)
+    while fresh := [functions[name] for name in names & functions.keys() if functions[name] not in nodes]:
+        nodes += fresh
+        names |= _names(fresh, ast.Load)
+    return not variables.isdisjoint(names)
+
+
+def _only_shows(node: ast.AST) -> bool:
+    """Whether it is a statement such as `model` or `print(model.weight)`."""
+    calls = [ast.unparse(each.func) for each in ast.walk(node) if isinstance(each, ast.Call)]
+    return isinstance(node, ast.Expr) and set(calls) <= {"print", "display"}
+
+
+def _builders_using(stale: set[str], cell: Document) -> set[str]:
+    """The cell's functions and classes that would build an object from something stale."""
+    found = set()
+    for statement in cell.tree.body:
+        if isinstance(statement, ast.ClassDef):
+            parts = [each for each in statement.body if isinstance(each, FUNCTIONS) and each.name == "__init__"]
+        else:
+            parts = [statement] if isinstance(statement, FUNCTIONS) else []
+        if isinstance(statement, DEFINITIONS) and _names(parts, ast.Load) & stale:
+            found.add(statement.name)
+    return found
+
+
+def _run_at_once(statements: Iterable[ast.stmt]) -> Iterator[ast.AST]:
+    """What running some statements evaluates: not the bodies of their functions and classes."""
+    for statement in statements:
+        if isinstance(statement, ast.ClassDef):
+            yield from statement.bases
+        elif not isinstance(statement, FUNCTIONS):
+            yield statement
+
+
+def _read_at_once(cell: Document) -> set[str]:
+    return _names(_run_at_once(cell.tree.body), ast.Load)
+
+
+def _assigned(cell: Document) -> set[str]:
+    """The variables that a cell gives new objects, without those that only run over existing ones."""
+    nodes = list(_run_at_once(cell.tree.body))
+    loops = [each for node in nodes for each in ast.walk(node) if isinstance(each, (ast.For, ast.comprehension))]
+    return _names(nodes, ast.Store) - _names((loop.target for loop in loops), ast.Store)
+
+
+def _names(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> set[str]:
+    parts = (part for node in nodes for part in ast.walk(node))
+    return {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, context)}
