@@ -11,13 +11,13 @@ from typing import Any
 
 from torch import Tensor
 
-from .._compat.torch_private import Node, revive, sequence_number, unobserved, without_torch_function
+from .._compat.torch_private import Node, is_custom, revive, sequence_number, unobserved, without_torch_function
 from .._facts import Status
 from .._record.reader import BackwardCall, History, Kept, Moment, Opaque, Packed, Reader, Write, moment_of, probing
 from .._util.deep_graphs import unpacking_node
 from .._util.tensors import version_or_none
 from .blame import blame
-from .gradient_effect import effect_on_gradient
+from .gradient_effect import effect_on_gradient, memory_states
 from .graph_snapshot import SoundSaves
 from .live_graph import LiveGraph
 from .saved_tensors import Save, StaleTensor, read_saves
@@ -91,6 +91,19 @@ class BackwardMonitor:
             if change.old_values is not None and error is not None and math.isfinite(error):
                 stale.gradient_error = error
             self.found.append((stale, "silent"))
+            if is_custom(self.graph.nodes[number]):
+                self._withdraw_if_passed_through(stale, number, gradients)
+
+    def _withdraw_if_passed_through(self, stale: StaleTensor, number: int, gradients: Sequence[Tensor | None]) -> None:
+        """A straight-through Function hands on the very gradient that it gets, whatever it has saved."""
+        given = memory_states(gradients)
+
+        def withdraw(results: Sequence[Tensor | None], _: object) -> None:
+            with self._reader.internal_errors.contained(), without_torch_function():
+                if memory_states(results) <= given:
+                    self.found = [each for each in self.found if each[0] is not stale]
+
+        self._hooks.append(self.graph.nodes[number].register_hook(withdraw))
 
     def look_for_infinities(self) -> None:
         """Hook each node, to learn where infinite gradients start.

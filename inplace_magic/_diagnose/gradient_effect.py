@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._compat.torch_private import Node, is_custom, unobserved
 from .._record.reader import probing
+from .._util.tensors import memory_of, version_or_none
 from .silent import Change
 
 _NEGLIGIBLE = 1e-5
@@ -38,6 +39,11 @@ def effect_on_gradient(node: Node, gradients: Sequence[Tensor | None], change: C
         finally:
             memory.copy_(current)
         return max((_relative_error(*pair) for pair in zip(wrong, right, strict=True)), default=0.0)
+
+
+def memory_states(gradients: Sequence[Tensor | None]) -> set[tuple[int, int | None]]:
+    """The memory and the version of each gradient. A view of one that nothing has written to has the same."""
+    return {(id(memory_of(each)), version_or_none(each)) for each in gradients if each is not None}
 
 
 def _stand_ins(current: Tensor, elements: Tensor | None) -> Tensor:

@@ -591,3 +591,30 @@ class TestHarmless:
                 slow.data.lerp_(fast.data, 0.1)
             loss.backward()
         assert_clean(run)
+
+
+@pytest.mark.parametrize(
+    ("formula", "outcome"),
+    [
+        (lambda gradient, weight: gradient.view_as(weight), "clean"),
+        (lambda gradient, weight: gradient * (weight.abs() <= 1), "silent"),
+        (lambda gradient, weight: gradient.masked_fill_(weight.abs() > 1, 0), "silent"),
+    ],
+)
+def test_a_function_that_only_hands_its_gradient_on_cannot_be_wrong(formula, outcome):
+    class Sign(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, weight):
+            ctx.save_for_backward(weight)
+            return weight.sign()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return formula(gradient, *ctx.saved_tensors)
+
+    weight = torch.tensor([0.5, 3.0], requires_grad=True)
+    with check() as run:
+        loss = Sign.apply(weight).square().sum()
+        weight.data.clamp_(-1, 1)
+        loss.backward()
+    assert run.report.to_dict()["outcome"] == outcome
