@@ -94,7 +94,7 @@ def _stopped(change: GraphChange, request: FixRequest) -> set[int]:
         old = request.old_graph
         stopped |= request.training.stepped_by(old.steps) & old.behind(change.earlier_stops_at)
     if change.is_limited:
-        stopped |= _left_out(request)
+        stopped |= _left_out(request) | request.training.updated_by_hand
     return stopped
 
 

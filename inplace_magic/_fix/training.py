@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._facts import FixContext, OptimizerInfo, StepInfo
 from .._util.paths import root_name
+from .code.imports import receiver
 from .code.syntax import called, calls_in, enclosing, following, scope_of, source_of
 from .code.variables import local_names, reads, sets
 from .old_graph import Edge, OldGraph
@@ -36,7 +37,7 @@ class Training:
         """The failure kept them from running, so they are read off the code, with its variables as they were."""
         for node in self._backward:
             if steps := list(self._steps_after(node)):
-                return steps
+                return [*steps, *self._later_steps(steps)]
         optimizers = self._context.optimizers
         in_graph = [number for number, optimizer in enumerate(optimizers) if optimizer.leaves]
         have_stepped = {step.optimizer for step in self._old.steps}
@@ -47,7 +48,15 @@ class Training:
     @functools.cached_property
     def learners(self) -> set[int]:
         """The leaves that the failing backward is meant to train. With no optimizer in sight, all of them."""
-        return {leaf for step in self.next_steps for leaf in step.optimizer.leaves} or self._old.leaves
+        stepped = {leaf for step in self.next_steps for leaf in step.optimizer.leaves}
+        return stepped | self.updated_by_hand if stepped else self._old.leaves
+
+    @functools.cached_property
+    def updated_by_hand(self) -> set[int]:
+        """The parameters in no optimizer, if the code after the backward reads gradients."""
+        if not any(name.endswith(".grad") for name in reads(*self._later_statements)):
+            return set()
+        return set(self._context.parameters).difference(*(each.leaves for each in self._context.optimizers))
 
     @functools.cached_property
     def learning(self) -> set[int]:
@@ -72,6 +81,34 @@ class Training:
         """The learners that still hold the gradient of a loss which the failing backward would give them again."""
         old = self._old
         return self.learners & self._context.with_gradient & old.behind(self.repeated_losses) & old.behind(old.spoiled)
+
+    @functools.cached_property
+    def _later_statements(self) -> list[ast.stmt]:
+        """Those that would have run after the backward, in its function and then in the callers."""
+        return [statement for node in self._backward for statement in following(node)]
+
+    def _later_steps(self, first: list[NextStep]) -> list[NextStep]:
+        """The optimizers that collect the gradients of several losses before they step, as a shared trunk's does."""
+        if self._old.previous_pass:
+            return []  # what an optimizer holds may be another agent's spill
+        taken = self.stepped_by(self._old.steps).union(*(step.optimizer.leaves for step in first))
+        waiting = [each for each in self._context.optimizers if each.leaves - taken]
+        return [NextStep(each, None) for each in waiting if self._steps_before_clearing(each)]
+
+    def _steps_before_clearing(self, optimizer: OptimizerInfo) -> bool:
+        """Where the later code shows neither, gradients that nothing has cleared so far are taken as meant."""
+        for statement in self._later_statements:
+            if any(self.is_called_on(optimizer, call) for call in calls_in([statement], "zero_grad")):
+                return False
+            if calls_in([statement], "step") and any(step.optimizer is optimizer for step in self._steps_in(statement)):
+                return True
+        return bool(optimizer.leaves & self._context.with_gradient)
+
+    def is_called_on(self, optimizer: OptimizerInfo, call: ast.Call) -> bool:
+        """Whether this calls a method of the optimizer, of its scheduler, or of a model with its parameters."""
+        owner = receiver(call)
+        holders = (*optimizer.references, *optimizer.companions, *optimizer.containers)
+        return owner is not None and self._references.denotes(owner, holders)
 
     def _steps_after(self, node: ast.AST) -> Iterator[NextStep]:
         has_found = False

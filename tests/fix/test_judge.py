@@ -139,6 +139,38 @@ def test_a_cut_in_a_shared_function_comes_after_an_edit_to_the_loop(finding_of):
     assert "calls `mix`" in wide["effect"]
 
 
+OWN_OPTIMIZERS = MODELS + textwrap.dedent("""
+    del opt
+    first, second = (torch.optim.SGD(model.parameters(), lr=0.1) for model in (cell, head))
+    def fit(model, optimizer, z):
+        model(z).sum().backward()
+        optimizer.step()
+""")
+SHARED = "shared = torch.optim.SGD(source.parameters(), lr=0.1)"
+TWO_HEADS = "z = source(x)\nfit(cell, first, z)\nfit(head, second, z)\n"
+
+
+@pytest.mark.parametrize(
+    ("setup", "ending"),
+    [
+        (SHARED, "shared.step()"),
+        (SHARED, "source(x).sum().backward()\nshared.step()"),
+        (SHARED + "\ndef finish():\n    shared.step()", "finish()"),
+        ("", "for p in source.parameters():\n    p.data -= p.grad"),
+    ],
+    ids=["in the caller", "after another loss", "out of sight", "by hand"],
+)
+def test_a_trunk_that_is_updated_later_keeps_both_losses(finding_of, setup, ending):
+    fixes = finding_of(TWO_HEADS + ending, OWN_OPTIMIZERS + setup)["fixes"]
+    assert [new_lines(fix) for fix in fixes] == [["z = source(x)"], ["model(z).sum().backward(retain_graph=True)"]]
+
+
+def test_a_generator_that_is_cleared_before_its_step_is_detached(finding_of):
+    ending = "source.zero_grad()\nhead(source(x)).sum().backward()\nshared.step()"
+    fix = finding_of(TWO_HEADS + ending, OWN_OPTIMIZERS + SHARED)["fixes"][0]
+    assert new_lines(fix) == ["fit(cell, first, z.detach())"]
+
+
 def test_a_kept_term_keeps_the_retained_graph(finding_of):
     setup = MODELS + "def run(x):\n    z = source(x).tanh()\n    return head(z), z\n"
     cell = """

@@ -191,13 +191,8 @@ def _goes_with_step(statement: ast.stmt, step: ast.stmt, stepped: Sequence[Optim
 
 
 def _disturbs(statement: ast.stmt, stepped: Sequence[OptimizerInfo], request: FixRequest) -> bool:
-    for call in calls_in([statement], "zero_grad", "step", "load_state_dict"):
-        owner = receiver(call)
-        for optimizer in stepped:
-            holders = (*optimizer.references, *optimizer.companions, *optimizer.containers)
-            if owner is not None and request.references.denotes(owner, holders):
-                return True
-    return False
+    calls = calls_in([statement], "zero_grad", "step", "load_state_dict")
+    return any(request.training.is_called_on(optimizer, call) for call in calls for optimizer in stepped)
 
 
 @rule(
@@ -265,7 +260,7 @@ def step_after_backward(request: FixRequest) -> Candidate:
     step, backward = in_order(chain, request.backward_chain)
     extraction = extract(chain, step, [], lambda *_: False, backward, request.workspace)
     changes = [*extraction.splices, splices.insert_after(backward, extraction.lines)]
-    effect = "The step then uses the gradients of this pass, and not those that the one before it left."
+    effect = "The step then comes after the backward whose gradients it should use."
     return Candidate("Step after the backward.", changes, effect, GraphChange(rescheduled=stepped[0].leaves))
 
 
