@@ -1,5 +1,6 @@
 """For the user who meets the error first, and the extension afterwards."""
 
+import re
 import sys
 
 import pytest
@@ -55,6 +56,24 @@ class TestLast:
         assert "not observed" in said
         assert "`%%autograd_check`" in said
         assert "stale-path" in last_report().to_html()
+
+    @pytest.mark.parametrize("typo", ["%autograd_chek last", "%%autograd_check last\npass", "autograd_check last"])
+    def test_it_survives_a_typo(self, run, typo):
+        run(BROKEN, typo, typo, LAST)
+        assert finding()["tensor"]["label"] == "y"
+
+    def test_it_survives_being_typed_before_load_ext(self, run):
+        run("%unload_ext inplace_magic", re.sub(r"\by\b", "early", BROKEN), LAST, "%load_ext inplace_magic", LAST)
+        assert finding()["tensor"]["label"] == "early"
+
+    def test_a_typo_does_not_bring_back_an_error_from_before_the_last(self, run):
+        assert "ZeroDivisionError" in run(BROKEN, "1 / 0", "%autograd_chek", LAST)
+
+    def test_it_lists_the_in_place_layers_of_the_models_that_ran(self, run):
+        build = "nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.ReLU(True), nn.ReLU())"
+        said = run(f"{IMPORTS}model, idle = {build}, {build}", "model(torch.ones(2)).sum().backward()", LAST)
+        assert finding()["mutation"]["suspects"] == ["model.2"]
+        assert "could be the cause: `model.2`." in said
 
     def test_it_changes_nothing(self, run, shell):
         run(RNN, LOOP)
@@ -147,6 +166,17 @@ class TestOneCell:
         assert "must be the first line" in run("x = 1\n" + CHECK + "x = 2")
         assert isinstance(shell.last_execution_result.error_in_exec, UsageError)
         assert shell.user_ns["x"] == 1
+
+
+def test_a_handler_such_as_colabs_shows_the_magic_as_typed(run, shell):
+    shown = []
+
+    def handler(shell, kind, error, trace, tb_offset=None):
+        shown.extend(shell.InteractiveTB.structured_traceback(kind, error, trace, tb_offset=tb_offset))
+
+    shell.set_custom_exc((ImportError,), handler)
+    run(CHECK + "import not_installed")
+    assert "%%autograd_check --text" in "".join(shown)
 
 
 def test_an_error_under_run_is_not_called_caught(run, tmp_path):

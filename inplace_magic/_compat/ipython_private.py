@@ -59,6 +59,14 @@ def cell_runner() -> CodeType:
     return InteractiveShell.run_cell_async.__code__
 
 
+def error_of_last_traceback(shell: Shell) -> BaseException | None:
+    """The error of the last cell that got a traceback. IPython keeps that cell's frames for the debugger."""
+    trace = getattr(shell.InteractiveTB, "tb", None)
+    if trace is None or trace.tb_frame.f_code is not statement_runner(shell):
+        return None
+    return getattr(trace.tb_frame.f_locals.get("result"), "error_in_exec", None)
+
+
 def running_cell_result(shell: Shell) -> Any:
     return shell.displayhook.exec_result
 

@@ -35,6 +35,7 @@ from .fix_context import Footprint, gather_fix_context
 from .forward_errors import forward_error
 from .freed_graph import freed_graph, stamp
 from .graph_snapshot import GraphSnapshot
+from .inplace_layers import inplace_layers
 from .left_over import note_failure, note_holders
 from .live_graph import LiveGraph
 from .names import GLANCE, THOROUGH, Names
@@ -151,7 +152,8 @@ class Analyzer:
             for link in causes_of(error):
                 if is_backward_error(link) and (builder := self._builder_from_traceback(link)):
                     findings = self._explain_failure(builder, builder.snapshot(), link, None, infinity_from={})
-                    findings = [_unwatched(finding) for finding in findings]
+                    layers = inplace_layers(builder.live, builder.names)
+                    findings = [_unwatched(finding, layers) for finding in findings]
                     self._last_failure = _Failure(text_of(link), findings, self._reader.now())
 
     def note_uncaught(self, error: BaseException) -> None:
@@ -390,10 +392,12 @@ def _origin_of_unexplained(error: BaseException | None) -> Origin | None:
     return origin_of(error) or ("unknown" if any(map(is_autograd_error, causes_of(error))) else None)
 
 
-def _unwatched(finding: Finding) -> Finding:
+def _unwatched(finding: Finding, layers: tuple[str, ...]) -> Finding:
     """A finding as far as a traceback can vouch for it."""
     if finding.kind == "freed_graph":  # the failing backward has freed nodes too, which look no different
         finding = replace(finding, tensor=TensorFacts(), consumer=Consumer(), carrier=None, path=(), timeline=())
+    if finding.kind in ("activation", "input"):
+        finding = replace(finding, mutation=replace(finding.mutation, suspects=layers))
     return replace(finding, unwatched=True)
 
 

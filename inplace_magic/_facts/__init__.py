@@ -42,6 +42,7 @@ from .fix_context import (
     WriteFacts,
 )
 from .graph import Graph, GraphNode, GraphSave
+from .grouping import grouped, problems_left_by
 from .merging import merged, with_steps_merged
 from .site import Site
 from .training import LEARNING, TrainingRow, TrainingStatus, layers_of, prefixes_of
@@ -94,9 +95,11 @@ __all__ = [
     "TrainingStatus",
     "Trial",
     "WriteFacts",
+    "grouped",
     "layers_of",
     "merged",
     "numbered_fixes",
     "prefixes_of",
+    "problems_left_by",
     "with_steps_merged",
 ]

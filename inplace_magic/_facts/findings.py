@@ -91,6 +91,7 @@ class Mutation:
     route: Route | None = None
     between: tuple[Site | None, Site | None] | None = None  # for a NumPy write: last seen intact, first seen changed
     further_steps: tuple[Site, ...] = ()  # those that came after it and spoiled the same forward
+    suspects: tuple[str, ...] = ()  # where the write was not observed: the layers that have `inplace=True`
     is_reset: bool = False  # it replaces weights that another line had just trained, as after an inner loop
 
     @property
@@ -196,6 +197,7 @@ class Fix:
     restores: bool = False  # all that it changes is that parameters get the gradients which they lacked
     loses: tuple[str, ...] = ()  # the variables with weights that those cells build again
     switches: tuple[Switch, ...] = ()
+    left_out: int = 0  # of a joint fix: the findings that have no edit, or one that clashes with the others
 
 
 @dataclass(frozen=True)
@@ -241,6 +243,7 @@ class Finding:
     unexplained: Parameters = field(default_factory=Parameters)
     only_targets: bool = False  # the loss uses all the values that were seen to be cut as it would a target
     avoided: tuple[str, ...] = ()  # why the usual edits are not among the fixes: a clause for each
+    alike: tuple[Mutation, ...] = ()  # set only by `grouped`: all the writes that it stands for, by their lines
 
     @property
     def cause(self) -> tuple[Kind, str | None, int | None]:
@@ -295,5 +298,5 @@ class Diagnosis:
 
 
 def numbered_fixes(diagnosis: Diagnosis) -> list[Fix]:
-    """The fixes that `%autograd_fix N` chooses among: fix 1 first."""
+    """The fixes that `%autograd_fix N` chooses among, fix 1 first, in a diagnosis that is `grouped`."""
     return [fix for finding in diagnosis.findings for fix in finding.fixes if fix.edits]

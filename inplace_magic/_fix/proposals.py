@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -142,14 +143,17 @@ def apply(rule: Rule, request: FixRequest) -> Proposal:
 
 
 def combined(offered: list[list[Proposal]], workspace: Workspace) -> Fix | None:
-    """The first proposal for each of several findings, as one fix; None if one has none, or two overlap."""
-    if len(offered) < 2 or not all(proposals and proposals[0].splices for proposals in offered):
+    """The findings' first proposals that can go together, as one fix; None if fewer than two can."""
+    chosen: list[Proposal] = []
+    joint = None
+    for first in (proposals[0] for proposals in offered if proposals and proposals[0].splices):
+        splices = [splice for proposal in (*chosen, first) for splice in proposal.splices]
+        with contextlib.suppress(NoEdit):  # it overlaps an earlier one
+            joint = fix_for_all([*chosen, first], spliced(workspace, splices), workspace)
+            chosen.append(first)
+    if joint is None or len(chosen) < 2:
         return None
-    firsts = [proposals[0] for proposals in offered]
-    try:
-        return fix_for_all(firsts, spliced(workspace, [each for first in firsts for each in first.splices]), workspace)
-    except NoEdit:
-        return None
+    return replace(joint, left_out=len(offered) - len(chosen))
 
 
 def fix_for_all(proposals: Sequence[Proposal], texts: dict[str, str], workspace: Workspace) -> Fix:

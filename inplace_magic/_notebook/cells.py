@@ -82,6 +82,7 @@ class Cells:
                     show_traceback(*args, **kwargs)
 
         patches.enter_context(replaced((self._shell, "showtraceback"), show_after_report))
+        patches.enter_context(tidied(shell, typed))  # Colab formats an ImportError before it calls `showtraceback`
 
     def check_every_cell(self, options: Options | None) -> None:
         self._every_cell = options

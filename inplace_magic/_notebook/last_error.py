@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 from typing import NamedTuple
 
+from IPython.core.error import UsageError
 from IPython.display import display
 
-from .._compat.ipython_private import Shell
+from .._compat.ipython_private import Shell, error_of_last_traceback
 from .._diagnose.torch_messages import is_autograd_error
 from .._diagnose.wrapped_errors import origin_of
 from .._options import Options
@@ -17,6 +18,7 @@ from .._util.tracebacks import causes_of
 from .._verify.program import Program
 
 _POINTER = "inplace_magic: `%autograd_check last` explains the last error, with no rerun."
+_TYPOS = (UsageError, SyntaxError)
 
 
 class _Checked(NamedTuple):
@@ -27,27 +29,27 @@ class _Checked(NamedTuple):
 
 
 class LastError:
-    """The error that `%debug` would open."""
+    """The error of the last cell that failed, apart from one that was mistyped."""
 
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
         self._checked: _Checked | None = None
 
     def note_check(self, report: Report, error: BaseException | None) -> None:
-        if error is not None:
+        if error is not None and not isinstance(error, _TYPOS):
             self._checked = _Checked(id(error), report)
 
     def cell_ended(self) -> None:
-        if self._checked and self._checked.error != id(_last_error()):
+        if self._checked and self._checked.error != id(_last_error(self._shell)):
             self._checked = None  # a later error could get its id
 
     def point_to_it(self) -> None:
-        if _is_explicable(_last_error()):
+        if _is_explicable(_last_error(self._shell)):
             print(_POINTER)
 
     def explain(self, options: Options) -> None:
         """Having nothing to explain is no `UsageError`, which would take the last error's place for `%debug`."""
-        error = _last_error()
+        error = _last_error(self._shell)
         if error is None:
             print("autograd_check: no cell has failed yet, so there is no error to explain.")
         elif not _is_explicable(error):
@@ -72,8 +74,11 @@ class LastError:
             )
 
 
-def _last_error() -> BaseException | None:
-    return getattr(sys, "last_value", None)
+def _last_error(shell: Shell) -> BaseException | None:
+    error: BaseException | None = getattr(sys, "last_value", None)
+    if isinstance(error, _TYPOS):
+        return error_of_last_traceback(shell) or error
+    return error
 
 
 def _is_explicable(error: BaseException | None) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._facts import Diagnosis
+from .._facts import Diagnosis, grouped
 from .._util.collector import collector_paused
 from .graph.pictures import Picture, clean_pictures, overview_pictures, pictures_of
 from .graph.subject import Subjects
@@ -47,6 +47,7 @@ def _quiet(diagnosis: Diagnosis) -> str:
 
 @collector_paused()
 def _full(diagnosis: Diagnosis) -> str:
+    diagnosis = grouped(diagnosis)
     subjects = Subjects(diagnosis)
     if not diagnosis.findings:
         return fragment(diagnosis, [Tab.of(diagnosis, 0, clean_pictures(diagnosis, subjects))])

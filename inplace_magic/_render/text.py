@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
-from .._facts import Diagnosis, Edit, Site
+from .._facts import Diagnosis, Edit, Site, grouped
 from .diffs import diff_lines
 from .messages import applied
 from .messages.message import Excerpt, Message, Remedy
@@ -33,6 +33,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\
 
 def to_text(diagnosis: Diagnosis, colour: bool = False) -> str:
     """The summary and every finding and note, with blank lines between them."""
+    diagnosis = grouped(diagnosis)
     page = _Page(colour)
     blocks = []
     if line := summary(diagnosis):

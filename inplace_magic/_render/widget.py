@@ -9,7 +9,7 @@ from typing import Any
 import ipywidgets
 from IPython.display import display
 
-from .._facts import Diagnosis
+from .._facts import Diagnosis, grouped
 from .graph.diagram import Node
 from .graph.drawing import draw
 from .graph.folding import Fold, Piece, folds_in, id_of, ops_of
@@ -30,7 +30,7 @@ _MOST_PIECES = 150  # beyond this, layouts get slow and nobody can read them
 def panel(diagnosis: Diagnosis) -> ipywidgets.Widget:
     """The widget for a report; plain HTML where there is nothing to explore."""
     if diagnosis.findings or diagnosis.graphs:
-        return _Panel(diagnosis).box
+        return _Panel(grouped(diagnosis)).box
     return _Notice(to_html(diagnosis))
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 
 from IPython.core.error import UsageError
 
 from ..._compat.ipython_private import Shell
 from ..._diagnose.names import Names
-from ..._facts import Cell, Diagnosis, Fix, numbered_fixes
+from ..._facts import Cell, Diagnosis, Fix, grouped, numbered_fixes, problems_left_by
 from ..._fix.applying.cells import weights_lost_by
 from ..._fix.applying.files import CannotApply
 from ..._fix.applying.outdated import redefinition_behind
@@ -29,6 +30,7 @@ def apply_fix(shell: Shell, number: int | None) -> None:
     offer = offers.get(report)
     if offer is None:
         raise UsageError("the last report has no fix left to apply: run the cell under `%%autograd_check` again")
+    offer = replace(offer, diagnosis=grouped(offer.diagnosis))  # the numbers are those that the report shows
     try:
         fix, plan = _choose(offer, number, shell)
         plan.carry_out(shell)
@@ -89,4 +91,4 @@ def _document_of(cell: Cell, shell: Shell) -> Document:
 
 def _unfixed(fix: Fix | None, diagnosis: Diagnosis) -> int:
     """How many of the report's problems the fix is not for."""
-    return 0 if fix is not None and fix is diagnosis.all_fixes else len(diagnosis.findings) - 1
+    return problems_left_by(fix, diagnosis) if fix else sum(not each.outdated for each in diagnosis.findings)

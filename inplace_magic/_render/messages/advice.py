@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._facts import Carrier, Finding, Site
-from .phrases import named, near
+from .phrases import listing, named, near
 
 WATCH_IT = (
     "The cell ran unchecked, so only the line that failed was observed. For the other lines and a fix, run it again "
     "with `%%autograd_check` as its first line. Create any state that it carries along again first."
 )
+_MOST_SUSPECTS = 8
 LEFT_BY_FAILURE = "A run that failed left it behind, so even corrected code fails on it."
 
 
@@ -51,6 +52,9 @@ def create_again(finding: Finding) -> str:
 def for_unobserved(finding: Finding, in_notebook: bool) -> Iterator[str]:
     if any(site and site.opaque for site in (finding.consumer.site, finding.mutation.site)):
         yield "For the exact line inside compiled code, run once without `torch.compile` or `torch.jit`."
+    if finding.mutation.suspects:
+        layers = listing([f"`{layer}`" for layer in finding.mutation.suspects], most=_MOST_SUSPECTS)
+        yield f"A layer with `inplace=True` could be the cause: {layers}."
     if finding.unwatched:
         yield WATCH_IT
     elif is_left_over(finding) and finding.consumer.site:

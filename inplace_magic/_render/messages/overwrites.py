@@ -11,6 +11,7 @@ from .message import Excerpt, Message, Remedy, Severity
 from .phrases import BEFORE_THE_CHECK, code_of, count, listing, module, named, near, percent, place, shape
 
 _LONGEST_QUOTE = 48
+_MOST_LINE_NUMBERS = 6
 
 _WHY_UNNOTICED: dict[Route, str] = {
     "data": "the write went through `.data`, or another alias that torch's version check cannot see",
@@ -101,11 +102,36 @@ def _headline(finding: Finding) -> str:
         loss = named(finding.backward.loss, "backward")
 
     headline = f"{change} while {loss} still needed the old value"
+    if finding.alike:
+        headline = f"{_like_writers(finding)} changed tensors while {loss} still needed the old values"
     if finding.status == "silent":
         return f"{headline}. Torch did not notice, and the gradients are wrong"
     if finding.status == "caught":
         return f"{headline}. Torch raised an error, but your code caught it"
     return headline
+
+
+def _like_writers(finding: Finding) -> str:
+    """What to call the writes of a group: "`out += x` on lines 4, 6 and 8"."""
+    sites = [write.site for write in finding.alike if write.site]
+    writers = "in-place writes"
+    if sites[0].in_layer:
+        writers = "in-place layers"
+    elif len({site.expression for site in sites}) == 1 and all(map(_is_quotable, sites)):
+        writers = f"`{sites[0].expression}`"
+    if len({site.where for site in sites}) > 1:
+        return f"{writers} on {len(sites)} lines"
+    return f"{writers} on lines {listing([str(site.line) for site in sites], most=_MOST_LINE_NUMBERS)}"
+
+
+def _like_lines(finding: Finding) -> Iterator[str]:
+    """A note for each write of a group."""
+    if finding.alike:
+        yield f"this is one of {len(finding.alike)} lines with the same mistake:"
+    for write in finding.alike:
+        if site := write.site:
+            writer = write.module if site.in_layer and write.module else site.expression
+            yield f"{near(site, finding.mutation.site)}: `{writer}`"
 
 
 def _saved(finding: Finding) -> Excerpt:
@@ -136,7 +162,7 @@ def _overwritten(finding: Finding) -> Excerpt:
     else:
         site = mutation.site
         where = _place_of_write(mutation)
-        notes = tuple(_write_notes(finding))
+        notes = (*_write_notes(finding), *_like_lines(finding))
     return Excerpt(role="overwritten", title="overwritten", site=site, place=where, notes=notes)
 
 

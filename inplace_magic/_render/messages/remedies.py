@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from ..._facts import Diagnosis, Fix, Trial, numbered_fixes
+from ..._facts import Diagnosis, Fix, Trial, numbered_fixes, problems_left_by
 from .message import Remedy, Standing
 from .phrases import count, layer_list, listing, percent
 
@@ -21,16 +21,19 @@ _WHY_NOT_COMPARED = {
 
 def joint_remedy(diagnosis: Diagnosis) -> Remedy | None:
     """The fixes of several findings as one, where there is such a set."""
-    return _remedy(diagnosis.all_fixes, diagnosis) if diagnosis.all_fixes else None
+    return remedy_among(diagnosis.all_fixes, diagnosis) if diagnosis.all_fixes else None
 
 
 def remedy_among(fix: Fix, diagnosis: Diagnosis) -> Remedy:
-    """A finding's own fix. Among several problems it is never shown as a whole cure."""
+    """A fix in words. One that leaves some of the problems is not shown as a whole cure."""
     remedy, problems = _remedy(fix, diagnosis), len(diagnosis.findings)
-    if problems == 1 or not fix.edits:
+    left = problems_left_by(fix, diagnosis)
+    if not (left and fix.edits):
         return remedy
     standing: Standing = "partial" if remedy.standing == "verified" else remedy.standing
-    return replace(remedy, standing=standing, caveat=f"This is for only one of the {problems} problems.")
+    cured = problems - left
+    share = "one" if cured <= 1 else cured
+    return replace(remedy, standing=standing, caveat=f"This is for only {share} of the {problems} problems.")
 
 
 def rebuilding(cells: Sequence[str], loses: Sequence[str], edited: Container[str] = ()) -> str:

@@ -40,6 +40,8 @@ def tab_title(finding: Finding) -> str:
     """A finding in a few words: "critic.weight · line 45"."""
     name = finding.tensor.label or finding.kind.replace("_", " ")
     site = finding.mutation.site
+    if finding.alike:
+        return f"{name} · {len(finding.alike)} lines"
     return f"{name} · line {site.line}" if site else name
 
 
