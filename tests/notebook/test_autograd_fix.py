@@ -101,6 +101,41 @@ def test_a_built_layer_is_switched(shell, handed, capsys, build, layers):
     assert_trains_loaded_model(shell, weight=f"{layers}[0].weight")
 
 
+@pytest.mark.parametrize(
+    ("cell", "warning"),
+    [
+        (f"{NET}\ndef build():\n    global model\n    {BUILD}\nbuild()", "it would build `model` again"),
+        (f"{NET}\nif 'model' in globals():\n    {LOAD}", "it may change `model`"),
+    ],
+)
+def test_it_warns_of_a_cell_that_would_undo_the_training(shell, capsys, cell, warning):
+    run_cells(shell, IMPORTS, cell, BUILD, LOAD, OPTIMIZER, STEP)
+    assert f"Do not run the new cell now: {warning}" in fix(shell, capsys)
+
+
+def test_it_warns_of_a_printed_cell_that_builds_the_model(shell, capsys):
+    double = "def double(y):\n    y = y.exp()\n    y *= 2\n    return y"
+    net = NET.replace("return y", "return double(y)")
+    run_cells(shell, IMPORTS, f"{net}\n{BUILD}", double, LOAD, OPTIMIZER, STEP)
+    assert "Do not run the fixed Cell In[2] now: it would build `model` again" in fix(shell, capsys)
+    assert_trains_loaded_model(shell)
+
+
+def test_it_says_that_the_checked_cell_builds_the_model(shell, capsys):
+    run_cells(shell, IMPORTS, NET, STEP.replace("--text", f"--text\n{BUILD}\n{OPTIMIZER}"))
+    assert "Run Cell In[3] again. That cell builds `model` anew" in fix(shell, capsys)
+
+
+@pytest.mark.parametrize(
+    ("again", "advice"),
+    [(NET, "replaces Cell In[6]."), (f"{NET}\nsize = 2", "other text in Cell In[6]. Make the edit")],
+)
+def test_a_cell_that_has_run_again_goes_by_its_new_number_and_keeps_its_new_text(shell, capsys, again, advice):
+    run_cells(shell, IMPORTS, NET, BUILD, LOAD, OPTIMIZER, again, STEP)
+    assert advice in fix(shell, capsys)
+    assert_trains_loaded_model(shell)
+
+
 HOOK = """def steer(layer, inputs, output):
     output = output.exp()
     output += 1

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Iterable, Iterator
+import dis
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from types import FunctionType, ModuleType
 
 from torch import Tensor
 from torch.nn import Module
+from torch.optim import Optimizer
 
 from ..._compat.ipython_private import running_shell
 from ..code.documents import Document, Workspace
@@ -36,10 +39,36 @@ def cells_to_run_again(edited: Collection[str], changed: set[str], workspace: Wo
 
 def weights_lost_by(documents: Iterable[Document]) -> tuple[str, ...]:
     """The variables that hold weights now, and that these cells would assign."""
+    variables = _live_variables()
+    assigned: list[str] = []
+    for cell in documents:
+        assigned += sorted(_assigned(cell) | _globals_of_functions(_read_at_once(cell), "STORE_GLOBAL", variables))
+    return tuple(name for name in dict.fromkeys(assigned) if _holds_weights(variables.get(name)))
+
+
+def training_touched_by(cell: Document) -> tuple[str, ...]:
+    """The models and optimizers that running a cell may change, as by loading weights or registering a hook."""
+    variables = _live_variables()
+    used = _names((node for node in _run_at_once(cell.tree.body) if not _only_shows(node)), ast.Load)
+    used |= _assigned(cell) | _globals_of_functions(used, "LOAD_GLOBAL", variables)
+    values = {name: variables.get(name) for name in sorted(used)}
+    return tuple(name for name, value in values.items() if _holds_weights(value) or isinstance(value, Optimizer))
+
+
+def _live_variables() -> Mapping[str, object]:
     shell = running_shell()
-    variables = shell.user_ns if shell else {}
-    assigned = dict.fromkeys(name for document in documents for name in sorted(_assigned(document)))
-    return tuple(name for name in assigned if _holds_weights(variables.get(name)))
+    return shell.user_ns if shell else {}
+
+
+def _globals_of_functions(names: Iterable[str], opname: str, variables: Mapping[str, object]) -> set[str]:
+    """The globals that the notebook's functions of these names load or store, also through other functions."""
+    pending, found = list(names), set()
+    for name in pending:  # it grows as we go
+        function = variables.get(name)
+        if isinstance(function, FunctionType) and function.__globals__ is variables:
+            found |= {each.argval for each in dis.get_instructions(function) if each.opname == opname}
+            pending += [other for other in function.__code__.co_names if other not in pending]
+    return found
 
 
 def bound_by(statements: Iterable[ast.stmt]) -> set[str]:
@@ -72,6 +101,8 @@ def _simple_parts(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 def _holds_weights(value: object) -> bool:
     """Whether it is a model, a trainable tensor, or a container or an agent that has one."""
+    if isinstance(value, ModuleType):
+        return False
     if isinstance(value, dict):
         parts: Iterable[object] = value.values()
     else:

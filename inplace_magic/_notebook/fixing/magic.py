@@ -10,12 +10,12 @@ from IPython.core.error import UsageError
 from ..._compat.ipython_private import Shell
 from ..._diagnose.names import Names
 from ..._facts import Cell, Diagnosis, Fix, grouped, numbered_fixes, problems_left_by
-from ..._fix.applying.cells import weights_lost_by
+from ..._fix.applying.cells import DEFINITIONS, training_touched_by, weights_lost_by
 from ..._fix.applying.files import CannotApply
 from ..._fix.applying.outdated import redefinition_behind
-from ..._fix.code.documents import Document, NoEdit
+from ..._fix.code.documents import Document, NoEdit, Workspace
 from ..._offers import Offer, offers
-from ..._render.messages.applied import Applied, guarded_cell
+from ..._render.messages.applied import Applied, FixedCell, guarded_cell
 from ..._render.text import applied_to_text
 from ..._report import last_report
 from .left_overs import clear_left_overs
@@ -40,7 +40,7 @@ def apply_fix(shell: Shell, number: int | None) -> None:
     applied = _finish(fix, plan, offer, shell)
     print(applied_to_text(applied))
     if applied.handed_over:
-        shell.set_next_input(guarded_cell(applied))
+        shell.set_next_input(guarded_cell(applied.handed_over, applied.checked))
 
 
 def _choose(offer: Offer, number: int | None, shell: Shell) -> tuple[Fix | None, Plan]:
@@ -67,22 +67,47 @@ def _finish(fix: Fix | None, plan: Plan, offer: Offer, shell: Shell) -> Applied:
     next_to_run = fixed.get(checked) or workspace.load(checked)
     left_overs = clear_left_overs(offer, dict(shell.user_ns), next_to_run.tree if next_to_run else ast.Module([], []))
     names = Names([dict(shell.user_ns)])
-    handed_over = plan.cells[-1] if plan.cells else None  # a front end takes only one
+    cells = [_fixed_cell(document, workspace) for document in fixed.values()]
     return Applied(
         fix=fix,
         checked=checked,
         files=tuple(dict.fromkeys(edit.where for edit in (fix.edits if fix else ()) if edit.where not in fixed)),
-        functions=tuple(plan.functions),
+        functions=tuple(name.replace("<locals>.", "") for name in plan.functions),
         layers=tuple(names.best(layer) or type(layer).__name__ for layer in plan.layers),
         removed_hooks=len(plan.old_hooks),
         detached=tuple(left_overs.detached),
         still_attached=tuple(left_overs.kept),
         cleared_gradients=left_overs.cleared,
-        handed_over=handed_over,
-        rebuilds=weights_lost_by([fixed[handed_over.where]]) if handed_over else (),
-        other_cells=tuple(plan.cells[:-1]),
+        handed_over=cells[-1] if cells else None,  # a front end takes only one
+        rebuilt_by_checked=weights_lost_by([next_to_run] if next_to_run else []),
+        other_cells=tuple(cells[:-1]),
         unfixed=_unfixed(fix, offer.diagnosis),
     )
+
+
+def _fixed_cell(fixed: Document, workspace: Workspace) -> FixedCell:
+    """A cell that has run twice goes by the number of its last run, which is the one that the user sees."""
+    old = workspace[fixed.where]
+    latest = _latest_version(old, workspace)
+    is_same = latest.text == old.text
+    return FixedCell(
+        where=latest.where if is_same else old.where,
+        source=fixed.typed or fixed.text,
+        rebuilds=weights_lost_by([fixed]),
+        touches=training_touched_by(fixed),
+        later_version=None if is_same else latest.where,
+    )
+
+
+def _latest_version(cell: Document, workspace: Workspace) -> Document:
+    """The last cell to run that defines all the classes and functions of this one."""
+    defined = _defined_by(cell)
+    later = filter(None, map(workspace.load, workspace.cells[: workspace.cells.index(cell.where)]))
+    return next((other for other in later if defined and defined <= _defined_by(other)), cell)
+
+
+def _defined_by(cell: Document) -> set[str]:
+    return {statement.name for statement in cell.tree.body if isinstance(statement, DEFINITIONS)}
 
 
 def _document_of(cell: Cell, shell: Shell) -> Document:

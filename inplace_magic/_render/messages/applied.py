@@ -5,9 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..._facts import Cell, Fix
+from ..._facts import Fix
 from .phrases import count, layer_list, listing
 from .remedies import rebuilding
+
+
+@dataclass(frozen=True)
+class FixedCell:
+    """An edited cell, and what running it would do to the training so far."""
+
+    where: str
+    source: str
+    rebuilds: tuple[str, ...]  # the models that it would build again
+    touches: tuple[str, ...]  # the models and optimizers that it may change
+    later_version: str | None  # a cell that has since defined the same names, with other text
 
 
 @dataclass(frozen=True)
@@ -23,9 +34,9 @@ class Applied:
     detached: tuple[str, ...]
     still_attached: tuple[str, ...]
     cleared_gradients: int
-    handed_over: Cell | None
-    rebuilds: tuple[str, ...]  # the models that running that cell would build again
-    other_cells: tuple[Cell, ...]  # edited too
+    handed_over: FixedCell | None
+    rebuilt_by_checked: tuple[str, ...]  # the models that the checked cell builds
+    other_cells: tuple[FixedCell, ...]  # edited too
     unfixed: int  # problems of the report
 
 
@@ -55,29 +66,51 @@ def next_steps(applied: Applied) -> Iterator[str]:
     cell, fix = applied.handed_over, applied.fix
     if applied.still_attached:
         yield f"Create {layer_list(applied.still_attached)} again first, to be rid of the graph of the failed run."
-    if cell:
+    if cell and cell.later_version:
+        yield (
+            f"The new cell below is the fixed {cell.where}, which your model was built from. You have since run "
+            f"other text in {cell.later_version}. Make the edit there by hand, so that a restart has the fix too."
+        )
+    elif cell:
         yield f"The new cell below replaces {cell.where}. Paste it over that cell, so that a restart has the fix too."
     if fix and fix.run_again:
         yield rebuilding(fix.run_again, fix.loses, edited={edit.where for edit in fix.edits})
-    elif cell and cell.where == applied.checked:
-        yield "Then run the fixed cell."
-        if applied.rebuilds:
-            yield f"That cell builds {layer_list(applied.rebuilds)} anew each time that it runs."
     else:
-        if applied.rebuilds:
-            yield f"Do not run the new cell now: it would build {layer_list(applied.rebuilds)} again, with new weights."
-        yield f"Run {applied.checked} again to go on training."
+        yield from _how_to_go_on(applied)
     if applied.unfixed:
         yield f"The report has {count(applied.unfixed, 'other problem')}. The next check offers what is left."
 
 
-def guarded_cell(applied: Applied) -> str:
-    """The cell to hand over. One press of Shift+Enter would run it, so it warns where that would lose weights."""
+def _how_to_go_on(applied: Applied) -> Iterator[str]:
+    """Which cell to run, and which not, where the live objects have taken the fix."""
     cell = applied.handed_over
-    assert cell is not None
-    if not applied.rebuilds or cell.where == applied.checked:
+    for other in applied.other_cells:
+        if harm := _harm_of(other):
+            yield f"Do not run the fixed {other.where} now: {harm}."
+    if cell and cell.where == applied.checked:
+        yield "Then run the fixed cell."
+    else:
+        if cell and (harm := _harm_of(cell)):
+            yield f"Do not run the new cell now: {harm}."
+        yield f"Run {applied.checked} again{'' if applied.rebuilt_by_checked else ' to go on training'}."
+    if applied.rebuilt_by_checked:
+        yield f"That cell builds {layer_list(applied.rebuilt_by_checked)} anew each time that it runs."
+
+
+def _harm_of(cell: FixedCell) -> str | None:
+    if cell.rebuilds:
+        return f"it would build {layer_list(cell.rebuilds)} again, with new weights"
+    if cell.touches:
+        return f"it may change {layer_list(cell.touches)}, and the fix is in effect already"
+    return None
+
+
+def guarded_cell(cell: FixedCell, checked: str) -> str:
+    """The cell to hand over. One press of Shift+Enter would run it, so it warns where that would lose weights."""
+    if not cell.rebuilds or cell.where == checked:
         return cell.source
     lines = cell.source.split("\n")
-    models = listing(applied.rebuilds)
-    lines.insert(lines[0].startswith("%%"), f"# Running this cell builds {models} again, with new weights.")
+    warning = f"# Running this cell builds {listing(cell.rebuilds)} again, with new weights."
+    if warning not in lines:
+        lines.insert(lines[0].startswith("%%"), warning)
     return "\n".join(lines)
