@@ -158,8 +158,12 @@ def test_an_old_hook_gives_way_to_the_one_that_the_user_has_fixed(shell, capsys)
     assert_trains_loaded_model(shell)
 
 
-def test_a_model_gets_the_methods_of_a_class_that_the_user_has_fixed(shell, handed, capsys):
-    run_cells(shell, IMPORTS, NET, BUILD, LOAD, OPTIMIZER, FIXED_NET, STEP)
+WITH_HELPER = NET.replace("y += 1", "y = self.shifted(y)") + "\n    def shifted(self, y):\n        return y + 1"
+
+
+@pytest.mark.parametrize("fixed", [FIXED_NET, WITH_HELPER])
+def test_a_model_gets_the_methods_of_a_class_that_the_user_has_fixed(shell, handed, capsys, fixed):
+    run_cells(shell, IMPORTS, NET, BUILD, LOAD, OPTIMIZER, fixed, STEP)
     (finding,) = last_report().to_dict()["findings"]
     assert (finding["fixes"], finding["outdated"]["variable"], finding["outdated"]["run_again"]) == ([], "model", [])
     fix(shell, capsys)

@@ -62,7 +62,8 @@ loss.backward()"""
 
 def test_findings_past_the_sixth_keep_their_message(shell):
     diagnosis = of_cell(shell, BROKEN)
-    static = static_part(to_html(replace(diagnosis, findings=diagnosis.findings * 8)))
+    separate = (replace(diagnosis.findings[0], fixes=()),) * 8  # with an edit, they would read as one problem
+    static = static_part(to_html(replace(diagnosis, findings=separate)))
     assert (static.count("<img"), static.count("No picture after"), static.count("still needed")) == (6, 2, 8)
 
 

@@ -6,7 +6,7 @@ import ast
 import functools
 import gc
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -68,6 +68,16 @@ def layers_of_switch(switch: Switch, variables: Mapping[str, Any]) -> list[Modul
         starts, members = (owners, path) if switch.owner_type else ([variables.get(path[0])], path[1:])
         ends += [functools.reduce(_member, members, start) for start in starts]
     return [layer for layer in ends if type(layer).__name__ == switch.layer_type]
+
+
+def classes_with(functions: Container[FunctionType], name: str) -> list[type]:
+    """The live classes of this name that have one of these functions as a method of their own."""
+    namesakes = [kind for kind in _instances_of(type) if kind.__name__ == name]
+    return [
+        kind
+        for kind in namesakes
+        if any(isinstance(member, FunctionType) and member in functions for member in vars(kind).values())
+    ]
 
 
 def live_modules() -> list[Module]:

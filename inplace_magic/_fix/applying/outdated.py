@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import copy
 from typing import NamedTuple
 
 from ..._facts import Finding, Outdated, Site
 from ..._util.paths import root_name
 from ..code.documents import Document, Workspace
 from ..code.syntax import FUNCTIONS
+from ..code.variables import reads
 from .cells import DEFINITIONS, cells_to_run_again, weights_lost_by
 from .reach import spent_changes
 
@@ -22,6 +24,15 @@ class Redefinition(NamedTuple):
     old: Definition
     new_cell: Document
     new: Definition
+
+    @property
+    def added_methods(self) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+        """The new class's further methods that would work in the old class, which `super()` would not."""
+        if not isinstance(self.new, ast.ClassDef):
+            return []
+        known = {each.name for each in self.old.body if isinstance(each, FUNCTIONS)} | {"__init__"}
+        added = [each for each in self.new.body if isinstance(each, FUNCTIONS) and each.name not in known]
+        return [method for method in added if "super" not in reads(method)]
 
 
 def redefinition_behind(finding: Finding, workspace: Workspace) -> Redefinition | None:
@@ -74,4 +85,6 @@ def _definitions(cell: Document | None) -> list[Definition]:
 def _only_methods_differ(found: Redefinition, ignores_flags: bool) -> bool:
     """Whether an instance of the old class would be one of the new class, given the new methods' code."""
     methods = {each.name for each in found.old.body if isinstance(each, FUNCTIONS)} - {"__init__"}
-    return not spent_changes(ast.unparse(found.old), ast.unparse(found.new), methods, ignores_flags)
+    new, added = copy.copy(found.new), found.added_methods
+    new.body = [each for each in new.body if each not in added]
+    return not spent_changes(ast.unparse(found.old), ast.unparse(new), methods, ignores_flags)

@@ -16,7 +16,15 @@ from ..._diagnose.origins import actions_of
 from ..._facts import Cell, Fix, Outdated
 from ..._fix.applying.cells import DEFINITIONS
 from ..._fix.applying.files import CannotApply, FileChange, file_change, write_all
-from ..._fix.applying.live_objects import codes_in, compiled, fits, functions_made_from, layers_of_switch, live_modules
+from ..._fix.applying.live_objects import (
+    classes_with,
+    codes_in,
+    compiled,
+    fits,
+    functions_made_from,
+    layers_of_switch,
+    live_modules,
+)
 from ..._fix.applying.outdated import Redefinition
 from ..._fix.applying.reach import edited_text
 from ..._fix.code.documents import Document, Workspace
@@ -29,6 +37,7 @@ class Plan:
     cells: list[Cell] = field(default_factory=list)  # with their fixed text, in the order in which they ran
     codes: dict[FunctionType, CodeType] = field(default_factory=dict)  # those that only move to other lines too
     functions: list[str] = field(default_factory=list)  # the names of those whose code changes
+    methods: list[tuple[type, str, object]] = field(default_factory=list)  # for old classes to gain, by name
     layers: list[Module] = field(default_factory=list)
     old_hooks: list[tuple[dict[int, object], int]] = field(default_factory=list)  # each by its table and its key
 
@@ -39,6 +48,8 @@ class Plan:
             register_fixed_cell(shell, cell.where, cell.source)
         for function, code in self.codes.items():
             function.__code__ = code
+        for kind, name, method in self.methods:
+            setattr(kind, name, method)
         for layer in self.layers:
             vars(layer)["inplace"] = False
         for table, key in self.old_hooks:
@@ -77,6 +88,7 @@ def plan_for_redefinition(found: Redefinition, outdated: Outdated, shell: Shell)
     for function, path in functions_made_from(found.old_cell.text, _files_with_text_of(found.old_cell)).items():
         if path[0][0] == found.old.name and path in new_codes:
             _plan_code(plan, function, new_codes[path])
+    _plan_added_methods(plan, found, shell)
     successors = {function for function, path in new_functions.items() if path[0][0] == found.new.name}
     for table in (table for module in live_modules() for table in hook_tables_of(module)):
         hooks = {key: hook for key, hook in table.items() if isinstance(hook, FunctionType)}
@@ -86,6 +98,17 @@ def plan_for_redefinition(found: Redefinition, outdated: Outdated, shell: Shell)
         names = Names([dict(shell.user_ns)])
         plan.layers = [layer for layer in names.modules() if outdated.layer in names.paths(layer)]
     return plan
+
+
+def _plan_added_methods(plan: Plan, found: Redefinition, shell: Shell) -> None:
+    name = found.new.name
+    members = getattr(shell.user_ns.get(name), "__dict__", {})
+    for method in found.added_methods:
+        old_classes = classes_with(plan.codes, name)
+        if method.name not in members or not old_classes:
+            raise CannotApply(f"the old class `{name}` cannot be given the new method `{method.name}`")
+        plan.methods += [(kind, method.name, members[method.name]) for kind in old_classes]
+        plan.functions.append(f"{name}.{method.name}")
 
 
 def _plan_functions(plan: Plan, document: Document, module: CodeType, filenames: list[str]) -> None:
