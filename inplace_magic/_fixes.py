@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 
 from ._facts import Cell, Diagnosis, Finding, Fix
+from ._fix.applying.files import file_with
 from ._fix.applying.outdated import outdated
 from ._fix.applying.rebuilding import CodeRun, with_rebuilding
-from ._fix.code.documents import Workspace
-from ._fix.patch import patch_of
+from ._fix.code.documents import Document, Workspace
+from ._fix.patch import patch_for
 from ._fix.proposals import Proposals, combined, propose, shortlist
 from ._fix.request import FixRequest
 from ._recording import Recording
 from ._util.collector import collector_paused
+from ._util.ownership import is_users_file
 from ._verify.verification import Verification
 
 _MOST_FIXED = 20  # findings; the search for each one's fixes reads the whole graph and the whole file
@@ -56,22 +59,22 @@ def _with_proposals(finding: Finding, proposals: Proposals, workspace: Workspace
 
 
 def _ready_to_apply(diagnosis: Diagnosis, workspace: Workspace, code_run: CodeRun) -> Diagnosis:
-    """With the cells that the fixes edit, those to run again, and a patch for files."""
+    """With the cells and files that the fixes edit, those to run again, and a patch for files."""
 
     def with_cells(fix: Fix) -> Fix:
         return with_rebuilding(fix, workspace, code_run)
 
     findings = [replace(finding, fixes=tuple(map(with_cells, finding.fixes))) for finding in diagnosis.findings]
     all_fixes = diagnosis.all_fixes and with_cells(diagnosis.all_fixes)
-    best = all_fixes or next((finding.fixes[0] for finding in findings if finding.fixes), None)
     diagnosis = replace(diagnosis, findings=tuple(findings), all_fixes=all_fixes)
-    return replace(
-        diagnosis, cells=_edited_cells(diagnosis, workspace), patch=patch_of(best.edits if best else (), workspace)
-    )
+    documents = _edited_documents(diagnosis, workspace)
+    cells = [Cell(each.where, each.typed) for each in documents if each.typed]
+    files = [file_with(each.where, each.filename, each.text) for each in documents if not each.typed]
+    diagnosis = replace(diagnosis, cells=tuple(cells), files=tuple(file for file in files if is_users_file(file.path)))
+    return replace(diagnosis, patch=patch_for(diagnosis, Path.cwd()))
 
 
-def _edited_cells(diagnosis: Diagnosis, workspace: Workspace) -> tuple[Cell, ...]:
+def _edited_documents(diagnosis: Diagnosis, workspace: Workspace) -> list[Document]:
     fixes = [fix for finding in diagnosis.findings for fix in finding.fixes]
     fixes += [diagnosis.all_fixes] if diagnosis.all_fixes else []
-    edited = dict.fromkeys(edit.where for fix in fixes for edit in fix.edits)
-    return tuple(Cell(where, typed) for where in edited if (typed := workspace[where].typed))
+    return [workspace[where] for where in dict.fromkeys(edit.where for fix in fixes for edit in fix.edits)]

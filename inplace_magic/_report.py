@@ -82,10 +82,12 @@ class Report:
             ".patch": self._to_patch,
         }
         target = Path(path)
-        if target.suffix.lower() not in SUFFIXES:
+        suffix = target.suffix.lower()
+        if suffix not in SUFFIXES:
             raise ValueError(f"cannot save a report as {target.name!r}: end the name in one of {', '.join(SUFFIXES)}")
+        errors = "surrogateescape" if suffix == ".patch" else "backslashreplace"  # a patch has its files' own bytes
         # Encoded before the file is opened, so that a failure leaves an existing file whole.
-        target.write_bytes(formats[target.suffix.lower()]().encode("utf-8", "backslashreplace"))
+        target.write_bytes(formats[suffix]().encode("utf-8", errors))
 
     def _to_patch(self) -> str:
         if not self._diagnosis.patch:

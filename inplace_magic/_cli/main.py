@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -28,19 +29,27 @@ def main() -> int:
     if is_notebook and parser.parse_args(arguments, flags).program:  # so options may also follow it
         parser.error("a notebook takes no arguments")
     try:
+        outputs = Outputs.checked(flags.output, None if is_module else Path(target), is_notebook, flags.scope)
         options = Options.from_flags(flags)
-        outputs = Outputs.checked(flags.output, None if is_module else Path(target), is_notebook)
+        if flags.scope and outputs.label is None:  # a rank of torchrun has no trials
+            options = replace(options, verify=True)
         # Imported late, so that a usage fault does not wait for torch.
         if is_notebook:
             from .notebooks import check_notebook
 
-            return check_notebook(Path(target), options, outputs)
+            return check_notebook(Path(target), options, outputs, flags.steps)
         from .scripts import check_module, check_script
 
-        return (check_module if is_module else check_script)(target, arguments, options, outputs)
+        return (check_module if is_module else check_script)(target, arguments, options, outputs, flags.steps)
     except UsageFault as fault:
         say(str(fault))
         return USAGE_FAULT
+
+
+def _step_count(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"needs a whole number of at least 1, not {text!r}")
+    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -62,6 +71,26 @@ def _parser() -> argparse.ArgumentParser:
             "save the report as .html, .json, .txt, .svg or .dot, its fixes as .patch, "
             "or a notebook's copy as .ipynb; may be repeated"
         ),
+    )
+    parser.add_argument(
+        "--apply",
+        dest="scope",
+        action="store_const",
+        const="keeping",
+        help="edit the files, with each fix that keeps the training; tries the fixes first, as --verify does",
+    )
+    parser.add_argument(
+        "--apply-all",
+        dest="scope",
+        action="store_const",
+        const="all",
+        help="the same, also with the fixes that change the training",
+    )
+    parser.add_argument(
+        "--steps",
+        type=_step_count,
+        metavar="N",
+        help="end the program after N optimizer steps, without running its `finally` blocks or exit handlers",
     )
     Options.add_flags(parser)
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="check a module, as `python -m` runs it")

@@ -13,13 +13,17 @@ import nbformat
 from .outputs import UsageFault
 
 
-def read_notebook(path: Path) -> Any:
-    """In the current format, with no outputs."""
+def read_content(path: Path) -> bytes:
     try:
-        content = path.read_bytes()
-        data = json.loads(content)  # from bytes, it also copes with a BOM and UTF-16
+        return path.read_bytes()
     except OSError as error:
         raise UsageFault(f"cannot open {path}: {error.strerror}") from None
+
+
+def parse_notebook(content: bytes, path: Path) -> Any:
+    """In the current format, with no outputs."""
+    try:
+        data = json.loads(content)  # from bytes, it also copes with a BOM and UTF-16
     except UnicodeDecodeError:
         raise UsageFault(f"{path} is not a notebook: it is not text in UTF-8") from None
     except (ValueError, RecursionError) as error:

@@ -16,9 +16,11 @@ from .._facts import Diagnosis, merged, serial
 from .._options import Options
 from .._render.terminal import write
 from .._report import Report
-from .notebook_files import read_notebook
+from . import kernel
+from .notebook_edits import NotebookFile
+from .notebook_files import parse_notebook, read_content
 from .outputs import USAGE_FAULT, Outputs, UsageFault
-from .streams import copy_of, say
+from .streams import copy_of, say, say_stopped
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
@@ -46,37 +48,41 @@ class _Log:
         return any(finding.cause == last.cause for finding in earlier)
 
 
-def check_notebook(path: Path, options: Options, outputs: Outputs) -> int:
-    notebook = read_notebook(path)
+def check_notebook(path: Path, options: Options, outputs: Outputs, steps: int | None) -> int:
+    content = read_content(path)
+    notebook = parse_notebook(content, path)
     if not all(map(importlib.util.find_spec, ("nbclient", "ipykernel"))):
         raise UsageFault("running a notebook needs two more packages: pip install nbclient ipykernel")
     with contextlib.redirect_stdout(copy_of(sys.stdout)), contextlib.redirect_stderr(copy_of(sys.stderr)):
-        return _check(notebook, path, options, outputs)
+        with tempfile.TemporaryDirectory() as folder:
+            log = _Log(Path(folder, "reports.jsonl"))
+            status = _execute(notebook, path, options, steps, log)
+        positions = {
+            cell.execution_count: index for index, cell in enumerate(notebook.cells) if cell.get("execution_count")
+        }
+        editor = dataclasses.replace(outputs.editor, notebook=NotebookFile(path, content, positions))
+        return _report(notebook, log, status, dataclasses.replace(outputs, editor=editor))
 
 
-def _check(notebook: Any, path: Path, options: Options, outputs: Outputs) -> int:
-    with tempfile.TemporaryDirectory() as folder:
-        log = _Log(Path(folder, "reports.jsonl"))
-        status = _execute(notebook, path, options, log)
+def _report(notebook: Any, log: _Log, status: int, outputs: Outputs) -> int:
     diagnosis = merged(log.diagnoses)
     if status and not diagnosis.findings:
         diagnosis = dataclasses.replace(diagnosis, outcome="unchecked", ended_by=diagnosis.ended_by or "an error")
-    if not outputs.write(diagnosis, Report(diagnosis), json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"):
+    is_saved = outputs.write(diagnosis, Report(diagnosis), json.dumps(notebook, indent=1, ensure_ascii=False) + "\n")
+    is_applied = outputs.editor.apply(diagnosis)
+    if not (is_saved and is_applied):
         return USAGE_FAULT
     return status or int(bool(diagnosis.findings or diagnosis.raised_in))
 
 
-def _execute(notebook: Any, path: Path, options: Options, log: _Log) -> int:
-    from jupyter_client.kernelspec import KernelSpecManager
-    from jupyter_client.manager import AsyncKernelManager
-    from nbclient import NotebookClient
+def _execute(notebook: Any, path: Path, options: Options, steps: int | None, log: _Log) -> int:
     from nbclient.exceptions import CellExecutionError, DeadKernelError
 
-    # With no folders to look in, the one kernel is this Python's own, which has the package.
-    manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-    client = NotebookClient(notebook, km=manager, resources={"metadata": {"path": str(path.absolute().parent)}})
-    arguments = (dataclasses.asdict(options), str(log.path))
-    start = f"__import__({__name__!r}, fromlist=['_']).log_every_cell{arguments!r}"
+    from .client import Client
+
+    client = Client(notebook, path.absolute().parent)
+    arguments = (dataclasses.asdict(options), steps, str(log.path))
+    start = f"__import__({kernel.__name__!r}, fromlist=['_']).log_every_cell{arguments!r}"
     cells = [
         (index, cell) for index, cell in enumerate(notebook.cells) if cell.cell_type == "code" and cell.source.strip()
     ]
@@ -88,15 +94,19 @@ def _execute(notebook: Any, path: Path, options: Options, log: _Log) -> int:
         for number, (index, cell) in enumerate(cells, 1):
             say(f"{path.name}, cell {number} of {len(cells)}")
             try:
-                client.execute_cell(cell, index, execution_count=number)
+                client.execute_cell(cell, index)
             except CellExecutionError:
                 return 1
             except DeadKernelError:
+                if client.has_stopped:
+                    break
                 say("the kernel died")
                 return 1
             finally:
                 log.read()
                 _echo(cell, log)
+    if steps and client.has_stopped:
+        say_stopped(steps)
     return 0
 
 
@@ -109,18 +119,3 @@ def _echo(cell: Any, log: _Log) -> None:
             say(f"{output.ename} again, from the same cause")
         elif output.output_type == "error":
             write(_COLOURS.sub("", "\n".join(output.traceback)) + "\n", sys.stderr)
-
-
-def log_every_cell(options: dict[str, bool], log: str) -> None:
-    """Runs in the kernel."""
-    from .._compat.ipython_private import running_shell
-    from .._notebook.magics import cells_of
-
-    def append(report: Report) -> None:
-        with open(log, "a") as file:
-            print(json.dumps(report.to_dict()), file=file)
-
-    shell: Any = running_shell()
-    shell.run_line_magic("load_ext", "inplace_magic")
-    cells_of(shell).on_report = append
-    cells_of(shell).check_every_cell(Options(**options))

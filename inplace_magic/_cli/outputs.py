@@ -1,4 +1,4 @@
-"""Where a report goes: stderr, and the files that `--output` names."""
+"""Where a report goes: stderr, the files that `--output` names, and the edits of `--apply`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 from .._facts import Diagnosis
 from .._render.text import print_text
 from .._report import NO_PATCH, SUFFIXES, Report
+from .applying import Editor, Scope
 from .streams import say
 
 USAGE_FAULT = 2  # the exit status
@@ -24,19 +25,22 @@ class UsageFault(Exception):
 @dataclass(frozen=True)
 class Outputs:
     paths: tuple[Path, ...]
+    editor: Editor
     label: str | None = None
 
     @classmethod
-    def checked(cls, names: list[str], target: Path | None, is_notebook: bool) -> Outputs:
+    def checked(cls, names: list[str], target: Path | None, is_notebook: bool, scope: Scope | None) -> Outputs:
         """Before the program runs, so that no long run is lost to a mistyped name."""
         suffixes = (*SUFFIXES, ".ipynb") if is_notebook else SUFFIXES
         for name in names:
             if Path(name).suffix.lower() not in suffixes:
                 raise UsageFault(f"cannot save a report as {name}: end the name in one of {', '.join(suffixes)}")
         # Absolute, since the program may change directory.
-        outputs = cls(tuple(Path(os.path.expanduser(name)).absolute() for name in names))
-        if "LOCAL_RANK" in os.environ and "RANK" in os.environ:  # as torchrun sets them
-            outputs = outputs.of_rank(os.environ["RANK"])
+        paths = tuple(Path(os.path.expanduser(name)).absolute() for name in names)
+        rank = os.environ.get("RANK") if "LOCAL_RANK" in os.environ else None  # as torchrun sets them
+        outputs = cls(paths, Editor(Path.cwd(), scope, is_writer=rank in (None, "0")))
+        if rank is not None:
+            outputs = outputs.of_rank(rank)
         for name, path in zip(names, outputs.paths, strict=True):
             if obstacle := _obstacle_to_saving(path, target):
                 raise UsageFault(f"cannot save {name}: {obstacle}")
@@ -44,10 +48,13 @@ class Outputs:
 
     def of_rank(self, rank: int | str) -> Outputs:
         paths = tuple(path.with_stem(f"{path.stem}.rank{rank}") for path in self.paths)
-        return Outputs(paths, f"{self.label}.{rank}" if self.label else f"rank {rank}")
+        return Outputs(paths, self.editor, f"{self.label}.{rank}" if self.label else f"rank {rank}")
 
     def write(self, diagnosis: Diagnosis, report: Report, notebook: str = "") -> bool:
         """Returns whether no file failed."""
+        if diagnosis.findings:
+            diagnosis = self.editor.prepared(diagnosis)
+            report = Report(diagnosis)
         print_text(diagnosis, sys.stderr)
         has_failed = False
         for path in self.paths:

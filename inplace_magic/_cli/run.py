@@ -11,26 +11,36 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .._compat.python_private import wait_for_threads
-from .._facts import Diagnosis
+from .._facts import Diagnosis, merged
 from .._options import Options
 from .._report import Report
 from .._session import Audience, Session
 from .._verify.program import Program
 from .endings import INTERRUPTED, announce, failure_in, noting_failed_threads, outlast
 from .outputs import USAGE_FAULT, Outputs
-from .streams import OwnStderr
+from .steps import StepLimit, end_process
+from .streams import OwnStderr, say_stopped
 from .termination import Termination
 from .workers import Workers
 
 
-def check_program(load: Callable[[], CodeType], namespace: dict[str, Any], options: Options, outputs: Outputs) -> int:
+def check_program(
+    load: Callable[[], CodeType], namespace: dict[str, Any], options: Options, outputs: Outputs, steps: int | None
+) -> int:
     """Run the code in the namespace, hand out the reports, and return the exit status."""
     process = os.getpid()
-    workers = Workers(options)
+    workers = Workers(options, steps)
     run = _Run(namespace, options, outputs, workers, outermost=sys._getframe())
     termination = Termination(run.finish) if outputs.label else None
     error: BaseException | None = None
-    with workers.checked(), noting_failed_threads(run.recording):
+
+    def report_early() -> int:
+        with termination.held_off() if termination else contextlib.nullcontext():
+            return run.finish(None, stopped_after=steps)
+
+    if steps:
+        StepLimit(steps, report_early)
+    with workers.checked(on_stop=lambda: end_process(report_early)), noting_failed_threads(run.recording):
         try:
             exec(load(), namespace)
         except BaseException as raised:
@@ -52,22 +62,28 @@ class _Run:
     ) -> None:
         self._outputs, self._workers = outputs, workers
         self._stderr = OwnStderr()
-        self._has_findings = self._has_lost_a_file = False
+        self._written: list[Diagnosis] = []
+        self._has_lost_a_file = False
         filename = namespace["__file__"]
         program = Program(namespace, source="", find_file=lambda: filename)  # it starts with no variables
         audience = Audience(label=outputs.label, deliver=self._deliver)
         self._session = Session(options, audience, lambda: program, outermost)
         self.recording = self._session.recording
 
-    def finish(self, error: BaseException | None, status: int = 0) -> int:
+    def finish(self, error: BaseException | None, status: int = 0, stopped_after: int | None = None) -> int:
         """Report, and return the exit status. `status` is the program's own."""
         with self._stderr.restored():
+            if stopped_after:
+                say_stopped(stopped_after)
             to_raise = self._session.finish(error)
+            whole = merged(self._written)
+            if not any(isinstance(each, KeyboardInterrupt) for each in (error, to_raise)):
+                self._has_lost_a_file |= not self._outputs.editor.apply(whole)
         if self._has_lost_a_file:
             return USAGE_FAULT
         if isinstance(to_raise, KeyboardInterrupt):
             return INTERRUPTED
-        return status or int(self._has_findings)
+        return status or int(bool(whole.findings or whole.raised_in))
 
     def _deliver(self, own: Diagnosis, report: Report) -> None:
         ranks = self._workers.take_diagnoses()
@@ -84,5 +100,5 @@ class _Run:
             self._write(self._outputs, replace(own, label=own.label or "main process"), report)
 
     def _write(self, outputs: Outputs, diagnosis: Diagnosis, report: Report) -> None:
-        self._has_findings |= bool(diagnosis.findings or diagnosis.raised_in)
+        self._written.append(diagnosis)
         self._has_lost_a_file |= not outputs.write(diagnosis, report)

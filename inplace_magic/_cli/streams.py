@@ -9,12 +9,17 @@ import sys
 from collections.abc import Iterator
 from typing import TextIO
 
+from .._render.messages.phrases import count
 from .._render.terminal import flush, write
 from .._render.text import printable
 
 
 def say(line: str) -> None:
     write(f"inplace-magic: {printable(line)}\n", sys.stderr)
+
+
+def say_stopped(steps: int) -> None:
+    say(f"stopped the program after {count(steps, 'optimizer step')}. The code after that was not checked")
 
 
 def copy_of(stream: TextIO | None) -> TextIO:

@@ -11,8 +11,10 @@ import secrets
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
@@ -27,30 +29,45 @@ from .._session import Audience, Session
 from .._util.patching import replaced
 from .._verify.program import Program
 from .endings import failure_in, noting_failed_threads, outlast
+from .steps import StepLimit
 from .termination import Termination
 
 _NO_TRIALS = "`--verify` cannot run a worker process again"
+_SECONDS_TO_CATCH_UP = 10.0
 
 
 class Workers:
     """The workers of one run, as the main process sees them."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, steps: int | None) -> None:
         # The first worker makes the folder, since most programs have none.
         folder = Path(tempfile.gettempdir(), f"inplace-magic-{secrets.token_hex(16)}")
-        self._check = _WorkerCheck(replace(options, verify=False), folder)
+        self._check = _WorkerCheck(replace(options, verify=False), steps, folder)
         self._started: list[tuple[int, int]] = []  # the rank and the process id of each
 
     @contextlib.contextmanager
-    def checked(self) -> Iterator[None]:
-        """Check the workers that are started within the block."""
+    def checked(self, on_stop: Callable[[], None]) -> Iterator[None]:
+        """Check the workers that are started within the block. `on_stop` is called once `--steps` has ended them."""
+        join: Callable[..., bool] = ProcessContext.join
         initialise: Callable[..., None] = ProcessContext.__init__
 
         def note_workers(context: Any, *args: Any, **kwargs: Any) -> None:
             initialise(context, *args, **kwargs)
             self._started += enumerate(context.pids())
 
-        with replaced(WORKER_ENTRY, self._check.enter), replaced((ProcessContext, "__init__"), note_workers):
+        def join_or_stop(context: Any, *args: Any, **kwargs: Any) -> bool:
+            try:
+                return join(context, *args, **kwargs)
+            finally:
+                if self._check.stop_mark.exists():  # the program would go on as if the training were complete
+                    _end_all(context.processes)
+                    on_stop()
+
+        with (
+            replaced(WORKER_ENTRY, self._check.enter),
+            replaced((ProcessContext, "__init__"), note_workers),
+            replaced((ProcessContext, "join"), join_or_stop) if self._check.steps else contextlib.nullcontext(),
+        ):
             yield
 
     def wait(self) -> None:
@@ -66,7 +83,7 @@ class Workers:
         for rank, pid in self._started:
             by_rank.setdefault(rank, []).append(_read(self._check.file_of(pid)))
         shutil.rmtree(self._check.folder, ignore_errors=True)
-        return {rank: _joined(diagnoses) for rank, diagnoses in by_rank.items()}
+        return {rank: merged(diagnoses) for rank, diagnoses in by_rank.items()}
 
 
 @dataclass(frozen=True)
@@ -74,7 +91,13 @@ class _WorkerCheck:
     """The part that is pickled, and runs in each worker."""
 
     options: Options
+    steps: int | None
     folder: Path
+
+    @property
+    def stop_mark(self) -> Path:
+        """A file that exists once a worker has made all its steps."""
+        return self.folder / "stopped"
 
     def file_of(self, pid: int) -> Path:
         return self.folder / f"{pid}.json"
@@ -87,6 +110,15 @@ class _WorkerCheck:
         session = Session(self.options, Audience(deliver=self._hand_in), lambda: program, sys._getframe())
         termination = Termination(session.finish)
         error: BaseException | None = None
+
+        def report_early() -> int:
+            with termination.held_off():
+                session.finish(None)
+            self.stop_mark.touch()
+            return 0
+
+        if self.steps:
+            StepLimit(self.steps, report_early)
         with noting_failed_threads(session.recording):
             try:
                 work(*arguments)
@@ -105,6 +137,15 @@ class _WorkerCheck:
             self.file_of(os.getpid()).write_text(json.dumps(report.to_dict()))
 
 
+def _end_all(processes: list[BaseProcess]) -> None:
+    """Let the other workers make their steps too. One that does not is terminated, and then reports."""
+    deadline = time.monotonic() + _SECONDS_TO_CATCH_UP
+    for process in processes:
+        process.join(max(deadline - time.monotonic(), 0))
+        process.terminate()
+        process.join(_SECONDS_TO_CATCH_UP)
+
+
 def _read(path: Path) -> Diagnosis:
     try:
         diagnosis = serial.from_data(json.loads(path.read_bytes()))
@@ -116,12 +157,3 @@ def _read(path: Path) -> Diagnosis:
 
 def _unverified(fix: Fix) -> Fix:
     return replace(fix, unverified=_NO_TRIALS)
-
-
-def _joined(diagnoses: list[Diagnosis]) -> Diagnosis:
-    whole = merged(diagnoses)
-    # Fixes that were combined for one run are right for the whole only if that run has all the findings.
-    fullest = max(diagnoses, key=lambda diagnosis: len(diagnosis.findings))
-    if len(fullest.findings) < len(whole.findings):
-        return whole
-    return replace(whole, all_fixes=fullest.all_fixes, patch=fullest.patch)

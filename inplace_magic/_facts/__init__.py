@@ -1,5 +1,6 @@
 """What a check found, as plain data: no tensor, node, frame or module, and no import of torch."""
 
+from .choosing import Choice, Reason, choose_fixes
 from .cuts import DELIBERATE, Cut, CutKind, Note, Parameters
 from .findings import (
     OVERWRITES,
@@ -10,6 +11,7 @@ from .findings import (
     Diagnosis,
     Edit,
     Event,
+    File,
     Finding,
     Fix,
     Grade,
@@ -55,6 +57,7 @@ __all__ = [
     "BackwardInfo",
     "Carrier",
     "Cell",
+    "Choice",
     "Consumer",
     "Container",
     "Cut",
@@ -63,6 +66,7 @@ __all__ = [
     "Diagnosis",
     "Edit",
     "Event",
+    "File",
     "Finding",
     "Fix",
     "FixContext",
@@ -82,6 +86,7 @@ __all__ = [
     "Outcome",
     "Outdated",
     "Parameters",
+    "Reason",
     "Reference",
     "Route",
     "Site",
@@ -95,6 +100,7 @@ __all__ = [
     "TrainingStatus",
     "Trial",
     "WriteFacts",
+    "choose_fixes",
     "grouped",
     "layers_of",
     "merged",

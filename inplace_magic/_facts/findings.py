@@ -267,6 +267,15 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class File:
+    """A file that some fix edits."""
+
+    where: str
+    path: str  # absolute
+    digest: str  # of the text that the fix was made for
+
+
+@dataclass(frozen=True)
 class Tally:
     """How much a check saw."""
 
@@ -289,12 +298,14 @@ class Diagnosis:
     label: str | None = None  # "rank 1"
     other_process: str | None = None  # the "train.py" of a cell's `!python train.py`, which was not checked
     all_fixes: Fix | None = None  # for several findings: their first fixes as one, as they were verified together
-    patch: str | None = None  # the first fixes' edits to files, as a diff that `git apply` takes
+    patch: str | None = None  # the first fixes' edits to files, as a diff; see `_fix/patch.py`
     raised_in: Origin | None = None  # set where the run ended in one of autograd's errors, and no finding explains it
     is_lost: bool = False  # a worker process did not hand in what it had found
     notes: tuple[Note, ...] = ()
     training: tuple[TrainingRow, ...] = ()  # what learned from what
     trains_as_before: bool = False  # the same layers learn from the same losses as in the failed check before it
+    files: tuple[File, ...] = ()  # without those of installed libraries
+    offers_apply: bool = False  # it is the command's, and `--apply` was not given
 
 
 def numbered_fixes(diagnosis: Diagnosis) -> list[Fix]:

@@ -49,6 +49,8 @@ def merged(diagnoses: Sequence[Diagnosis]) -> Diagnosis:
                 finding, graph=None if finding.graph is None else finding.graph + len(graphs)
             )
         graphs += diagnosis.graphs if fresh or not findings else ()
+    # Fixes that were combined for one check are right for the whole only if that check has all the findings.
+    complete = [diagnosis for diagnosis in diagnoses if len(diagnosis.findings) == len(findings)]
     return Diagnosis(
         gravest_first[0].outcome if diagnoses else "unchecked",
         tuple(findings.values()),
@@ -61,6 +63,8 @@ def merged(diagnoses: Sequence[Diagnosis]) -> Diagnosis:
         raised_in=next((diagnosis.raised_in for diagnosis in diagnoses if diagnosis.raised_in), None),
         notes=tuple({note.cause_and_line: note for each in diagnoses for note in each.notes}.values()),
         training=_latest_rows(diagnoses),
+        all_fixes=complete[0].all_fixes if complete else None,
+        files=tuple(dict.fromkeys(file for diagnosis in diagnoses for file in diagnosis.files)),
         is_lost=any(diagnosis.is_lost for diagnosis in diagnoses),
     )
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
-from .._facts import Diagnosis, Edit, Site, grouped
+from .._facts import Choice, Diagnosis, Edit, Site, grouped
 from .diffs import diff_lines
-from .messages import applied
+from .messages import applied, chosen
 from .messages.message import Excerpt, Message, Remedy
 from .messages.notes import message_for_note
 from .messages.remedies import joint_remedy
@@ -65,8 +65,25 @@ def applied_to_text(done: applied.Applied) -> str:
 
 def print_text(diagnosis: Diagnosis, stream: TextIO) -> None:
     """Print the report, in colour if the stream is a terminal."""
-    colour = is_terminal(stream) and not os.environ.get("NO_COLOR")
-    write(to_text(diagnosis, colour) + "\n", stream)
+    write(to_text(diagnosis, _takes_colour(stream)) + "\n", stream)
+
+
+def print_choice(choice: Choice, stream: TextIO) -> None:
+    """Print what `--apply` has done: the edits that it made, and those that it left."""
+    page, lines = _Page(_takes_colour(stream)), [""]
+    blocks = [(" done:  ", fix.summary, fix.edits) for fix in choice.fixes]
+    for finding, reason in choice.left:
+        blocks.append((" left:  ", chosen.why_left(finding, reason), finding.fixes[0].edits if finding.fixes else ()))
+    for label, words, edits in blocks:
+        lines += _wrap(words, label, _LABEL_INDENT)
+        for edit in edits:
+            lines += page.diff(edit)
+    lines += _wrap(chosen.outcome(choice), "inplace-magic: ", "")
+    write("\n".join(lines) + "\n", stream)
+
+
+def _takes_colour(stream: TextIO) -> bool:
+    return is_terminal(stream) and not os.environ.get("NO_COLOR")
 
 
 def printable(text: str) -> str:

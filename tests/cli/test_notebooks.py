@@ -5,7 +5,7 @@ import json
 import nbformat
 import pytest
 
-from inplace_magic._cli.notebook_files import read_notebook
+from inplace_magic._cli.notebook_files import parse_notebook, read_content
 from inplace_magic._cli.outputs import UsageFault
 
 FORWARD = "import torch\n!echo from the shell\n%time y = torch.ones(3, requires_grad=True)\ny = y.exp()"
@@ -18,6 +18,10 @@ def notebook(*sources, **overrides):
     ]
     metadata = {"kernelspec": {"name": "conda-env-gone-py", "display_name": "gone"}, "widgets": {"a": {}}, "colab": {}}
     return {"nbformat": 4, "nbformat_minor": 0, "metadata": metadata, "cells": cells, **overrides}
+
+
+def read_notebook(path):
+    return parse_notebook(read_content(path), path)
 
 
 def test_findings_across_cells(command, tmp_path):

@@ -15,7 +15,7 @@ from ..._diagnose.names import Names
 from ..._diagnose.origins import actions_of
 from ..._facts import Cell, Fix, Outdated
 from ..._fix.applying.cells import DEFINITIONS
-from ..._fix.applying.files import CannotApply, FileChange, file_change, write_all
+from ..._fix.applying.files import CannotApply, FileChange, file_change, file_with, write_all
 from ..._fix.applying.live_objects import (
     classes_with,
     codes_in,
@@ -66,7 +66,7 @@ def plan_for_fix(fix: Fix, workspace: Workspace, shell: Shell) -> Plan:
         edits = [edit for edit in fix.edits if edit.where == document.where]
         text = edited_text(document, edits)
         if document.typed is None:
-            plan.files.append(file_change(document.filename, document.text, edits))
+            plan.files.append(file_change(file_with(document.where, document.filename, document.text), edits))
             _plan_functions(plan, document, compiled(text, document.filename), [document.filename])
             variables = {**_globals_of(document.filename), **variables}
         else:

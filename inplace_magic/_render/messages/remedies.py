@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from ..._facts import Diagnosis, Fix, Trial, numbered_fixes, problems_left_by
+from ..._facts import Diagnosis, Fix, Trial, choose_fixes, numbered_fixes, problems_left_by
 from .message import Remedy, Standing
 from .phrases import count, layer_list, listing, percent
 
@@ -59,13 +59,21 @@ def _remedy(fix: Fix, diagnosis: Diagnosis) -> Remedy:
 
 
 def _command(fix: Fix, diagnosis: Diagnosis) -> str | None:
-    """The magic that applies a fix."""
+    """The magic or the flag that applies a fix."""
+    if diagnosis.offers_apply:
+        return _flag(fix, diagnosis)
     fixes = numbered_fixes(diagnosis)
     if not (diagnosis.in_notebook and fix.edits and fixes):
         return None
     if fix is (diagnosis.all_fixes or fixes[0]):
         return "%autograd_fix"
     return f"%autograd_fix {fixes.index(fix) + 1}"
+
+
+def _flag(fix: Fix, diagnosis: Diagnosis) -> str | None:
+    if fix in choose_fixes(diagnosis, may_change_training=False).fixes:
+        return "--apply"
+    return "--apply-all" if fix in choose_fixes(diagnosis, may_change_training=True).fixes else None
 
 
 def _standing(fix: Fix) -> Standing:

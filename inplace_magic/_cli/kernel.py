@@ -1,0 +1,38 @@
+"""The part of a notebook's check that runs in the kernel."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+
+from .._compat.ipython_private import Shell, running_shell
+from .._options import Options
+from .._report import Report
+
+STOP_REQUEST = "application/x-inplace-magic-stop"  # the type of an output that holds the kernel's process id
+_SECONDS_TO_BE_KILLED = 60
+
+
+def log_every_cell(options: dict[str, bool], steps: int | None, log: str) -> None:
+    from .._notebook.magics import cells_of  # only now, since the command itself needs no torch
+    from .steps import StepLimit, end_children
+
+    def append(report: Report) -> None:
+        with open(log, "a") as file:
+            print(json.dumps(report.to_dict()), file=file)
+
+    def report_and_wait() -> int:
+        """The command ends the kernel, once it has all the output that came before the request."""
+        cells_of(shell).close()
+        end_children()
+        shell.display_pub.publish({STOP_REQUEST: str(os.getpid())})
+        time.sleep(_SECONDS_TO_BE_KILLED)
+        return 0
+
+    shell: Shell = running_shell()
+    shell.run_line_magic("load_ext", "inplace_magic")
+    cells_of(shell).on_report = append
+    cells_of(shell).check_every_cell(Options(**options))
+    if steps:
+        StepLimit(steps, report_and_wait)
