@@ -8,7 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from .._options import Options
-from .outputs import USAGE_FAULT, Outputs, UsageFault
+from .faults import USAGE_FAULT, UsageFault
+from .outputs import Outputs
 from .streams import say
 
 _USAGE = """%(prog)s [options] script.py [args ...]

@@ -10,7 +10,7 @@ from typing import Any
 
 import nbformat
 
-from .outputs import UsageFault
+from .faults import UsageFault
 
 
 def read_content(path: Path) -> bytes:

@@ -17,9 +17,10 @@ from .._options import Options
 from .._render.terminal import write
 from .._report import Report
 from . import kernel
+from .faults import USAGE_FAULT, UsageFault
 from .notebook_edits import NotebookFile
 from .notebook_files import parse_notebook, read_content
-from .outputs import USAGE_FAULT, Outputs, UsageFault
+from .outputs import Outputs
 from .streams import copy_of, say, say_stopped
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")

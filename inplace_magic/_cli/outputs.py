@@ -13,13 +13,8 @@ from .._facts import Diagnosis
 from .._render.text import print_text
 from .._report import NO_PATCH, SUFFIXES, Report
 from .applying import Editor, Scope
+from .faults import UsageFault
 from .streams import say
-
-USAGE_FAULT = 2  # the exit status
-
-
-class UsageFault(Exception):
-    """The command cannot do as it was asked. Its text is one line that names the cause."""
 
 
 @dataclass(frozen=True)

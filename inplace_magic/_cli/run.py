@@ -17,7 +17,8 @@ from .._report import Report
 from .._session import Audience, Session
 from .._verify.program import Program
 from .endings import INTERRUPTED, announce, failure_in, noting_failed_threads, outlast
-from .outputs import USAGE_FAULT, Outputs
+from .faults import USAGE_FAULT
+from .outputs import Outputs
 from .steps import StepLimit, end_process
 from .streams import OwnStderr, say_stopped
 from .termination import Termination

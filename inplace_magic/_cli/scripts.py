@@ -13,7 +13,8 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from .._options import Options
-from .outputs import Outputs, UsageFault
+from .faults import UsageFault
+from .outputs import Outputs
 
 
 def check_script(name: str, arguments: list[str], options: Options, outputs: Outputs, steps: int | None) -> int:

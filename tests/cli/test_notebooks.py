@@ -5,8 +5,8 @@ import json
 import nbformat
 import pytest
 
+from inplace_magic._cli.faults import UsageFault
 from inplace_magic._cli.notebook_files import parse_notebook, read_content
-from inplace_magic._cli.outputs import UsageFault
 
 FORWARD = "import torch\n!echo from the shell\n%time y = torch.ones(3, requires_grad=True)\ny = y.exp()"
 

@@ -1,6 +1,5 @@
 """What it takes to get a fix into the user's code: several at once, and the cells to run again."""
 
-
 import pytest
 from support import BROKEN, IMPORTS, W, applied, run_cells
 
