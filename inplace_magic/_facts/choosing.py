@@ -31,7 +31,7 @@ def choose_fixes(diagnosis: Diagnosis, may_change_training: bool) -> Choice:
     """The joint fix, or else the best fix of each finding. A second best is never taken in its place."""
     choice = Choice()
     joint = diagnosis.all_fixes
-    if joint and not _reason_to_leave(joint, diagnosis, may_change_training):
+    if joint and not joint.left_out and not _reason_to_leave(joint, diagnosis, may_change_training):
         return Choice([joint])
     for finding in diagnosis.findings:
         fix = finding.fixes[0] if finding.fixes else Fix("")
