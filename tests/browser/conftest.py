@@ -36,10 +36,15 @@ def page(browser):
         complaints.append(f"request for {route.request.url}")
         route.abort()
 
+    def note(message):
+        # Notebook 7 logs errors of its own on every page.
+        if message.type == "error" and "/static/notebook/" not in message.location["url"]:
+            complaints.append(message.text)
+
     context.route(lambda url: urlsplit(url).hostname not in (None, "127.0.0.1"), refuse)
     page = context.new_page()
     page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+    page.on("console", note)
     yield page
     pwned = page.evaluate("window.pwned")
     seen = list(complaints)

@@ -177,7 +177,7 @@ def test_each_fix_has_its_diff_verdict_and_copy_button(page, shell, show):
     expect(page.locator(".verdict.verified")).to_contain_text("verified: runs clean")
     expect(page.locator(".verdict.unverified")).to_contain_text("To test it")
     page.evaluate("delete Navigator.prototype.clipboard")  # as on a server without HTTPS
-    expect(page.get_by_role("button", name="Put the fixed")).to_have_count(0)
+    expect(page.get_by_role("button", name=re.compile("Replace|Add the fixed"))).to_have_count(0)
     button(page, "Copy the fixed Cell In[1]").click()
     expect(button(page, "Copied")).to_be_visible()
     page.reload()
@@ -195,6 +195,31 @@ def test_a_frame_that_refuses_the_clipboard_gets_the_cell_selected(page, shell):
     expect(field).to_be_focused()
     selected = field.evaluate("(field) => field.value.slice(field.selectionStart, field.selectionEnd)")
     assert selected == diagnosis.cells[0].source.replace("y += 1", "y = y + 1")
+
+
+def test_a_page_with_colabs_functions_gets_the_fixed_cell_and_is_asked_for_room(page, shell):
+    """Colab itself cannot run here, so the page only records what the report asks of it."""
+    diagnosis = of_cell(shell, BROKEN)
+    colab = """<script>added = []; google = {colab: {
+      notebook: {addCell: async (...cell) => added.push(cell)},
+      output: {setIframeHeight: (height, resizes, options) => (window.room = options.maxHeight)},
+    }}</script>"""
+    page.set_content(colab + Report(diagnosis).to_html())
+    button(page, "Add the fixed cell").first.dblclick()
+    expect(page.locator("[data-outcome]:visible")).to_have_attribute("data-outcome", "inserted")
+    assert page.evaluate("added") == [[diagnosis.cells[0].source.replace("y += 1", "y = y + 1"), "code"]]
+    assert page.evaluate("room") > page.locator(".report").bounding_box()["height"]
+
+
+def test_a_report_whose_script_runs_before_it_is_in_the_page_comes_to_life(page, shell):
+    attach_late = """(html) => {
+      const output = document.createElement("div");
+      output.innerHTML = html;
+      window.eval(output.querySelector("script").text);
+      document.body.append(output);
+    }"""
+    page.evaluate(attach_late, Report(of_cell(shell, BROKEN)).to_html())
+    expect(node(page, ".mutated")).to_be_visible()
 
 
 @pytest.mark.usefixtures("gan")

@@ -1,26 +1,44 @@
 // The entry point: replaces each static copy of a report with the interactive one.
 
+/** How long a front end may take to attach an output whose script it has run. */
+const ATTACHING_MS = 10_000;
+
 /**
  * @param {string} name the class of the static report
  * @param {string} markup
+ * @param {string} pageStyles for the page around the report
  */
-function upgrade(name, markup) {
-  // A notebook can show one output in several places, and each runs this script.
-  for (const host of all(document, `.${name}`).filter((host) => !host.shadowRoot)) {
+async function upgrade(name, markup, pageStyles) {
+  for (const host of await staticCopies(name)) {
+    if (host.shadowRoot) continue; // the script of another copy came first
     const root = host.attachShadow({ mode: "open" });
     root.innerHTML = markup;
-    host.replaceChildren();
+    host.replaceChildren(make("style", "", pageStyles));
     const report = one(root, ".report");
     followTheme(host, report);
     wireChapters(report, one(root, "style").textContent ?? "");
-    onActions(report, {
-      unfold: (button) => requestUnfolding(host, button),
-      insert: (button) => insertFixedCells(host, button),
-    });
+    onActions(report, { unfold: (button) => requestUnfolding(host, button) });
     for (const button of all(report, "[data-copy]")) button.addEventListener("click", () => copy(button));
-    for (const button of all(report, '[data-action="insert"]')) button.hidden = !liveCell(host);
-    report.addEventListener("keydown", keepKey);
+    for (const offer of all(report, "[data-changes]")) wireOffer(host, offer);
+    keepKeys(panelAround(host) ?? host);
+    askColabForRoom(host);
+    if (!panelAround(host)) showAnswer(host, report);
   }
+}
+
+/**
+ * The copies of a report that are still static: a notebook can show one output in several places.
+ * The classic notebook's widgets run a script before its output is in the page, so this waits for one.
+ * @param {string} name
+ */
+async function staticCopies(name) {
+  const pause = 50;
+  for (let waited = 0; waited < ATTACHING_MS; waited += pause) {
+    const hosts = all(document, `.${name}`).filter((host) => !host.shadowRoot);
+    if (hosts.length) return hosts;
+    await new Promise((resolve) => setTimeout(resolve, pause));
+  }
+  return [];
 }
 
 /**

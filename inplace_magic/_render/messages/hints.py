@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from .phrases import NOT_OBSERVED, count
+from collections.abc import Sequence
+
+from .message import Remedy
+from .phrases import NOT_OBSERVED, count, listing
 
 KEYS = (
     "Drag to pan, and hold Ctrl while you scroll to zoom. "
@@ -53,5 +56,33 @@ def matching_parameters(number: int) -> str:
     return f"{count(number, 'parameter matches', 'parameters match')}."
 
 
-def edit_by_hand(where: str) -> str:
-    return f"The edit to {where} is yours to make."
+def not_in_a_cell(where: str) -> str:
+    return f"The fix also edits {where}, which the buttons do not change."
+
+
+def button_outcomes(remedy: Remedy, cells: Sequence[str], edits_files: bool) -> dict[str, str]:
+    """What the report says after a press of a fix's buttons, by the name that fixing.js gives the outcome."""
+    names = listing(cells)
+    replaced = f"Replaced {names}. {_step_for_live_objects(remedy)}"
+    needs_only_a_run = not (edits_files or remedy.run_again)
+    return {
+        "replaced": replaced,
+        "replaced-here": "Replaced the cell above. Run that cell again." if needs_only_a_run else replaced,
+        "not-found": (
+            f"Nothing was replaced: {names} could not be found as in this report, or cannot be edited. "
+            "Check your code again for a new report, or copy the fix."
+        ),
+        "undone": f"Put the old text back in {names}.",
+        "not-undone": "Nothing was undone, because the fixed text has been changed since.",
+        "inserted": f"Added the fixed code. Paste that code over {names}. {_step_for_live_objects(remedy)}",
+        "not-inserted": "The notebook did not take the fix. Copy the fix instead.",
+    }
+
+
+def _step_for_live_objects(remedy: Remedy) -> str:
+    """A cell's new text does not reach a model that was built from the old text."""
+    if remedy.run_again:
+        return "Now run the cells in the order given above."
+    if remedy.command:
+        return f"Now run `{remedy.command}` in a new cell, so that your model takes the fix and keeps its weights."
+    return "Nothing was run."

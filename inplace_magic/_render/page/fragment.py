@@ -14,7 +14,19 @@ from .static import static_report
 from .tab import Tab
 
 # They share one scope, in the browser as in the type check.
-_SCRIPTS = ("dom.js", "viewport.js", "picture.js", "explorer.js", "timeline.js", "notebook.js", "report.js")
+_SCRIPTS = (
+    "dom.js",
+    "viewport.js",
+    "picture.js",
+    "explorer.js",
+    "timeline.js",
+    "clipboard.js",
+    "notebook.js",
+    "keys.js",
+    "scrolling.js",
+    "fixing.js",
+    "report.js",
+)
 _JSDOC = re.compile(r"^ */\*\*.*?\*/", re.DOTALL | re.MULTILINE)  # only the type check reads it
 
 
@@ -32,12 +44,13 @@ def fragment(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool = False) 
     name = f"inplace-magic-{digest[:16]}"
     static = element("div", f"inplace-magic {name}", static_report(diagnosis, tabs))
 
+    page_styles = asset("notebook.css")
     lines = (
         serialise(static),
         "<script>(() => {",
         '"use strict";',
         _JSDOC.sub("", "".join(map(asset, _SCRIPTS))),
-        f'upgrade("{name}", {_literal(interactive)});',
+        f'upgrade("{name}", {_literal(interactive)}, {_literal(page_styles)});',
         "})();</script>",
     )
     return "\n".join(lines)

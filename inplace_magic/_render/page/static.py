@@ -34,7 +34,8 @@ def static_report(diagnosis: Diagnosis, tabs: Sequence[Tab]) -> Element:
         report.append(element("div", "chapter", *_tab(tab, diagnosis.cells)))
 
     for part in report.iter():
-        part[:] = [child for child in part if child.get("class") != "buttons"]
+        part[:] = [child for child in part if child.get("class") not in ("buttons", "outcome")]
+        part.attrib.pop("data-changes", None)
         if style := _style_for(part.get("class", "")):
             part.set("style", style)
     return report

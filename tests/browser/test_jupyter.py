@@ -1,4 +1,4 @@
-"""The report and the panel in a real JupyterLab, and in what nbconvert exports."""
+"""The report and the panel in a real JupyterLab and Notebook 7, and in what nbconvert exports."""
 
 import json
 import os
@@ -29,9 +29,10 @@ loss = next(iter(held.values())).add_(1).cos().sin().sum()
 loss.backward()""",
 ]
 PANEL = "import inplace_magic\ninplace_magic.Report.load('report.json').widget()"
-QUICK_START = Path(__file__).parents[2] / "notebooks/quick_start.ipynb"
+ROUTES = {"JupyterLab": "doc/tree", "Notebook 7": "notebooks"}
+SHORTCUTS = "abxdd00m"
 
-# A small training, in four cells. Each `{}` is a line that is written in place in a broken notebook.
+# A small training, from loaded weights. Each `{}` is a line that is written in place in a broken notebook.
 SETUP = "%load_ext inplace_magic\nimport torch\nfrom torch import nn"
 NET = """class Net(nn.Linear):
     def forward(self, x):
@@ -41,18 +42,18 @@ NET = """class Net(nn.Linear):
 BUILD = """torch.manual_seed(0)
 model, x = Net(4, 2), torch.randn(8, 4)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.1)"""
-TRAIN = """%%autograd_check --verify
+LOAD = "model.load_state_dict({'weight': torch.eye(2, 4), 'bias': torch.ones(2)})"
+FILLER = "pass\n" * 30  # so that the notebook has to scroll
+TRAIN = """%%autograd_check
 for _ in range(3):
     optimizer.zero_grad()
     a = model(x).exp()
     {}
-    b = a.tanh()
-    {}
-    b.square().mean().backward()
+    a.square().mean().backward()
     optimizer.step()"""
 RESULT = "print(int(optimizer.state[model.weight]['step']), 'steps', model.weight.tolist(), model.bias.tolist())"
-IN_PLACE = {"y": "y *= 2", "a": "a -= 1", "b": "b += 3"}
-OUT_OF_PLACE = {"y": "y = y * 2", "a": "a = a - 1", "b": "b = b + 3"}
+IN_PLACE = {"y": "y *= 2", "a": "a -= 1"}
+OUT_OF_PLACE = {"y": "y = y * 2", "a": "a = a - 1"}
 
 
 @dataclass
@@ -61,10 +62,10 @@ class Lab:
     url: str
     token: str
 
-    def open(self, page, name, notebook=None):
+    def open(self, page, name, notebook=None, front_end="JupyterLab"):
         if notebook:
             nbformat.write(notebook, self.folder / name)
-        page.goto(f"{self.url}doc/tree/{name}?reset&token={self.token}")
+        page.goto(f"{self.url}{ROUTES[front_end]}/{name}?reset&token={self.token}")
         expect(page.locator(".jp-Notebook .jp-Cell").first).to_be_visible()
         expect(page.locator("#jupyterlab-splash")).to_have_count(0)
 
@@ -76,6 +77,7 @@ class Lab:
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
+    """One server, which has the pages of both front ends."""
     home = tmp_path_factory.mktemp("lab")
     settings = home / "config/lab/user-settings/@jupyterlab/apputils-extension/notification.jupyterlab-settings"
     settings.parent.mkdir(parents=True)
@@ -85,6 +87,7 @@ def lab(tmp_path_factory):
     token = secrets.token_hex()
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
     command += ["--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
+    command += ["--JupyterNotebookApp.expose_app_in_browser=True"]
     environment = {**os.environ, **folders, "JUPYTER_TOKEN": token, "IPYTHONDIR": str(home / "ipython")}
     with (home / "log").open("w") as log:
         server = subprocess.Popen(command, cwd=home / "notebooks", env=environment, stdout=log, stderr=log)
@@ -127,14 +130,27 @@ def sources(page):
     return page.evaluate("[...jupyterapp.shell.currentWidget.model.cells].map((cell) => cell.sharedModel.getSource())")
 
 
+def set_source(page, index, source):
+    script = "([index, source]) => jupyterapp.shell.currentWidget.model.cells.get(index).sharedModel.setSource(source)"
+    page.evaluate(script, [index, source])
+
+
 def training(broken):
     """The cells of the training, with a bug for each variable that `broken` names."""
-    y, a, b = ((IN_PLACE if name in broken else OUT_OF_PLACE)[name] for name in "yab")
-    return [SETUP, NET.format(y), BUILD, TRAIN.format(a, b), RESULT]
+    y, a = ((IN_PLACE if name in broken else OUT_OF_PLACE)[name] for name in "ya")
+    return [SETUP, NET.format(y), BUILD, LOAD, FILLER, TRAIN.format(a), RESULT, FILLER]
+
+
+def select_cell(page, index):
+    page.evaluate("(index) => void (jupyterapp.shell.currentWidget.content.activeCellIndex = index)", index)
+
+
+def cell_at(page, index):
+    return page.locator(".jp-Notebook .jp-Cell").nth(index)
 
 
 def run_cell(page, index):
-    page.evaluate("(index) => void (jupyterapp.shell.currentWidget.content.activeCellIndex = index)", index)
+    select_cell(page, index)
     run(page, "notebook:run-cell")
 
 
@@ -149,18 +165,29 @@ def assert_interactive(page):
     expect(page.locator(".inplace-magic img")).to_have_count(0)
 
 
+def assert_answer_is_in_the_window(page):
+    expect(page.locator(".jp-OutputArea", has_text="RuntimeError")).to_be_attached(timeout=120_000)
+    page.wait_for_timeout(2_000)  # the notebook scrolls too, and the report holds its place only for a while
+    for part in (".headline", ".answer"):
+        expect(page.locator(part).first).to_be_in_viewport(ratio=0.99, timeout=1_000)
+
+
+def assert_typing_stays_in_the_report(page):
+    before = sources(page)
+    page.locator(".canvas .node.mutated:visible").click()
+    page.keyboard.type("/exp")
+    expect(page.get_by_role("searchbox", name="Search the graph")).to_have_value("exp")
+    for part in (".card-title", ".legend", ".headline"):
+        page.locator(f"{part}:visible").click()
+        page.keyboard.type(SHORTCUTS)
+    assert sources(page) == before
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+
 def test_live_and_reopened_without_its_kernel(lab, page):
     lab.open(page, "live.ipynb", notebook_of(CELLS))
     run(page)
     assert_interactive(page)
-
-    page.keyboard.type("abxdd00")  # each is a shortcut of JupyterLab's
-    page.keyboard.press("ArrowUp")
-    expect(page.locator(".inspector")).to_contain_text("TanhBackward0")
-    page.get_by_role("searchbox", name="Search the graph").press_sequentially("cos")
-    expect(page.locator(".matches")).to_have_text("1 found")
-    assert sources(page) == CELLS
-    expect(page.get_by_role("dialog")).to_have_count(0)
 
     command(page, "apputils:change-theme", theme="JupyterLab Dark")
     expect(page.locator(".report")).to_contain_class("dark")
@@ -174,43 +201,77 @@ def test_live_and_reopened_without_its_kernel(lab, page):
     assert_interactive(page)
 
 
-@pytest.mark.parametrize(
-    ("broken", "added", "to_run"),
-    [("a", [3], [4]), ("y", [1], [4, 2, 3]), ("yab", [1, 3], [4, 2, 5])],
-    ids=["same cell", "earlier class cell", "three bugs"],
-)
-def test_from_a_failing_cell_to_a_clean_one(lab, page, shell, broken, added, to_run):
-    cells, correct = training(broken), training("")
-    lab.open(page, f"fix-{broken}.ipynb", notebook_of(cells))
-    run(page)
-    answer = page.locator(".answer").first
-    expect(answer.locator(".verdict.verified")).to_be_visible(timeout=120_000)
-    if "y" in broken:
-        last = "Cell In[4]" if broken == "y" else "the fixed Cell In[4]"
-        expect(answer).to_contain_text(f"in order: the fixed Cell In[2], Cell In[3] and {last}.")
-    answer.get_by_role("button", name="Put the fixed").dblclick(delay=40)
-    expect(answer.locator(".outcome")).to_contain_text("Added below")
-    assert sources(page) == [*cells[:4], *(correct[index] for index in added), RESULT]
-
-    result = 4 + len(added)
-    for index in (*to_run, result):
-        run_cell(page, index)
-    assert "no overwritten values in 3 backward passes" in printed_by(page, to_run[-1])
+@pytest.mark.parametrize("front_end", ROUTES)
+def test_from_the_error_to_a_clean_run_with_the_loaded_weights(lab, page, shell, front_end):
+    cells, correct = training("y"), training("")
+    net, train, result = 1, 5, 6
     with capture_output() as plain:
-        shell.run_cell("\n".join(correct).replace("%%autograd_check --verify", ""))
-    assert printed_by(page, result).startswith("3 steps")
-    assert plain.stdout.endswith(printed_by(page, result))
+        shell.run_cell("\n".join(correct).replace("%%autograd_check", ""))
+    trained = plain.stdout.splitlines()[-1]
+    assert trained.startswith("3 steps")
 
-
-def test_the_quick_starts_cell_headline_and_fix_share_a_screen(lab, page):
     page.set_viewport_size({"width": 1440, "height": 900})
-    lab.open(page, "quick_start.ipynb", nbformat.read(QUICK_START, as_version=4))
+    lab.open(page, f"{front_end[0]}.ipynb", notebook_of(cells), front_end)
     run(page)
-    cell = page.locator(".jp-Cell", has=page.locator(".inplace-magic")).first
-    expect(cell.locator(".answer")).to_be_attached()
-    cell.evaluate("(cell) => cell.scrollIntoView()")
-    for part in (".jp-InputArea-editor", ".headline", ".answer"):
-        expect(cell.locator(part)).to_be_in_viewport(ratio=0.95)
+    assert_answer_is_in_the_window(page)
+    assert_typing_stays_in_the_report(page)
+
+    set_source(page, len(cells) - 1, "%autograd_fix")
+    run_cell(page, len(cells) - 1)
+    expect(cell_at(page, len(cells))).to_contain_text(OUT_OF_PLACE["y"])
+    page.get_by_role("button", name="Replace Cell In[2]").first.dblclick(delay=40)
+    expect(page.locator("[data-outcome]:visible")).to_contain_text("Now run %autograd_fix")
+    assert sources(page) == [*correct[:-1], "%autograd_fix", correct[net]]
+    for index in (train, result):
+        run_cell(page, index)
+    assert "no overwritten values in 3 backward passes" in printed_by(page, train)
+    assert printed_by(page, result).strip() == trained
+
+    set_source(page, len(cells) - 1, "")
+    page.evaluate("void jupyterapp.commands.execute('notebook:restart-run-all')")
+    page.get_by_role("button", name="Confirm Kernel Restart").click()
+    expect(cell_at(page, result).locator(".jp-InputPrompt")).to_have_text(f"[{result + 1}]:", timeout=120_000)
+    expect(cell_at(page, result)).to_contain_text(trained)
+
+
+def test_the_button_replaces_only_the_cells_of_the_report_and_can_be_undone(lab, page, executed):
+    cells, correct = training("ya"), training("")
+    net, train = 1, 5
+    cells[-1] = correct[-1] = cells[net]  # a twin that has not run
+    notebook = notebook_of(cells)
+    notebook.cells.append(nbformat.v4.new_code_cell("pass", outputs=executed.cells[1].outputs[-1:]))
+    cells, correct = [*cells, "pass"], [*correct, "pass"]
+    page.set_viewport_size({"width": 1440, "height": 900})
+    lab.open(page, "downloaded.ipynb", notebook)  # not trusted, because of that output
+    for index in range(train):
+        run_cell(page, index)
+    cell_at(page, train).locator(".cm-content").click()
+    page.keyboard.press("Shift+Enter")
+    replace = page.get_by_role("button", name="Replace Cell In[2] and Cell In[6]")
+    expect(replace).to_be_in_viewport(timeout=120_000)
+    outcome = page.locator("[data-outcome]:visible")
+
+    edited = cells[net] + "  # mine"
+    set_source(page, net, edited)
+    replace.click()
+    expect(outcome).to_have_attribute("data-outcome", "not-found")
+    assert sources(page) == [cells[0], edited, *cells[2:]]
+
+    set_source(page, net, cells[net])
+    replace.click()
+    page.keyboard.type(SHORTCUTS)  # the button is disabled now, and has lost the focus
+    assert sources(page) == correct
+    page.get_by_role("button", name="Undo", exact=True).click()
+    assert sources(page) == cells
+
+    page.wait_for_timeout(600)  # edits that follow each other sooner are undone as one
+    replace.click()
+    cell_at(page, train).locator(".cm-content").click()
+    page.keyboard.press("ControlOrMeta+z")
+    assert sources(page)[train] == cells[train]
+    page.get_by_role("button", name="Undo", exact=True).click()
+    expect(outcome).to_have_attribute("data-outcome", "not-undone")
+    assert sources(page)[net] == correct[net]
 
 
 def test_untrusted_shows_the_message_and_a_picture(lab, page, executed):
@@ -232,10 +293,10 @@ def test_an_export_is_interactive_offline(page, executed, tmp_path):
     (tmp_path / "export.html").write_text(html, "utf-8")
     page.goto((tmp_path / "export.html").as_uri())
     assert_interactive(page)
-    expect(page.get_by_role("button", name="Put the fixed")).to_have_count(0)
+    expect(page.get_by_role("button", name="Replace")).to_have_count(0)
 
 
-def test_the_panel_unfolds_filters_and_adds_the_fixed_cell(lab, page, shell):
+def test_the_panel_unfolds_filters_and_keeps_its_keys(lab, page, shell):
     diagnosis = with_two_fixes(of_cell(shell, BROKEN.replace("y.sum()", "y.sin().cos().sum()")))
     Report(diagnosis).save(lab.folder / "report.json")
     cells = [PANEL, "# the user's next cell"]
@@ -247,14 +308,14 @@ def test_the_panel_unfolds_filters_and_adds_the_fixed_cell(lab, page, shell):
     expect(page.locator(".canvas .node", has_text="CosBackward0")).to_be_visible()
     page.get_by_role("button", name="Fold again").click()
     expect(page.locator(".canvas .node", has_text="CosBackward0")).to_have_count(0)
+    page.keyboard.type(SHORTCUTS)
     page.get_by_placeholder("Filter by name").fill("sin")
     page.keyboard.press("Enter")
     expect(page.locator(".canvas .node", has_text="SinBackward0")).to_be_visible()
 
-    page.get_by_role("button", name="Put the fixed cells below").click()
-    expect(page.locator(".outcome").last).to_contain_text("Added below")
-    fixed = [cell.edited(diagnosis.findings[0].fixes[1].edits) for cell in diagnosis.cells]
-    assert sources(page) == [cells[0], *fixed, cells[1]]
+    page.locator(".inplace-magic-panel select:enabled").first.focus()
+    page.keyboard.type(SHORTCUTS)
+    assert sources(page) == cells
 
     expect(page.get_by_text("The panel needs a running kernel")).to_be_hidden()
     command(page, "docmanager:save")
@@ -265,17 +326,3 @@ def test_the_panel_unfolds_filters_and_adds_the_fixed_cell(lab, page, shell):
     reopened.get_by_text("The panel needs a running kernel").click()
     expect(reopened.locator(".headline")).to_be_visible()
     expect(reopened.get_by_text("model not found")).to_be_hidden()
-
-
-def test_in_an_untrusted_notebook_jupyterlab_asks_before_the_cell_is_added(lab, page, shell, executed):
-    diagnosis = with_two_fixes(of_cell(shell, BROKEN))
-    Report(diagnosis).save(lab.folder / "report.json")
-    notebook = notebook_of([PANEL])
-    notebook.cells.append(executed.cells[1])
-    lab.open(page, "downloaded.ipynb", notebook)
-    run(page, "notebook:run-cell")
-    page.get_by_role("button", name="Put the fixed cell below").click()
-    for action in ("notebook:insert-cell-below", "notebook:replace-selection"):
-        page.locator(".jp-Dialog", has_text=action).get_by_role("button", name="Run Once").click()
-    expect(page.locator(".outcome").first).to_contain_text("Added below")
-    assert sources(page) == [PANEL, diagnosis.cells[1].edited(diagnosis.findings[0].fixes[0].edits), CELLS[1]]
