@@ -259,6 +259,7 @@ def test_the_button_replaces_only_the_cells_of_the_report_and_can_be_undone(lab,
 
     set_source(page, net, cells[net])
     replace.click()
+    expect(outcome).to_have_attribute("data-outcome", "replaced")
     page.keyboard.type(SHORTCUTS)  # the button is disabled now, and has lost the focus
     assert sources(page) == correct
     page.get_by_role("button", name="Undo", exact=True).click()

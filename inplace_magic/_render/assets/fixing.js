@@ -24,15 +24,18 @@ function wireOffer(host, offer) {
   const say = (outcome) => {
     for (const line of all(offer, "[data-outcome]")) line.hidden = line.dataset.outcome !== outcome;
   };
-  /** @type {(Element | undefined)[]} */
+  /** @type {CodeCell[]} */
   let cells = [];
   onActions(offer, {
-    replace: () => {
-      cells = changes.map((change) => findCell(host, change));
-      if (!rewriteCells(cells, changes, "old", "fixed")) return say("not-found");
-      undo.hidden = false;
+    replace: async () => {
       replace.toggleAttribute("disabled", true);
-      say(cells.every((cell) => cell?.contains(host)) ? "replaced-here" : "replaced");
+      const candidates = await codeCellsAround(host);
+      cells = changes.flatMap((change) => findCell(candidates, change) ?? []);
+      const isReplaced = rewriteCells(cells, changes, "old", "fixed");
+      undo.hidden = !isReplaced;
+      replace.toggleAttribute("disabled", isReplaced);
+      if (!isReplaced) return say("not-found");
+      say(cells.every((cell) => cell.node.contains(host)) ? "replaced-here" : "replaced");
     },
     undo: () => {
       if (!rewriteCells(cells, changes, "fixed", "old")) return say("not-undone");
@@ -55,38 +58,35 @@ function wireOffer(host, offer) {
 /**
  * The cell with the change's count and its old text. A cell that has run again has lost its count,
  * and is then found by its text alone, provided that no other cell has the same.
- * @param {HTMLElement} host
+ * @param {CodeCell[]} cells
  * @param {Change} change
  */
-function findCell(host, change) {
-  const notebook = notebookOf(host);
-  const cells = notebook ? codeCellsOf(notebook) : [];
-  const counted = cells.filter((cell) => promptOf(cell) === change.count);
-  const matches = (counted.length ? counted : cells).filter((cell) => editorWith(cell, change.old));
-  return matches.length === 1 ? matches[0] : undefined;
+function findCell(cells, change) {
+  const counted = cells.filter((cell) => cell.prompt === change.count);
+  const matches = (counted.length ? counted : cells).filter((cell) => hasText(cell, change.old));
+  return matches.length === 1 ? matches[0] : null;
 }
 
 /**
  * Gives each cell its other text, or changes none of them. Returns whether it did.
- * @param {(Element | undefined)[]} cells one for each change
+ * @param {CodeCell[]} cells
  * @param {Change[]} changes
  * @param {"old" | "fixed"} from
  * @param {"old" | "fixed"} to
  */
 function rewriteCells(cells, changes, from, to) {
-  const editors = cells.map((cell, index) => cell?.isConnected && editorWith(cell, changes[index][from]));
-  const areDistinct = new Set(cells).size === cells.length;
-  if (!areDistinct || !editors.every((editor) => editor && !editor.isReadOnly)) return false;
-  editors.forEach((editor, index) => editor && editor.write(changes[index][to]));
+  if (new Set(cells).size !== changes.length) return false;
+  if (cells.some((cell) => !cell.node.isConnected || cell.editor.isReadOnly)) return false;
+  if (!cells.every((cell, index) => hasText(cell, changes[index][from]))) return false;
+  cells.forEach((cell, index) => cell.editor.write(changes[index][to]));
   return true;
 }
 
 /**
- * The cell's editor, if it holds this text. IPython's history drops the empty lines at a cell's end.
- * @param {Element} cell
+ * Whether the cell holds this text now. IPython's history drops the empty lines at a cell's end.
+ * @param {CodeCell} cell
  * @param {string} text
  */
-function editorWith(cell, text) {
-  const editor = editorOf(cell);
-  return editor?.read().trimEnd() === text.trimEnd() ? editor : null;
+function hasText(cell, text) {
+  return cell.editor.read().trimEnd() === text.trimEnd();
 }

@@ -1,6 +1,16 @@
 // What the report knows of the page around it: Jupyter's cells and editors, Colab's frame, and the panel.
 // Each selector names the part in JupyterLab and Notebook 7, and then in the classic notebook.
 
+const CODE_CELL = ".jp-CodeCell, .code_cell";
+const FRAMES_TO_DRAW = 4;
+
+/**
+ * @typedef {object} CodeCell
+ * @property {Element} node
+ * @property {Editor} editor
+ * @property {string | undefined} prompt
+ */
+
 /**
  * @typedef {object} Editor
  * @property {() => string} read
@@ -9,22 +19,53 @@
  */
 
 /**
- * The running notebook that shows the report. An export has the same classes, but no editors.
+ * The running notebook that shows the report. An export has the same names, but for `lm-Widget` and `notebook_app`.
  * @param {Element} host
  */
 function notebookOf(host) {
-  const notebook = host.closest(".jp-Notebook, #notebook-container");
-  return notebook?.querySelector(".cm-content, .CodeMirror-code") ? notebook : null;
+  return host.closest(".lm-Widget.jp-Notebook, .notebook_app #notebook-container");
 }
 
-/** @param {Element} notebook */
-function codeCellsOf(notebook) {
-  return all(notebook, ".jp-CodeCell, .code_cell");
+/**
+ * The code cells of the notebook that shows the report.
+ * @param {Element} host
+ */
+async function codeCellsAround(host) {
+  const notebook = notebookOf(host);
+  if (!notebook) return [];
+  /** @type {Map<Element, CodeCell>} */
+  const cells = new Map();
+  const collect = () => {
+    for (const node of all(notebook, CODE_CELL)) {
+      const editor = editorOf(node);
+      if (editor) cells.set(node, { node, editor, prompt: promptOf(node) });
+    }
+  };
+  collect();
+  // In its "full" windowing mode, JupyterLab keeps only the editors near the window in the page.
+  const scroller = notebook.querySelector(".jp-WindowedPanel-outer");
+  if (scroller && cells.size < all(notebook, CODE_CELL).length) await scrollThrough(scroller, collect);
+  return [...cells.values()];
+}
+
+/**
+ * Calls `look` at each screenful, and then scrolls back.
+ * @param {Element} scroller
+ * @param {() => void} look
+ */
+async function scrollThrough(scroller, look) {
+  const start = scroller.scrollTop;
+  for (let top = 0; scroller.clientHeight && top < scroller.scrollHeight; top += scroller.clientHeight) {
+    scroller.scrollTop = top;
+    for (let frame = 0; frame < FRAMES_TO_DRAW; frame += 1) await new Promise(requestAnimationFrame);
+    look();
+  }
+  scroller.scrollTop = start;
 }
 
 /** @param {Element} part */
 function cellAround(part) {
-  return part.closest(".jp-CodeCell, .code_cell");
+  return part.closest(CODE_CELL);
 }
 
 /**
@@ -50,7 +91,7 @@ function editorOf(cell) {
       isReadOnly: version5.isReadOnly(),
     };
   }
-  // As `EditorView.findFromDOM` does, which a page's script cannot import. Version 6.39 renamed the property.
+  // As `EditorView.findFromDOM` does, which a page's script cannot import. Older releases call it `cmView`.
   const view = (node?.cmTile ?? node?.cmView)?.view;
   if (!view) return null;
   return {

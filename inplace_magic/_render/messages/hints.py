@@ -69,8 +69,8 @@ def button_outcomes(remedy: Remedy, cells: Sequence[str], edits_files: bool) -> 
         "replaced": replaced,
         "replaced-here": "Replaced the cell above. Run that cell again." if needs_only_a_run else replaced,
         "not-found": (
-            f"Nothing was replaced: {names} could not be found as in this report, or cannot be edited. "
-            "Check your code again for a new report, or copy the fix."
+            f"Nothing was replaced. The button needs {names} with the text that this report was made for. "
+            "Run the check again for a new report, or copy the fix."
         ),
         "undone": f"Put the old text back in {names}.",
         "not-undone": "Nothing was undone, because the fixed text has been changed since.",
