@@ -1,7 +1,10 @@
 // Brings the cause and the best fix into the window. A notebook would show the end of the output, or another cell.
 
+// These count frames, which do not pass while the browser's tab is hidden.
 /** How long a notebook may go on scrolling by itself once a cell has ended. */
-const SETTLING_MS = 1500;
+const SETTLING_FRAMES = 60;
+/** How long to wait for the end of a cell, which may run on for hours after a report. */
+const MOST_FRAMES = 300;
 /** The height that Colab gives an output, which is left to the traceback and to what the cell printed. */
 const COLAB_OUTPUT_PX = 1000;
 
@@ -21,14 +24,15 @@ async function showAnswer(host, report) {
   for (const type of ["wheel", "pointerdown", "keydown"]) {
     window.addEventListener(type, () => holding.abort(), { capture: true, passive: true, signal: holding.signal });
   }
-  // A report from the middle of a cell, which may run on for hours, is held no longer than one from its end.
-  setTimeout(() => holding.abort(), SETTLING_MS);
   // The upper part comes last, so that it wins where both do not fit.
   const parts = answer.matches(".joint") ? [headline, answer] : [answer, headline];
-  while (!holding.signal.aborted) {
+  let lastFrame = SETTLING_FRAMES;
+  for (let frame = 0; frame < lastFrame && !holding.signal.aborted; frame += 1) {
+    if (promptOf(cell) === "*") lastFrame = Math.min(frame + SETTLING_FRAMES, MOST_FRAMES);
     for (const part of parts) part.scrollIntoView({ block: "nearest", behavior: "instant" });
     await new Promise(requestAnimationFrame);
   }
+  holding.abort();
 }
 
 /**
