@@ -36,15 +36,14 @@ def page(browser):
         complaints.append(f"request for {route.request.url}")
         route.abort()
 
-    def note(message):
-        # Notebook 7 logs errors of its own on every page.
-        if message.type == "error" and "/static/notebook/" not in message.location["url"]:
-            complaints.append(message.text)
+    def note(text, origin):
+        if "/static/notebook/" not in origin:  # Notebook 7 logs errors of its own on every page
+            complaints.append(text)
 
     context.route(lambda url: urlsplit(url).hostname not in (None, "127.0.0.1"), refuse)
     page = context.new_page()
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("console", note)
+    page.on("pageerror", lambda error: note(str(error), error.stack or ""))
+    page.on("console", lambda message: message.type == "error" and note(message.text, message.location["url"]))
     yield page
     pwned = page.evaluate("window.pwned")
     seen = list(complaints)
