@@ -27,7 +27,8 @@ _SCRIPTS = (
     "fixing.js",
     "report.js",
 )
-_JSDOC = re.compile(r"^ */\*\*.*?\*/", re.DOTALL | re.MULTILINE)  # only the type check reads it
+# Each output carries the scripts, so they go without JSDoc, lines of comment and indentation.
+_UNNEEDED = re.compile(r"^ *(/\*\*.*?\*/\n?|//[^\n]*\n)|^ +", re.DOTALL | re.MULTILINE)
 
 
 def fragment(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool = False) -> str:
@@ -49,7 +50,7 @@ def fragment(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool = False) 
         serialise(static),
         "<script>(() => {",
         '"use strict";',
-        _JSDOC.sub("", "".join(map(asset, _SCRIPTS))),
+        _UNNEEDED.sub("", "".join(map(asset, _SCRIPTS))),
         f'upgrade("{name}", {_literal(interactive)}, {_literal(page_styles)});',
         "})();</script>",
     )
