@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import multiprocessing
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import CodeType, FrameType
 
-from ._compat.ipython_private import running_shell
-from ._facts import Diagnosis
+from ._facts import Diagnosis, unverified_because
+from ._fix.attach import ready_to_apply, with_fixes, workspace_of
 from ._fix.code.documents import Workspace
-from ._fixes import with_fixes, workspace_of
+from ._fix.proposals import Proposal
 from ._last_failure import beside_last_failure
 from ._offers import Offer, offers
 from ._options import Options
 from ._recording import Recording
-from ._render.text import print_text, to_text
 from ._report import Report, remember
+from ._showing import InShell, OnStderr, is_in_kernel
+from ._util.interrupts import Interrupts
 from ._verify.program import Program
 from ._verify.verification import Verification
+
+_NOT_TRIED_YET = "its trial has not finished yet"
+_INTERRUPTED = "the trials were interrupted"
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Audience:
     label: str | None = None  # "rank 1"
     other_process: str | None = None  # what the cell runs with `!python`
     deliver: Callable[[Diagnosis, Report], None] | None = None  # in place of showing it
+    on_preview: Callable[[Diagnosis], None] | None = None  # gets the diagnosis before the trials start
 
 
 class Session:
@@ -45,9 +49,12 @@ class Session:
         runner: CodeType | None = None,
     ) -> None:
         """Starts recording. `program` says how to run the code again, and is called only for `verify`."""
-        self._options, self._audience = options, audience
+        self._audience = audience
         self._verification = Verification(program(), options.nan) if options.verify else None
         self.recording = Recording(options, outermost, runner)
+        in_shell = audience.in_notebook or is_in_kernel()
+        self._output = InShell(options.text, self.recording.internal_errors) if in_shell else OnStderr()
+        self._interrupts = Interrupts()
         self._workspace: Workspace | None = None  # once there are fixes
         self._whole: Callable[[], Diagnosis] = lambda: Diagnosis("unchecked")
         self.report = Report(self._whole)
@@ -61,43 +68,64 @@ class Session:
 
         Returns what the entry point must now raise: an interrupt of the trials, or the error of `strict`.
         """
+        with contextlib.ExitStack() as until_shown:
+            if self._verification:
+                until_shown.enter_context(self._interrupts.held())
+                until_shown.callback(self._verification.close)
+            diagnosis = self._diagnose(error)
+            if diagnosis.findings:
+                with self.recording.internal_errors.contained():
+                    diagnosis = self._with_fixes(diagnosis, error)
+            diagnosis = self._keep(diagnosis, error)
+            self._hand_out(diagnosis)
+        self._verification = None
+        self.recording.warn_of_internal_error()
+        if self._interrupts.has_arrived:
+            return KeyboardInterrupt()
+        return None if error else self.recording.strict_error(diagnosis)
+
+    def _diagnose(self, error: BaseException | None) -> Diagnosis:
         audience = self._audience
         diagnosis = replace(self.recording.finish(error), in_notebook=audience.in_notebook, label=audience.label)
-        diagnosis = replace(diagnosis, other_process=audience.other_process)
-        diagnosis, was_interrupted = self._with_fixes(diagnosis, error)
-        with self.recording.internal_errors.contained():
+        return replace(diagnosis, other_process=audience.other_process)
+
+    def _with_fixes(self, diagnosis: Diagnosis, error: BaseException | None) -> Diagnosis:
+        workspace = self._workspace = workspace_of(self.recording)
+        diagnosis, offered = with_fixes(diagnosis, self.recording, workspace)
+        code_run = self.recording.code_run()
+        if self._verification and any(offered) and not isinstance(error, KeyboardInterrupt):
+            self._keep(ready_to_apply(unverified_because(_NOT_TRIED_YET, diagnosis), workspace, code_run), error)
+            self._preview()
+            diagnosis = self._with_verdicts(diagnosis, offered, workspace, self._verification)
+        return ready_to_apply(diagnosis, workspace, code_run)
+
+    def _with_verdicts(
+        self, diagnosis: Diagnosis, offered: list[list[Proposal]], workspace: Workspace, verification: Verification
+    ) -> Diagnosis:
+        calls, internal_errors = self.recording.failing_calls, self.recording.internal_errors
+        try:
+            with self._interrupts.allowed():
+                diagnosis = verification.apply(
+                    diagnosis, offered, workspace, tuple(calls), max(calls.values()), internal_errors
+                )
+        except KeyboardInterrupt:  # it came before the first trial, or after the last
+            self._interrupts.has_arrived = True
+            return unverified_because(_INTERRUPTED, diagnosis)
+        self._interrupts.has_arrived |= verification.was_interrupted  # by a handler of the program's
+        return diagnosis
+
+    def _keep(self, diagnosis: Diagnosis, error: BaseException | None) -> Diagnosis:
+        """Make the report that `last_report()` and `%autograd_fix` have from now on."""
+        internal_errors = self.recording.internal_errors
+        diagnosis = replace(diagnosis, incomplete=internal_errors.first is not None)
+        with internal_errors.contained():
             diagnosis = beside_last_failure(diagnosis, self.recording)
         self._whole = self._completing(diagnosis)
         self.report = self._make_report(diagnosis)
         self._offer_fixes(has_failed=error is not None)
-        has_news = bool(diagnosis.findings or diagnosis.notes) or diagnosis.raised_in in ("worker", "compiler")
-        if has_news or not (audience.is_automatic and diagnosis.outcome == "unchecked"):
+        if _has_news(diagnosis) or not (self._audience.is_automatic and diagnosis.outcome == "unchecked"):
             remember(self.report)
-        if audience.deliver:
-            audience.deliver(self.diagnosis, self.report)
-        elif has_news or not audience.is_quiet:
-            self._show()
-        self.recording.warn_of_internal_error()
-        if was_interrupted:
-            return KeyboardInterrupt()
-        return None if error else self.recording.strict_error(diagnosis)
-
-    def _with_fixes(self, diagnosis: Diagnosis, error: BaseException | None) -> tuple[Diagnosis, bool]:
-        """Also whether the user has interrupted the trials."""
-        verification, self._verification = self._verification, None
-        internal_errors = self.recording.internal_errors
-        try:
-            if diagnosis.findings:
-                wants_trials = not isinstance(error, KeyboardInterrupt)
-                with internal_errors.contained():
-                    self._workspace = workspace_of(self.recording)
-                    trials = verification if wants_trials else None
-                    diagnosis = with_fixes(diagnosis, self.recording, self._workspace, trials)
-        finally:
-            if verification:
-                verification.close()
-        diagnosis = replace(diagnosis, incomplete=internal_errors.first is not None)
-        return diagnosis, verification is not None and verification.was_interrupted
+        return diagnosis
 
     def _completing(self, diagnosis: Diagnosis) -> Callable[[], Diagnosis]:
         """A function that adds what learned from what. A check that nobody reads is spared that work."""
@@ -124,23 +152,20 @@ class Session:
             half_computed = [history.leaf for history in histories if history.unused_since]
             offers[self.report] = Offer(self.diagnosis, self._workspace, self.recording.started, half_computed)
 
-    def _show(self) -> None:
+    def _preview(self) -> None:
         with self.recording.internal_errors.contained():
-            if self._audience.in_notebook or _is_in_kernel():
-                self._display()
-            else:
-                print_text(self.diagnosis, sys.stderr)
+            if self._audience.on_preview:
+                self._audience.on_preview(self.diagnosis)
+            if not self._audience.deliver:
+                self._output.preview(self.diagnosis)
 
-    def _display(self) -> None:
-        from IPython.display import display
-
-        bundle = {"text/plain": to_text(self.diagnosis)}
-        if not self._options.text:
+    def _hand_out(self, diagnosis: Diagnosis) -> None:
+        if self._audience.deliver:
+            self._audience.deliver(self.diagnosis, self.report)
+        elif _has_news(diagnosis) or not self._audience.is_quiet:
             with self.recording.internal_errors.contained():
-                bundle["text/html"] = Report(self.diagnosis).to_html()
-        display(bundle, raw=True)
+                self._output.show(self.diagnosis)
 
 
-def _is_in_kernel() -> bool:
-    """A worker that a kernel has forked has its shell too, but only what it prints reaches the notebook."""
-    return hasattr(running_shell(), "kernel") and multiprocessing.parent_process() is None
+def _has_news(diagnosis: Diagnosis) -> bool:
+    return bool(diagnosis.findings or diagnosis.notes) or diagnosis.raised_in in ("worker", "compiler")

@@ -7,7 +7,8 @@ import pytest
 from IPython.core.error import UsageError
 from IPython.utils.capture import capture_output
 
-from inplace_magic import _fixes, last_report
+from inplace_magic import last_report
+from inplace_magic._fix import attach
 
 BROKEN = "import torch\ny = torch.ones(3, requires_grad=True).exp()\ny += 1\ny.sum().backward()\n"
 SILENT = BROKEN.replace("y += 1", "y.data += 1")
@@ -221,7 +222,7 @@ def test_reloading_the_extension(shell):
 
 
 def test_a_fault_in_the_fixes_marks_the_report_incomplete(shell, monkeypatch):
-    monkeypatch.setattr(_fixes, "propose", lambda *_: 1 / 0)
+    monkeypatch.setattr(attach, "propose", lambda *_: 1 / 0)
     with pytest.warns(RuntimeWarning, match="ZeroDivisionError"):
         shell.run_cell("%%autograd_check\n" + BROKEN, store_history=True)
     report = last_report().to_dict()

@@ -57,7 +57,7 @@ def check_notebook(path: Path, options: Options, outputs: Outputs, steps: int | 
     with contextlib.redirect_stdout(copy_of(sys.stdout)), contextlib.redirect_stderr(copy_of(sys.stderr)):
         with tempfile.TemporaryDirectory() as folder:
             log = _Log(Path(folder, "reports.jsonl"))
-            status = _execute(notebook, path, options, steps, log)
+            status = _execute(notebook, path, options, steps, log, outputs)
         positions = {
             cell.execution_count: index for index, cell in enumerate(notebook.cells) if cell.get("execution_count")
         }
@@ -76,12 +76,12 @@ def _report(notebook: Any, log: _Log, status: int, outputs: Outputs) -> int:
     return status or int(bool(diagnosis.findings or diagnosis.raised_in))
 
 
-def _execute(notebook: Any, path: Path, options: Options, steps: int | None, log: _Log) -> int:
+def _execute(notebook: Any, path: Path, options: Options, steps: int | None, log: _Log, outputs: Outputs) -> int:
     from nbclient.exceptions import CellExecutionError, DeadKernelError
 
     from .client import Client
 
-    client = Client(notebook, path.absolute().parent)
+    client = Client(notebook, path.absolute().parent, outputs.preview)
     arguments = (dataclasses.asdict(options), steps, str(log.path))
     start = f"__import__({kernel.__name__!r}, fromlist=['_']).log_every_cell{arguments!r}"
     cells = [

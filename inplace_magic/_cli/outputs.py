@@ -6,11 +6,11 @@ import os
 import stat
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._facts import Diagnosis
-from .._render.text import print_text
+from .._render.text import Printer
 from .._report import NO_PATCH, SUFFIXES, Report
 from .applying import Editor, Scope
 from .faults import UsageFault
@@ -22,6 +22,7 @@ class Outputs:
     paths: tuple[Path, ...]
     editor: Editor
     label: str | None = None
+    printer: Printer = field(default_factory=Printer)
 
     @classmethod
     def checked(cls, names: list[str], target: Path | None, is_notebook: bool, scope: Scope | None) -> Outputs:
@@ -45,12 +46,15 @@ class Outputs:
         paths = tuple(path.with_stem(f"{path.stem}.rank{rank}") for path in self.paths)
         return Outputs(paths, self.editor, f"{self.label}.{rank}" if self.label else f"rank {rank}")
 
+    def preview(self, diagnosis: Diagnosis) -> None:
+        self.printer.preview(diagnosis, sys.stderr)
+
     def write(self, diagnosis: Diagnosis, report: Report, notebook: str = "") -> bool:
         """Returns whether no file failed."""
         if diagnosis.findings:
             diagnosis = self.editor.prepared(diagnosis)
             report = Report(diagnosis)
-        print_text(diagnosis, sys.stderr)
+        self.printer.show(diagnosis, sys.stderr)
         has_failed = False
         for path in self.paths:
             if path.suffix.lower() == ".patch" and not diagnosis.patch:  # no fault: nobody could know before the run

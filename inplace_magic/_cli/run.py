@@ -67,7 +67,7 @@ class _Run:
         self._has_lost_a_file = False
         filename = namespace["__file__"]
         program = Program(namespace, source="", find_file=lambda: filename)  # it starts with no variables
-        audience = Audience(label=outputs.label, deliver=self._deliver)
+        audience = Audience(label=outputs.label, deliver=self._deliver, on_preview=outputs.preview)
         self._session = Session(options, audience, lambda: program, outermost)
         self.recording = self._session.recording
 

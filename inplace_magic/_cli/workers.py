@@ -22,7 +22,7 @@ from torch.multiprocessing.spawn import ProcessContext
 
 from .._compat.python_private import wait_for_threads
 from .._compat.torch_private import WORKER_ENTRY, run_worker
-from .._facts import Diagnosis, Fix, merged, serial
+from .._facts import Diagnosis, merged, serial, unverified_because
 from .._options import Options
 from .._report import Report
 from .._session import Audience, Session
@@ -151,9 +151,4 @@ def _read(path: Path) -> Diagnosis:
         diagnosis = serial.from_data(json.loads(path.read_bytes()))
     except (OSError, ValueError):
         return Diagnosis("unchecked", is_lost=True)
-    findings = tuple(replace(each, fixes=tuple(map(_unverified, each.fixes))) for each in diagnosis.findings)
-    return replace(diagnosis, findings=findings, all_fixes=diagnosis.all_fixes and _unverified(diagnosis.all_fixes))
-
-
-def _unverified(fix: Fix) -> Fix:
-    return replace(fix, unverified=_NO_TRIALS)
+    return unverified_because(_NO_TRIALS, diagnosis)

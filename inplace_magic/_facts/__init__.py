@@ -28,6 +28,8 @@ from .findings import (
     TensorFacts,
     Trial,
     numbered_fixes,
+    unverified_because,
+    with_each_fix,
 )
 from .fix_context import (
     BackwardInfo,
@@ -107,5 +109,7 @@ __all__ = [
     "numbered_fixes",
     "prefixes_of",
     "problems_left_by",
+    "unverified_because",
+    "with_each_fix",
     "with_steps_merged",
 ]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from .cuts import Cut, Note, Parameters
@@ -306,6 +307,15 @@ class Diagnosis:
     trains_as_before: bool = False  # the same layers learn from the same losses as in the failed check before it
     files: tuple[File, ...] = ()  # without those of installed libraries
     offers_apply: bool = False  # it is the command's, and `--apply` was not given
+
+
+def with_each_fix(diagnosis: Diagnosis, change: Callable[[Fix], Fix]) -> Diagnosis:
+    findings = tuple(replace(finding, fixes=tuple(map(change, finding.fixes))) for finding in diagnosis.findings)
+    return replace(diagnosis, findings=findings, all_fixes=diagnosis.all_fixes and change(diagnosis.all_fixes))
+
+
+def unverified_because(reason: str, diagnosis: Diagnosis) -> Diagnosis:
+    return with_each_fix(diagnosis, lambda fix: replace(fix, unverified=reason))
 
 
 def numbered_fixes(diagnosis: Diagnosis) -> list[Fix]:

@@ -19,6 +19,7 @@ from .._compat.ipython_private import (
     running_cell_text,
     statement_runner,
 )
+from .._facts import Diagnosis
 from .._options import Options
 from .._report import Report
 from .._session import Audience, Session
@@ -47,6 +48,7 @@ class Cells:
         self._until_cell_ends = contextlib.ExitStack()
         self.last_error = LastError(shell)
         self.on_report: Callable[[Report], None] | None = None  # for the command, which reports on all cells
+        self.on_preview: Callable[[Diagnosis], None] | None = None  # the same, before the trials
 
     def events(self) -> list[tuple[str, Callable[..., None]]]:
         return [("pre_run_cell", self._cell_starts), ("post_execute", self._cell_ended)]
@@ -58,7 +60,11 @@ class Cells:
         shell, patches = self._shell, contextlib.ExitStack()
         typed = info.raw_cell if info else running_cell_text(shell)
         audience = Audience(
-            in_notebook=True, is_quiet=is_automatic, is_automatic=is_automatic, other_process=program_started_by(typed)
+            in_notebook=True,
+            is_quiet=is_automatic,
+            is_automatic=is_automatic,
+            other_process=program_started_by(typed),
+            on_preview=self.on_preview,
         )
 
         def program() -> Program:
@@ -103,7 +109,8 @@ class Cells:
         shell = self._shell
         statements, last = _compile(shell, body)
         program = Program(shell.user_ns, shell.transform_cell(body), lambda: statements.co_filename)
-        session = Session(options, Audience(in_notebook=True), lambda: program, outermost=sys._getframe())
+        audience = Audience(in_notebook=True, on_preview=self.on_preview)
+        session = Session(options, audience, lambda: program, outermost=sys._getframe())
         try:
             exec(statements, shell.user_global_ns, shell.user_ns)
             value = last and eval(last, shell.user_global_ns, shell.user_ns)

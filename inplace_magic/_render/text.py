@@ -7,7 +7,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TextIO
 
 from .._facts import Choice, Diagnosis, Edit, Site, grouped
@@ -33,19 +33,57 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\
 
 def to_text(diagnosis: Diagnosis, colour: bool = False) -> str:
     """The summary and every finding and note, with blank lines between them."""
-    diagnosis = grouped(diagnosis)
-    page = _Page(colour)
-    blocks = []
-    if line := summary(diagnosis):
-        blocks.append("\n".join(_wrap(line, "", "")) if diagnosis.training else printable(line))
-    for finding in diagnosis.findings:
-        message = message_for(finding, diagnosis)
-        blocks.append("\n".join(page.message(message)))
-    if remedy := joint_remedy(diagnosis):
-        blocks.append("\n".join(page.remedy(remedy, " all:   ")))
-    for note in diagnosis.notes:
-        blocks.append("\n".join(page.message(message_for_note(note))))
-    return "\n\n".join(blocks)
+    return Printer().rest_of(diagnosis, _Page(colour))
+
+
+class Printer:
+    """Prints a report, in colour if the stream is a terminal. What a preview has printed is not printed again."""
+
+    def __init__(self) -> None:
+        self._summary: str | None = None
+        self._previewed: list[Message] = []
+
+    def preview(self, diagnosis: Diagnosis, stream: TextIO) -> None:
+        """The findings without their fixes, which the trials may yet drop or reorder."""
+        diagnosis = grouped(diagnosis)
+        page = _Page(_takes_colour(stream))
+        messages = [_without_cures(message_for(finding, diagnosis)) for finding in diagnosis.findings]
+        blocks = self._new_summary(diagnosis)
+        blocks += ["\n".join(page.message(message)) for message in messages if message not in self._previewed]
+        self._previewed += messages
+        if blocks:
+            write("\n\n".join(blocks) + "\n", stream)
+
+    def show(self, diagnosis: Diagnosis, stream: TextIO) -> None:
+        write(self.rest_of(diagnosis, _Page(_takes_colour(stream))) + "\n", stream)
+
+    def rest_of(self, diagnosis: Diagnosis, page: _Page) -> str:
+        diagnosis = grouped(diagnosis)
+        blocks = self._new_summary(diagnosis)
+        for finding in diagnosis.findings:
+            message = message_for(finding, diagnosis)
+            if _without_cures(message) not in self._previewed:
+                blocks.append("\n".join(page.message(message)))
+            elif len(diagnosis.findings) == len(self._previewed) == 1 and not blocks:
+                blocks.append("\n".join(page.cures(message)))
+            else:
+                blocks.append("\n".join([*page.reminder(message), *page.cures(message)]))
+        if remedy := joint_remedy(diagnosis):
+            blocks.append("\n".join(page.remedy(remedy, " all:   ")))
+        for note in diagnosis.notes:
+            blocks.append("\n".join(page.message(message_for_note(note))))
+        return "\n\n".join(blocks)
+
+    def _new_summary(self, diagnosis: Diagnosis) -> list[str]:
+        line = summary(diagnosis)
+        if line is None or line == self._summary:
+            return []
+        self._summary = line
+        return ["\n".join(_wrap(line, "", "")) if diagnosis.training else printable(line)]
+
+
+def _without_cures(message: Message) -> Message:
+    return replace(message, advice=(), remedies=(), warnings=(), outlook=None)
 
 
 def applied_to_text(done: applied.Applied) -> str:
@@ -61,11 +99,6 @@ def applied_to_text(done: applied.Applied) -> str:
         lines += ["", f"The fix is in effect for {cell.where} too. For a restart, replace that cell with this:", ""]
         lines += map(printable, cell.source.split("\n"))
     return "\n".join(lines)
-
-
-def print_text(diagnosis: Diagnosis, stream: TextIO) -> None:
-    """Print the report, in colour if the stream is a terminal."""
-    write(to_text(diagnosis, _takes_colour(stream)) + "\n", stream)
 
 
 def print_choice(choice: Choice, stream: TextIO) -> None:
@@ -126,6 +159,14 @@ class _Page:
         yield ""
         for note in message.notes:
             yield from _wrap(note, " note:  ", _LABEL_INDENT)
+        yield from self.cures(message)
+
+    def reminder(self, message: Message) -> Iterator[str]:
+        """Names a finding that was printed further up."""
+        for line in _wrap(message.headline, "For the problem above: ", " " * 4):
+            yield self.paint(line, "bold")
+
+    def cures(self, message: Message) -> Iterator[str]:
         for advice in message.advice:
             yield from _wrap(advice, " help:  ", _LABEL_INDENT)
         for number, remedy in enumerate(message.remedies):

@@ -6,8 +6,8 @@ import pkgutil
 import pytest
 from support import IMPORTS, applied, run_cells
 
-from inplace_magic import _fixes, last_report
-from inplace_magic._fix import proposals, rules
+from inplace_magic import last_report
+from inplace_magic._fix import attach, proposals, rules
 from inplace_magic._fix.code.documents import NoEdit
 from inplace_magic._fix.rule import Rule
 
@@ -29,7 +29,7 @@ EXAMPLES = [
 def requests(monkeypatch):
     """What the rules were asked, for each finding."""
     asked, propose = [], proposals.propose
-    monkeypatch.setattr(_fixes, "propose", lambda request, errors: asked.append(request) or propose(request, errors))
+    monkeypatch.setattr(attach, "propose", lambda request, errors: asked.append(request) or propose(request, errors))
     return asked
 
 

@@ -1,7 +1,9 @@
 """Trials end, whatever the code does, and leave nothing behind, whatever ends them."""
 
 import contextlib
+import itertools
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -43,8 +45,40 @@ def test_an_endless_loop_with_a_bare_except(findings_of):
 
 def test_a_trial_that_hangs_names_the_line(findings_of, monkeypatch):
     monkeypatch.setattr(trials, "TRIAL_LIMIT", (1, 0))
-    fix = findings_of("if in_trial(): threading.Event().wait()\n" + BROKEN, IN_TRIAL)[0]["fixes"][0]
+    fix = findings_of("if in_trial(): time.sleep(600)\n" + BROKEN, IN_TRIAL)[0]["fixes"][0]
     assert fix["unverified"] == "in a trial, line 2 of Cell In[2] was still running at a trial's time limit of 1 s"
+
+
+PRODUCER = """
+import queue
+from concurrent.futures import ThreadPoolExecutor
+from tqdm import tqdm
+batches = queue.Queue()
+batches.put(1)
+def take(**timeout):
+    batches.get()
+    if in_trial():
+        batches.get(**timeout)
+"""
+
+
+@pytest.mark.parametrize(
+    ("wait", "place"),
+    [
+        ("for _ in tqdm([1]): take(timeout=3600)", "line 18 of Cell In[1]"),
+        ("with ThreadPoolExecutor() as pool: [*pool.map(time.sleep, [0.01] * 2)], pool.submit(take).result()", None),
+        ("thread = threading.Thread(target=take); thread.start(); thread.join()", None),
+    ],
+    ids=["beside a progress bar", "in a pool", "in a thread"],
+)
+def test_a_trial_that_waits_for_a_thread_which_it_lacks(findings_of, wait, place):
+    fix = findings_of(f"{wait}\n{BROKEN}", IN_TRIAL + PRODUCER)[0]["fixes"][0]
+    assert fix["unverified"].startswith(f"in a trial, {place or 'line 2 of Cell In[2]'} waits for another thread")
+
+
+def test_a_trial_waits_for_a_thread_of_its_own(findings_of):
+    cell = "done = threading.Event()\nif in_trial(): threading.Timer(0.5, done.set).start(), done.wait()\n" + BROKEN
+    assert findings_of(cell, IN_TRIAL)[0]["fixes"][0]["gradients"] == "same"
 
 
 def test_the_search_has_a_time_limit(findings_of, monkeypatch):
@@ -87,17 +121,20 @@ def stuck_in_a_trial(folder, scratch):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job starts with it ignored
     ) as command:
-        next(line for line in command.stderr if "trying fix 2" in line)
+        before = "".join(itertools.takewhile(lambda line: "trying fix 2" not in line, command.stderr))
+        assert before.index("error[activation]") < before.index("running your code on a copy")
         while len(started := psutil.Process(command.pid).children(recursive=True)) < 2:
             time.sleep(0.01)
         yield command, started
 
 
-def test_an_interrupt_keeps_the_verdicts_so_far(folder, scratch):
+def test_interrupts_keep_the_verdicts_so_far(folder, scratch):
     with stuck_in_a_trial(folder, scratch) as (command, started):
-        command.send_signal(signal.SIGINT)
+        while not select.select([command.stderr], [], [], 0.002)[0]:
+            command.send_signal(signal.SIGINT)
         first, second = command.stderr.read().split(" or:  ")[:2]
-    assert command.returncode == 128 + signal.SIGINT
+    assert command.returncode in (128 + signal.SIGINT, -signal.SIGINT)  # the last may come after the report
+    assert first.startswith(" fix: ")
     assert "(verified: runs clean" in first
     assert "(unverified: the trials were interrupted)" in second
     assert not any(map(is_alive, started))

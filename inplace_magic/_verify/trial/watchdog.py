@@ -14,9 +14,12 @@ from ..guard.patches import trust
 from ..protocol import Ending
 from ..scratch import is_alive
 from .ending import end_trial
+from .waiting import is_stuck
 
 _INTERVAL = 0.1  # seconds
 _SHARE_LEFT_FREE = 0.1  # of the memory and the disk that were free when the trial began
+_STUCK_LOOKS = 3  # in a row, since a thread can be seen at the instant at which it wakes
+_NO_THREAD = "waits for another thread, and a trial has none of those that were started before the check"
 
 
 def start_watchdog(seconds: float, folder: Path) -> None:
@@ -29,8 +32,12 @@ def _watch(seconds: float, folder: Path) -> None:
     deadline, worker = time.monotonic() + seconds, psutil.Process(os.getppid())
     least_memory = _SHARE_LEFT_FREE * psutil.virtual_memory().available
     least_disk = _SHARE_LEFT_FREE * shutil.disk_usage(folder).free
+    stuck_looks = 0
     while time.monotonic() < deadline and is_alive(worker):
         time.sleep(_INTERVAL)
+        stuck_looks = stuck_looks + 1 if is_stuck(seconds) else 0
+        if stuck_looks == _STUCK_LOOKS:
+            end_trial(Ending("blocked", _NO_THREAD))
         if psutil.virtual_memory().available < least_memory:
             end_trial(Ending("blocked", "needs more memory than is free for a trial"))
         if shutil.disk_usage(folder).free < least_disk:

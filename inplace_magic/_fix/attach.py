@@ -5,18 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from ._facts import Cell, Diagnosis, Finding, Fix
-from ._fix.applying.files import file_with
-from ._fix.applying.outdated import outdated
-from ._fix.applying.rebuilding import CodeRun, with_rebuilding
-from ._fix.code.documents import Document, Workspace
-from ._fix.patch import patch_for
-from ._fix.proposals import Proposals, combined, propose, shortlist
-from ._fix.request import FixRequest
-from ._recording import Recording
-from ._util.collector import collector_paused
-from ._util.ownership import is_users_file
-from ._verify.verification import Verification
+from .._facts import Cell, Diagnosis, Finding, with_each_fix
+from .._recording import Recording
+from .._util.collector import collector_paused
+from .._util.ownership import is_users_file
+from .applying.files import file_with
+from .applying.outdated import outdated
+from .applying.rebuilding import CodeRun, with_rebuilding
+from .code.documents import Document, Workspace
+from .patch import patch_for
+from .proposals import Proposal, Proposals, combined, propose, shortlist
+from .request import FixRequest
 
 _MOST_FIXED = 20  # findings; the search for each one's fixes reads the whole graph and the whole file
 _TOO_MANY = f"only the first {_MOST_FIXED} problems get one. Fix those, and check again"
@@ -28,8 +27,9 @@ def workspace_of(recording: Recording) -> Workspace:
 
 
 def with_fixes(
-    diagnosis: Diagnosis, recording: Recording, workspace: Workspace, verification: Verification | None
-) -> Diagnosis:
+    diagnosis: Diagnosis, recording: Recording, workspace: Workspace
+) -> tuple[Diagnosis, list[list[Proposal]]]:
+    """Also all the proposals for each finding, of which the fixes are the likeliest."""
     findings, offered = [], []
     with collector_paused():
         for finding in diagnosis.findings[:_MOST_FIXED]:
@@ -42,13 +42,7 @@ def with_fixes(
     for finding in diagnosis.findings[_MOST_FIXED:]:
         findings.append(replace(finding, declined=_TOO_MANY))
         offered.append([])
-    diagnosis = replace(diagnosis, findings=tuple(findings), all_fixes=combined(offered, workspace))
-    if verification and any(offered):
-        calls = recording.failing_calls
-        diagnosis = verification.apply(
-            diagnosis, offered, workspace, tuple(calls), max(calls.values()), recording.internal_errors
-        )
-    return _ready_to_apply(diagnosis, workspace, recording.code_run())
+    return replace(diagnosis, findings=tuple(findings), all_fixes=combined(offered, workspace)), offered
 
 
 def _with_proposals(finding: Finding, proposals: Proposals, workspace: Workspace) -> Finding:
@@ -58,15 +52,9 @@ def _with_proposals(finding: Finding, proposals: Proposals, workspace: Workspace
     return replace(finding, fixes=tuple(each.as_fix(workspace) for each in shortlist(proposals.offered)))
 
 
-def _ready_to_apply(diagnosis: Diagnosis, workspace: Workspace, code_run: CodeRun) -> Diagnosis:
+def ready_to_apply(diagnosis: Diagnosis, workspace: Workspace, code_run: CodeRun) -> Diagnosis:
     """With the cells and files that the fixes edit, those to run again, and a patch for files."""
-
-    def with_cells(fix: Fix) -> Fix:
-        return with_rebuilding(fix, workspace, code_run)
-
-    findings = [replace(finding, fixes=tuple(map(with_cells, finding.fixes))) for finding in diagnosis.findings]
-    all_fixes = diagnosis.all_fixes and with_cells(diagnosis.all_fixes)
-    diagnosis = replace(diagnosis, findings=tuple(findings), all_fixes=all_fixes)
+    diagnosis = with_each_fix(diagnosis, lambda fix: with_rebuilding(fix, workspace, code_run))
     documents = _edited_documents(diagnosis, workspace)
     cells = [Cell(each.where, each.typed) for each in documents if each.typed]
     files = [file_with(each.where, each.filename, each.text) for each in documents if not each.typed]
