@@ -10,9 +10,9 @@ NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 CUT_GRAPH = "detach_cuts_the_graph"
 VERDICTS = {
     # Their cure makes the updates take turns, which gives other gradients.
-    "encoder_shared_by_three_optimizers": "(changes the training: gradients differ",
-    "vae_gan_with_a_shared_encoder": "(changes the training: gradients differ",
-    CUT_GRAPH: "(runs clean",
+    "encoder_shared_by_three_optimizers": "but the gradients change",
+    "vae_gan_with_a_shared_encoder": "but the gradients change",
+    CUT_GRAPH: "(Tested: the error is gone",
 }
 
 
@@ -37,7 +37,7 @@ def test_it_runs_as_it_says(path, tmp_path):
 
     reports = {cell.source: report_in(cell) for cell in cells if cell.source.startswith("%%autograd_check")}
     (verified,) = [report for source, report in reports.items() if "--verify" in source]
-    assert VERDICTS.get(path.stem, "(verified: runs clean") in verified["text/plain"]
+    assert VERDICTS.get(path.stem, "(Verified: the error is gone") in verified["text/plain"]
     assert any("note[no-gradient]" in report["text/plain"] for report in reports.values()) == (path.stem == CUT_GRAPH)
     assert "mutated" in verified["text/html"]
     assert "no overwritten values" in list(reports.values())[-1]["text/plain"]

@@ -29,6 +29,6 @@ def test_the_wheel_does_the_main_job_on_its_own(tmp_path):
     )
     assert (result.returncode, result.stdout.strip()) == (1, str(site / "inplace_magic/__init__.py"))
     assert "`y += 1` changed `y`" in result.stderr
-    assert "(verified: runs clean" in result.stderr
+    assert "(Verified: the error is gone" in result.stderr
     assert "data:image/svg+xml" in (tmp_path / "report.html").read_text()
     assert "mutated" in (tmp_path / "report.svg").read_text()

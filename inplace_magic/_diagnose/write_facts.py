@@ -47,6 +47,7 @@ class WriteNotes:
             target=variables.references(tensor),
             aliases=tuple(reference for alias in aliases for reference in variables.references(alias)),
             leaves_graph=tensor.requires_grad and not torch.is_grad_enabled(),
+            is_hidden=not (tensor.requires_grad and torch.is_grad_enabled()),
             changes_dtype=_changes_dtype(op, tensor, operands),
             within=_within(stack, frames),
         )

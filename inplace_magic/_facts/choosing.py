@@ -57,8 +57,10 @@ def _reason_to_leave(fix: Fix, diagnosis: Diagnosis, may_change_training: bool) 
 
 def _keeps_training(fix: Fix) -> bool:
     """A measurement counts for more than the grade. A fix that restores gradients trains more, so it is a change."""
-    if fix.gradients == "same":
+    if fix.is_verified:
         return not fix.restores
+    if fix.trial and fix.trial.shows_harm and not fix.trial.with_later_fixes:
+        return False
     was_measured_with_others = fix.trial is not None and fix.trial.with_later_fixes > 0
     return fix.grade == "keeps" and (fix.gradients is None or was_measured_with_others)
 

@@ -39,6 +39,16 @@ Status = Literal[
 # What a fix does to the training as it is written.
 Grade = Literal["keeps", "changes"]
 
+# Why a fix that ran with no error is neither verified nor measured to change the training.
+Doubt = Literal[
+    "unseeded",  # the reference run differs from itself
+    "rounding",  # that had grown too large by the failure
+    "one_step",  # the trial ended before the failing step came round again
+    "may_change",  # the fix makes a change that the trial's steps did not show
+    "hidden_write",  # the code hides a write from autograd, and could not run with that write made visible
+    "stays_hidden",  # the fix keeps such a write, so its gradients are not the true ones
+]
+
 # How a write got past torch's version check.
 Route = Literal["data", "rebind", "fused", "numpy", "batch_norm", "hooks"]
 
@@ -106,6 +116,11 @@ class Mutation:
         return self.op in ("embedding", "embedding_bag")
 
     @property
+    def has_zero_gradient(self) -> bool:
+        """Whether the op is flat almost everywhere, as those are that a straight-through estimator hides."""
+        return self.op in ("round_", "sign_", "sgn_", "floor_", "ceil_", "trunc_", "gt_", "ge_", "lt_", "le_")
+
+    @property
     def is_a_librarys(self) -> bool:
         """Whether the writing line is not the user's to edit."""
         return self.is_buffer_broadcast or (self.site is not None and self.site.library is not None)
@@ -171,8 +186,18 @@ class Trial:
     compared: bool = True  # False where there was no reference run to compare with
     with_later_fixes: int = 0  # fixes for further bugs that had to be applied too
     backwards: int | None = None  # after how many backward calls the run was cut short, if it was
-    # Why a reference run was of no use: it differs from itself, or rounding had grown too large by the failure.
-    doubt: Literal["unseeded", "rounding"] | None = None
+    doubt: Doubt | None = None
+    ended_at: str | None = None  # of "one_step": a clause for what ended the trial
+    has_true_gradient: bool = False  # the gradients differ only because autograd now sees a write that was hidden
+    # Where there was no reference run, the layers as the trial's own record has them. `stopped` is set too.
+    learning: tuple[str, ...] = ()
+    idle: tuple[str, ...] = ()  # they do not learn, and no loss of the failing code had reached them
+    doubled: tuple[str, ...] = ()  # one of their updates has used one loss twice
+
+    @property
+    def shows_harm(self) -> bool:
+        """Whether a layer has stopped learning, or a loss has counted twice."""
+        return bool(self.stopped or self.doubled)
 
 
 @dataclass(frozen=True)
@@ -199,6 +224,11 @@ class Fix:
     loses: tuple[str, ...] = ()  # the variables with weights that those cells build again
     switches: tuple[Switch, ...] = ()
     left_out: int = 0  # of a joint fix: the findings that have no edit, or one that clashes with the others
+
+    @property
+    def is_verified(self) -> bool:
+        """Whether a trial has shown that its gradients are correct."""
+        return self.gradients == "same" or (self.trial is not None and self.trial.has_true_gradient)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ class WriteFacts:
     target: tuple[Reference, ...]  # to the very tensor that is written
     aliases: tuple[Reference, ...]  # to any tensor that overlaps it, that one included
     leaves_graph: bool  # the tensor needs a gradient, but grad mode is off
+    is_hidden: bool  # autograd records no op for it: grad mode is off, or it goes through an alias such as `.data`
     changes_dtype: bool  # the out-of-place form would give another one
     within: Literal["forward", "hook", "function forward", "function backward"] | None
 

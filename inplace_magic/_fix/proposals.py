@@ -112,7 +112,8 @@ def propose(request: FixRequest, internal_errors: InternalErrors) -> Proposals:
         else:
             if all(proposal.texts != other.texts for other in proposals.offered):
                 proposals.offered.append(proposal)
-    if request.finding.kind in ("activation", "input") and request.finding.mutation.route is None:
+    mutation = request.finding.mutation
+    if request.finding.kind in ("activation", "input") and (mutation.route is None or mutation.has_zero_gradient):
         proposals.offered.sort(key=lambda proposal: proposal.verdict.grade == "changes")
     proposals.offered = sorted(_narrowest_first(proposals.offered), key=lambda proposal: proposal.candidate.last_resort)
     return proposals

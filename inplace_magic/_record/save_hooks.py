@@ -4,35 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import weakref
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from .._compat.torch_private import (
     DISABLE_SAVE_HOOKS,
     ENABLE_SAVE_HOOKS,
     PUSH_SAVE_HOOKS,
     base_of,
+    is_custom,
     is_in_backward,
     is_tracing,
     pop_save_hooks,
     push_save_hooks,
     saves_before_filling,
     sequence_number,
+    tensors_sharing,
     without_torch_function,
 )
 from .._util.deep_graphs import free_in_a_loop, unlink_from_parents, unpacking_node
 from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
-from .._util.tensors import root_of, version_or_none
+from .._util.tensors import memory_of, root_of, version_or_none
 from .events import Operand, next_tick
 from .log import WriteLog
 from .stacks import this_thread
 
 _MOST_PACKED_VERSIONS = 64
+_MOST_WATCHED_COPIES = 64  # the newest ones; a program lets go of most results within a few ops
+_SMALLEST_WATCHED = 1 << 12  # elements
 
 
 class Opaque(Exception):
@@ -70,11 +75,11 @@ class Packed:
         history.packed_at[saved.version] = self.tick
 
 
-@dataclass(slots=True)
+@dataclass
 class Kept:
     """A save for which `keeping_copies` holds the values that the forward pass saw."""
 
-    copy: Tensor
+    copy: Tensor | None  # None once nothing can change the original any more
     alias: Tensor  # shares the original's memory and version counter
     saved: Operand
     root: weakref.ref[Tensor]
@@ -96,6 +101,7 @@ class SaveHooks:
         self._on_kept = on_kept
         self._log = log
         self._keeps_copies = False
+        self._watched: deque[weakref.ref[Kept]] = deque(maxlen=_MOST_WATCHED_COPIES)
 
     def wrapped(self) -> contextlib.AbstractContextManager[None]:
         """Wrap every pair of hooks that the program pushes."""
@@ -176,14 +182,30 @@ class SaveHooks:
         if is_tracing():
             return tensor
         with without_torch_function():
+            self._drop_needless_copies()
             alias = tensor.detach()
-            return Kept(
+            kept = Kept(
                 copy=alias.clone(),
                 alias=alias,
                 saved=self._log.operand(tensor),
                 root=weakref.ref(root_of(tensor)),
                 made_by=_number_of_maker(tensor),
             )
+            if _is_worth_watching(alias):
+                self._watched.append(weakref.ref(kept))
+        return kept
+
+    def _drop_needless_copies(self) -> None:
+        """Free each copy whose original is intact and held only by saves, so that a graph is not in memory twice."""
+        watched = [kept for reference in list(self._watched) if (kept := reference())]
+        saves = Counter(id(kept.alias.untyped_storage()) for kept in watched)
+        self._watched.clear()
+        for kept in watched:
+            storage = kept.alias.untyped_storage()
+            if tensors_sharing(storage) > saves[id(storage)]:
+                self._watched.append(weakref.ref(kept))
+            elif kept.copy is not None and storage.nbytes() and torch.equal(kept.alias, kept.copy):
+                kept.copy = None
 
     def read_kept(self, kept: Kept | Tensor) -> Tensor:
         """The unpack hook of `keeping_copies`."""
@@ -195,10 +217,22 @@ class SaveHooks:
                 raise Opaque
             return kept.alias
         self._on_kept(kept)
-        if not is_stale and saves_before_filling(unpacking_node()):
+        node, values = unpacking_node(), kept.alias if kept.copy is None else kept.copy
+        if not is_stale and saves_before_filling(node):
             return kept.alias
+        if node is not None and not is_custom(node):
+            return values
         with without_torch_function():
-            return kept.copy.clone()  # a custom backward may write to what it is given
+            return values.clone()  # the program's own code may write to what it is given
+
+
+def _is_worth_watching(alias: Tensor) -> bool:
+    """Whether it is large, and in memory that only tensors can reach. NumPy's memory cannot be resized."""
+    is_plain = type(alias) is Tensor and alias.layout is torch.strided and not (alias.is_meta or alias.is_nested)
+    if not is_plain or alias.numel() < _SMALLEST_WATCHED:
+        return False
+    storage = memory_of(alias)
+    return isinstance(storage, UntypedStorage) and storage.resizable()
 
 
 def _number_of_maker(tensor: Tensor) -> int | None:

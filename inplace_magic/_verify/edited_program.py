@@ -10,6 +10,8 @@ from .._facts import Finding, Switch
 from .._fix.code.documents import Workspace
 from .._fix.code.splices import line_origins
 from .._fix.proposals import Proposal
+from .._render.messages import verdicts
+from .protocol import Ending
 
 Cause = tuple[str, str | None, int | None, str | None]  # kind, document, line, layer
 
@@ -52,6 +54,14 @@ class EditedProgram:
             for line in self.new_lines(where):
                 words.update(re.findall(r"\w+", document.lines[line - 1]))
         return words
+
+    def place_of(self, ending: Ending) -> tuple[str | None, int]:
+        """The user's document and line at which a trial of this version ended."""
+        return ending.where, self.original_line(ending.where, ending.line) if ending.where else 0
+
+    def in_words(self, ending: Ending) -> str:
+        """As in "line 7 of Cell In[2] reads input"."""
+        return verdicts.at_line(*self.place_of(ending), ending.reason)
 
     def cause(self, finding: Finding) -> Cause:
         """Equal for the same bug in any version. The layers that one line calls are separate causes."""

@@ -28,3 +28,9 @@ class Gradients:
     tolerance: float = 0.0  # the relative difference that rounding explains, in the coarsest dtype that was in use
     backwards: int = 0
     is_whole: bool = False  # the code ran to its end
+
+    def repeats_after(self, call: int) -> bool:
+        """Whether some parameter has had two gradients since this backward call began, as in a loop's next step."""
+        later = [each for each in self.measurements if each.backwards > call]
+        counts = Counter(name for each in later for name, _ in each.digests)
+        return any(number > 1 for number in counts.values())

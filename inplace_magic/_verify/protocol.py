@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from .._facts import Diagnosis, FixContext, Switch
+from .._facts import Diagnosis, FixContext, Mutation, Site, Switch
 from .copying.settings import Surroundings
 from .gradients import Gradients
 from .guard.hiding import Hiding
+from .learning import Learning
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class TrialRequest:
     block_line: int | None
     switches: tuple[Switch, ...]
     is_reference: bool  # then every backward sees the values that its forward saw
+    visible_writes: tuple[Site, ...]  # the lines whose hidden writes autograd is to see
     checks_nan: bool
     failing_calls: tuple[int, ...]  # the numbers of the backward calls at which the real run had its findings
     start: Start
@@ -56,11 +58,18 @@ class Ending:
         "enough",  # it had gone far enough past the failure
         "error",  # the code raised
         "blocked",  # it came to something that a trial cannot do
+        "timed_out",
         "earlier_graph",  # a backward came to a graph from before the check
     ]
     reason: str = ""  # a clause whose subject is the line: "reads input"
     where: str | None = None
     line: int = 0
+    error_type: str | None = None  # the name of the exception's class
+
+    @property
+    def is_early(self) -> bool:
+        """Whether something stopped the trial before it had seen all that it was meant to."""
+        return self.kind not in ("finished", "enough")
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,8 @@ class TrialResult:
     fix_context: FixContext = field(default_factory=FixContext)  # of its first finding
     gradients: Gradients = field(default_factory=Gradients)
     filenames: dict[str, str] = field(default_factory=dict)  # by `Site.where`
+    learning: Learning = field(default_factory=Learning)
+    hidden_writes: tuple[Mutation, ...] = ()  # those of its findings that change a result, unseen by autograd
 
 
 def send(message: object, path: Path) -> None:

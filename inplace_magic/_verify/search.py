@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from .._facts import Finding, Fix, Graph, Trial
+from .._facts import Finding, Fix, Graph
 from .._fix.proposals import Proposal, propose
 from .._fix.request import FixRequest
+from .._render.messages import verdicts
 from .._util.internal_errors import InternalErrors
 from .edited_program import Cause, EditedProgram
-from .gradients import Gradients
+from .judging import judged
 from .protocol import TrialResult
-from .reference import Reference, in_words
+from .reference import Reference
 
 _MOST_BUGS = 8  # behind one another
 
@@ -31,9 +32,14 @@ class Cure:
     """A proposal that makes its own bug go away, and what happens then."""
 
     proposal: Proposal
-    gradients: Gradients | None  # None where something else then stops the code
+    run: tuple[EditedProgram, TrialResult] | None  # with no finding left; None where something else stops the code
     uncovered: tuple[Uncovered, ...] = ()
     obstacle: str | None = None
+
+    @property
+    def proposals(self) -> list[Proposal]:
+        """Its own, then those for the bugs that it uncovers."""
+        return [self.proposal, *(each.proposal for each in self.uncovered if each.proposal)]
 
 
 class Search:
@@ -49,26 +55,10 @@ class Search:
         if cure is None:
             return None
         fix = cure.proposal.as_fix(original.workspace)
-        if cure.gradients is None:
+        if cure.run is None:
             return replace(fix, unverified=cure.obstacle), cure
-        cut_at = None if cure.gradients.is_whole else cure.gradients.backwards
-        trial = Trial(compared=False, with_later_fixes=len(cure.uncovered), backwards=cut_at)
-        comparison = self._reference.compare(cure.gradients)
-        if comparison is None:
-            return replace(fix, trial=trial), cure
-        if comparison.verdict == "unknown":
-            return replace(fix, trial=replace(trial, doubt="unseeded" if comparison.is_noisy else "rounding")), cure
-        if comparison.verdict == "different" and comparison.is_used and not _is_meant_to_differ(cure):
-            return None
-        trial = replace(
-            trial,
-            compared=True,
-            difference=comparison.size,
-            parameter=comparison.parameter,
-            stopped=comparison.stopped,
-            backwards=comparison.backwards or cut_at,
-        )
-        return replace(fix, gradients=comparison.verdict, trial=trial), cure
+        measured = judged(fix, cure.proposals, *cure.run, self._reference)
+        return None if measured is None else (measured, cure)
 
     def _follow(self, program: EditedProgram, proposal: Proposal, cured: list[Cause]) -> Cure | None:
         """`cured` are the bugs that must be gone, of which the last is this proposal's."""
@@ -86,13 +76,13 @@ class Search:
     def _without_findings(self, edited: EditedProgram, proposal: Proposal, result: TrialResult) -> Cure | None:
         ending = result.ending
         has_passed = result.gradients.backwards > self._reference.failing_call
-        if ending.kind in ("finished", "enough") or (ending.kind == "blocked" and has_passed):
-            return Cure(proposal, result.gradients)
+        is_not_the_edits = ending.kind in ("blocked", "timed_out") or self._reference.ends_alike(ending, edited)
+        if not ending.is_early or (has_passed and is_not_the_edits):
+            return Cure(proposal, (edited, result))
         is_in_the_edit = ending.where is not None and ending.line in edited.new_lines(ending.where)
-        if ending.kind == "error" and is_in_the_edit and "NameError" not in ending.reason:  # the copy may lack a name
+        if ending.kind == "error" and is_in_the_edit and ending.error_type != "NameError":  # the copy may lack a name
             return None
-        lead = "this problem is gone, but then" if has_passed else "in a trial,"
-        return Cure(proposal, None, obstacle=f"{lead} {in_words(ending, edited)}")
+        return Cure(proposal, None, obstacle=verdicts.trial_stopped(edited.in_words(ending), has_passed))
 
     def _follow_next_bug(
         self, edited: EditedProgram, proposal: Proposal, result: TrialResult, cured: list[Cause]
@@ -105,24 +95,18 @@ class Search:
         proposals = propose(request, self._internal_errors).offered if len(cured) < _MOST_BUGS else []
         for following in proposals:
             rest = self._follow(edited, following, [*cured, cause])
-            if rest is None or rest.gradients is None:
+            if rest is None or rest.run is None:
                 continue
             if is_on_same_line:
                 return replace(rest, proposal=proposal.followed_by(rest.proposal))
             uncovered = Uncovered(finding, graph, edited, rest.proposal)
-            return Cure(proposal, rest.gradients, (uncovered, *rest.uncovered))
+            return Cure(proposal, rest.run, (uncovered, *rest.uncovered))
         if is_on_same_line:
-            return Cure(proposal, None, obstacle=f"this layer is cured, but `{cause[3]}` then makes the same mistake")
-        obstacle = "this problem is gone, but the next one in this report then stops the code"
-        return Cure(proposal, None, (Uncovered(finding, graph, edited, None),), obstacle)
+            return Cure(proposal, None, obstacle=verdicts.next_layer_fails(cause[3]))
+        return Cure(proposal, None, (Uncovered(finding, graph, edited, None),), verdicts.NEXT_PROBLEM_STOPS)
 
     def _run(self, edited: EditedProgram) -> TrialResult:
         key = frozenset((where, document.text) for where, document in edited.workspace.edited.items())
         if key not in self._results:
             self._results[key] = self._reference.trials.run(edited, self._reference.start, is_reference=False)
         return self._results[key]
-
-
-def _is_meant_to_differ(cure: Cure) -> bool:
-    proposals = [cure.proposal, *(each.proposal for each in cure.uncovered)]
-    return any(proposal and proposal.verdict.grade == "changes" for proposal in proposals)

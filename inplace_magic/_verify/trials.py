@@ -5,7 +5,9 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
+from .._facts import Site
 from .._fix.code.documents import Workspace
+from .._render.messages import verdicts
 from .copying.extras import Extras
 from .copying.settings import Surroundings
 from .edited_program import EditedProgram
@@ -46,10 +48,12 @@ class Trials:
         self._search_seconds = _seconds(SEARCH_LIMIT, real)
         self._deadline = time.monotonic() + self._search_seconds
 
-    def run(self, program: EditedProgram, start: Start, is_reference: bool) -> TrialResult:
+    def run(
+        self, program: EditedProgram, start: Start, is_reference: bool, visible_writes: tuple[Site, ...] = ()
+    ) -> TrialResult:
         self._count += 1
         if self._count > _MOST_TRIALS:
-            raise LimitReached(f"the limit of {_MOST_TRIALS} trials was reached")
+            raise LimitReached(verdicts.too_many_trials(_MOST_TRIALS))
         real = self._real
         request = TrialRequest(
             surroundings=real.surroundings,
@@ -58,6 +62,7 @@ class Trials:
             block_line=real.block_line and program.edited_line(real.where, real.block_line),
             switches=program.switches,
             is_reference=is_reference,
+            visible_writes=visible_writes,
             checks_nan=real.checks_nan,
             failing_calls=real.failing_calls,
             start=start,
@@ -69,8 +74,8 @@ class Trials:
             result = self._runner.run(request, min(hangs_at, self._deadline))
         except TimeoutError:
             if hangs_at < self._deadline:
-                raise LimitReached("a trial hung beyond its time limit") from None
-            raise LimitReached(f"the trials reached their time limit of {self._search_seconds:,.0f} s") from None
+                raise LimitReached(verdicts.TRIAL_HUNG) from None
+            raise LimitReached(verdicts.out_of_time(self._search_seconds)) from None
         self._original.filenames.update(result.filenames)
         return result
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from dataclasses import replace
@@ -12,6 +13,7 @@ from .._facts import Diagnosis, Finding, Fix
 from .._fix.code.differences import edits_between
 from .._fix.code.documents import NoEdit, Workspace
 from .._fix.proposals import Proposal, combined, fix_for_all, shortlist
+from .._render.messages import verdicts
 from .._util.internal_errors import InternalErrors
 from .copying.extras import Extras
 from .copying.saving import save_copy
@@ -21,6 +23,7 @@ from .obstacles import Obstacle
 from .program import Program, checked_statements, covers, is_in_function
 from .progress import ShowProgress, progress
 from .reference import Reference
+from .room import memory_in_use, require_room
 from .runner import TrialRunner
 from .search import Cure, Search
 from .trials import LimitReached, RealRun, Trials
@@ -29,7 +32,7 @@ from .uncovered import restated
 _Tested = tuple[Fix, Cure]
 
 _FILE_CLOCK_TICK = 0.02  # seconds
-_QUICK_SECONDS = 2.0  # where a trial takes longer, the first fix with the same gradients ends the search
+_QUICK_SECONDS = 2.0  # where a trial takes longer, the first verified fix ends the search
 
 
 class Verification:
@@ -49,7 +52,8 @@ class Verification:
         except Obstacle as obstacle:
             self._obstacle = str(obstacle)
         except Exception as error:  # such as a full disk; the checked code must still run
-            self._obstacle = f"the variables could not be copied ({type(error).__name__}: {error})"
+            self._obstacle = verdicts.could_not_copy(error)
+        self._memory_before = memory_in_use()
         self._began_at = time.time_ns()
         time.sleep(_FILE_CLOCK_TICK)  # so that each file of the real run bears a later time
 
@@ -69,6 +73,7 @@ class Verification:
         """`proposals` has a list for each finding. The real run took `seconds` to get to its last finding."""
         try:
             if self._copy:
+                require_room(self._memory_before, self._copy.seek(0, os.SEEK_END))
                 real = self._real_run(workspace, failing_calls, seconds)
                 with TrialRunner.started(self._copy) as runner, progress() as show:
                     show("running your code on a copy, for the gradients to compare with...")
@@ -78,9 +83,9 @@ class Verification:
         except Obstacle as obstacle:
             self._obstacle = str(obstacle)
         except OSError as error:
-            self._obstacle = f"the trials could not run ({error})"
+            self._obstacle = verdicts.could_not_run(error)
         except KeyboardInterrupt:
-            self._obstacle, self.was_interrupted = "the trials were interrupted", True
+            self._obstacle, self.was_interrupted = verdicts.INTERRUPTED, True
         rankings = [self._ranked(options, workspace) for options in proposals]
         findings = [
             replace(finding, fixes=tuple(fix for fix, _ in ranking))
@@ -101,7 +106,7 @@ class Verification:
         if filename:
             workspace.filenames[where] = filename
         if workspace.load(where) is None:
-            raise Obstacle("the source of the checked code was not found")
+            raise Obstacle(verdicts.NO_SOURCE)
         return RealRun(
             surroundings=self._surroundings,
             extras=self._extras,
@@ -128,8 +133,8 @@ class Verification:
                 show(f"trying fix {len(self._tested) + 1} of {total}: {proposal.candidate.summary}")
                 started = time.monotonic()
                 tested = self._tested[proposal] = self._test(search, finding, proposal, real, workspace)
-                if tested and tested[0].gradients == "same" and time.monotonic() - started > _QUICK_SECONDS:
-                    self._obstacle = "not tried, since a trial is slow and another fix is verified"
+                if tested and tested[0].is_verified and time.monotonic() - started > _QUICK_SECONDS:
+                    self._obstacle = verdicts.NOT_TRIED
                     break
 
     def _test(
@@ -158,7 +163,7 @@ class Verification:
             for edit in edits_between(document, text):
                 is_checked = any(covers(statement, edit.line) for statement in checked)
                 if not (is_checked or is_in_function(document.tree, edit.line, real.block_line if is_own else None)):
-                    raise Obstacle(f"the edit is to line {edit.line} of {where}, which ran before the check")
+                    raise Obstacle(verdicts.edit_ran_earlier(where, edit.line))
 
     def _ranked(self, options: list[Proposal], workspace: Workspace) -> list[_Tested]:
         outcomes = [outcome for each in options if (outcome := self._tested.get(each))]
@@ -174,16 +179,18 @@ def _untested(proposal: Proposal, workspace: Workspace, reason: str | None) -> _
     return replace(proposal.as_fix(workspace), unverified=reason), Cure(proposal, None)
 
 
-def _rank(fix: Fix) -> tuple[bool, bool, bool, int]:
-    """Lowest for the best."""
-    if fix.trial is None:
-        return True, False, False, 0
-    return False, bool(fix.trial.stopped), fix.gradients == "different", fix.trial.with_later_fixes
+def _rank(fix: Fix) -> tuple[int, ...]:
+    """Lowest for the best. Among equals, the rules' own order stands."""
+    trial = fix.trial
+    if trial is None:
+        return (1,)
+    is_changed = fix.gradients == "different" or trial.doubt == "may_change"
+    return 0, trial.shows_harm, not fix.is_verified, is_changed and not fix.is_verified, trial.with_later_fixes
 
 
 def _verified_together(first: Fix, cure: Cure, workspace: Workspace) -> Fix:
     """The very program that ran clean in the first fix's trial."""
-    proposals = [cure.proposal, *(each.proposal for each in cure.uncovered if each.proposal)]
+    proposals = cure.proposals
     texts = {where: text for proposal in proposals for where, text in proposal.texts.items()}
     trial = first.trial and replace(first.trial, with_later_fixes=0)
     return replace(fix_for_all(proposals, texts, workspace), gradients=first.gradients, trial=trial)

@@ -48,7 +48,7 @@ def test_among_several_problems_only_the_joint_fix_looks_like_a_cure(shell):
     assert static.count("verdict verified") == interactive.count('data-action="insert"') == 1
     assert static.index("verdict verified") < static.index('class="headline"')
     assert all("only one of the 2 problems" in words for words in wordings(diagnosis))
-    assert re.search(r"(?s)\n all: .*y = y \+ 1.*z = z \* 2.*verified", str(Report(diagnosis)))
+    assert re.search(r"(?s)\n all: .*y = y \+ 1.*z = z \* 2.*Verified", str(Report(diagnosis)))
 
 
 def test_a_fix_to_a_class_names_the_magic(shell):

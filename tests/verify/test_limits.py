@@ -135,8 +135,8 @@ def test_interrupts_keep_the_verdicts_so_far(folder, scratch):
         first, second = command.stderr.read().split(" or:  ")[:2]
     assert command.returncode in (128 + signal.SIGINT, -signal.SIGINT)  # the last may come after the report
     assert first.startswith(" fix: ")
-    assert "(verified: runs clean" in first
-    assert "(unverified: the trials were interrupted)" in second
+    assert "(Verified: the error is gone" in first
+    assert "(Not verified: the trials were interrupted.)" in second
     assert not any(map(is_alive, started))
 
 

@@ -8,6 +8,10 @@ from IPython.utils.capture import capture_output
 from support import BROKEN, W, first_fix, leaf, run_cells, the_finding
 
 from inplace_magic import check, last_report
+from inplace_magic._facts.serial import from_data
+from inplace_magic._render.messages.remedies import remedy_among
+from inplace_magic._verify.obstacles import Obstacle
+from inplace_magic._verify.room import require_room
 
 
 def test_progress_names_the_fix(shell):
@@ -27,7 +31,7 @@ def test_progress_names_the_fix(shell):
             "in a trial, line 2 of Cell In[2] uses `parts`, whose generator cannot be copied",
         ),
         ("w = w.sin()", BROKEN, "line 4 of Cell In[2] goes back through `w`, whose graph was built before the check"),
-        ("", BROKEN + "undefined", "this problem is gone, but then line 5 of Cell In[2] raises NameError"),
+        ("", "w.sum().backward()\nw -= w.grad\nundefined", "line 4 of Cell In[2] raises NameError"),
         ("import os\nours = os.getpid()", f"if os.getpid() == ours:\n{textwrap.indent(BROKEN, '  ')}", "not come back"),
     ],
 )
@@ -35,26 +39,103 @@ def test_what_stands_in_the_way_is_named(findings_of, setup, cell, reason):
     fixes = findings_of(cell, W + setup)[0]["fixes"]
     assert fixes
     assert all(fix["gradients"] is None and fix["trial"] is None and reason in fix["unverified"] for fix in fixes)
-    assert "(verified" not in str(last_report())
+    assert "(Not verified: " in str(last_report())
 
 
 def test_code_that_is_not_repeatable_runs_clean_and_gets_a_hint(findings_of):
     cell = BROKEN.replace("y.sum()", "(y * torch.tensor(np.random.default_rng().random(3))).sum()")
     fix = findings_of(cell, W)[0]["fixes"][0]
     assert (fix["gradients"], fix["trial"]["doubt"]) == (None, "unseeded")
-    assert "(runs clean;" in str(last_report())
     assert "Seed" in str(last_report())
 
 
-def test_a_fix_that_changes_the_training_says_so_first_and_is_not_green(findings_of):
-    fixes = findings_of("y = w.exp()\ny.data.round_()\n(y * v).sum().backward()", W + W.replace("w", "v"))[0]["fixes"]
-    assert [(fix["gradients"], fix["trial"]["stopped"]) for fix in fixes] == [("same", []), ("different", ["w"])]
-    same, different = str(last_report()).split(" or:    ")
-    assert "(verified: runs clean" in same
-    assert different.startswith("This changes the training.")
-    assert "verified" not in different
-    html = last_report().to_html()
-    assert html.count('class="verdict verified"') == html.count('class="verdict changes"') > 0
+def standings():
+    """How each fix of the last report is coloured."""
+    diagnosis = from_data(last_report().to_dict())
+    return [remedy_among(fix, diagnosis).standing for fix in diagnosis.findings[0].fixes]
+
+
+def hiding(write):
+    return f"y = w.sigmoid()\n{write}\n(y - 1).square().sum().backward()"
+
+
+def test_only_the_fix_with_the_true_gradient_is_green(findings_of):
+    right, hidden = findings_of(hiding("y.data *= 5"), W)[0]["fixes"]
+    assert (right["edits"][0]["new"], right["trial"]["has_true_gradient"]) == ("y = y * 5", True)
+    assert (hidden["gradients"], hidden["trial"]["doubt"]) == (None, "stays_hidden")
+    assert standings() == ["verified", "unverified"]
+
+
+@pytest.mark.parametrize("write", ["y.data[0] *= 5", "y.detach().mul_(5)", "with torch.no_grad():\n    y *= 5"])
+def test_no_way_of_hiding_a_write_is_verified(findings_of, write):
+    fixes = findings_of(hiding(write), W)[0]["fixes"]
+    assert {fix["trial"]["doubt"] for fix in fixes} == {"stays_hidden"}
+
+
+def test_a_hidden_write_that_no_gradient_goes_through_is_no_doubt(findings_of):
+    cell = "y = w.sigmoid()\nloss = y.sum()\ny.data *= 5\nloss.backward()"
+    assert findings_of(cell, W)[0]["fixes"][0]["gradients"] == "same"
+
+
+def test_a_straight_through_write_is_shown_in_both_forms(findings_of):
+    hidden, visible = findings_of(hiding("y.data.floor_()"), W)[0]["fixes"]
+    assert (hidden["trial"]["doubt"], visible["trial"]["stopped"]) == ("stays_hidden", ["w"])
+    assert standings() == ["unverified", "changes"]
+
+
+NET = """
+    net, head = nn.Linear(3, 3), nn.Linear(3, 1)
+    optimizer = torch.optim.SGD([*net.parameters(), *head.parameters()], lr=0.1)
+    x = torch.ones(2, 3)
+"""
+
+
+def test_a_term_of_weight_zero_does_not_make_a_truncation_correct(findings_of):
+    cell = """
+        state = x
+        for step in range(3):
+            state = net(0 * state + x).tanh()
+            optimizer.zero_grad()
+            head(state).sum().backward(retain_graph=True)
+            optimizer.step()
+    """
+    fix = findings_of(cell, NET)[0]["fixes"][0]
+    assert (fix["gradients"], fix["trial"]["doubt"], standings()[0]) == (None, "may_change", "changes")
+
+
+@pytest.mark.parametrize(("indent", "gradients", "doubt"), [("", "same", None), ("    ", None, "one_step")])
+def test_an_unrelated_error_leaves_a_verdict_unless_it_ends_the_first_step(findings_of, indent, gradients, doubt):
+    fix = findings_of(f"for _ in range(3):\n{textwrap.indent(BROKEN, '    ')}{indent}undefined", W)[0]["fixes"][0]
+    assert (fix["gradients"], fix["trial"]["doubt"]) == (gradients, doubt)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("head(a).sum().backward()", {"learning": ["head", "net"]}),
+        ("(a + head(a).detach()).sum().backward()", {"learning": ["net"], "idle": ["head"]}),
+        (
+            "loss = head(a).sum(); loss.backward(retain_graph=True)\n    (2 * loss).backward()",
+            {"learning": ["head", "net"], "doubled": ["head", "net"]},
+        ),
+    ],
+)
+def test_with_no_reference_the_trials_record_is_judged(findings_of, body, expected):
+    cell = f"for _ in range(3):\n    a, b = net(x).chunk(2)\n    a.mul_(2)\n    {body}\n    optimizer.step()"
+    trial = findings_of(cell, NET)[0]["fixes"][0]["trial"]
+    assert {key: trial[key] for key in ("learning", "idle", "stopped", "doubled") if trial[key]} == expected
+
+
+def test_a_problem_that_the_reference_cannot_see_gets_a_verdict(findings_of):
+    cell = "loss = (w * w.exp()).sum()\nw.data = w.data + 1\nloss.backward()"
+    assert findings_of(cell, W)[0]["fixes"][0]["gradients"] == "same"
+
+
+def test_trials_that_would_not_fit_are_refused():
+    before = {"cpu": 1 << 60}
+    with pytest.raises(Obstacle, match="a trial would take"):
+        require_room(before, copy_size=1 << 60)
+    require_room(before, copy_size=1)
 
 
 def test_a_fix_that_uncovers_the_next_bug(findings_of):
@@ -174,3 +255,16 @@ def test_a_with_block_in_a_function():
     assert the_finding(run)["fixes"][0]["gradients"] == "same"
     assert (calls, weight.grad) == ([1], None)
     return None
+
+
+@pytest.mark.parametrize("write", ["y.mul_(3)", "y.data.mul_(3)", "y.detach().numpy()[:] = 3", "pass"])
+def test_a_large_save_keeps_its_values_once_the_program_has_let_go_of_it(write):
+    """The reference frees the copies that it no longer needs."""
+    weight = leaf(5000)
+    with check(keep_going=True):
+        y = weight.exp()
+        loss = y.sum()
+        exec(write)
+        del y
+        (loss + weight.sin().cos().sum() * 0).backward()
+    assert torch.equal(weight.grad, weight.exp())

@@ -96,6 +96,9 @@ def make_new_tensor(request: FixRequest) -> Candidate:
         raise NotApplicable("a write to part of a tensor has no out-of-place form")
     changes = [*rewrite.splices, *_handing_on(request, write, rebound, is_new_tensor=True)]
     summary = f"Make a new tensor instead of changing `{source_of(rewrite.changed)}`."
+    if is_untracked and request.finding.mutation.has_zero_gradient:
+        effect = "Autograd then sees this op too. Its gradient is zero, so nothing learns through it."
+        return Candidate(summary, changes, effect, changes_training=True)
     if is_untracked:
         effect = "Autograd then sees this op too, so the gradients are those of what the code really computes."
         return Candidate(summary, changes, effect, changes_training=True)

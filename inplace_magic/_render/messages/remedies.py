@@ -1,22 +1,14 @@
-"""The words for a fix, and for what is known of its gradients."""
+"""The words for a fix, and for how to apply it."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from ..._facts import Diagnosis, Fix, Trial, choose_fixes, numbered_fixes, problems_left_by
+from ..._facts import Diagnosis, Fix, choose_fixes, numbered_fixes, problems_left_by
 from .message import Remedy, Standing
-from .phrases import count, layer_list, listing, percent
-
-_WHY_NOT_COMPARED = {
-    None: "the code as written gives no gradients to compare with",
-    "unseeded": (
-        "its gradients were not compared, since the code gives other numbers each time it runs. "
-        "Seed what it draws from, as with `env.reset(seed=0)`, and check again"
-    ),
-    "rounding": "its gradients could not be compared as far as the failure",
-}
+from .phrases import layer_list, listing
+from .verdicts import verdict_of
 
 
 def joint_remedy(diagnosis: Diagnosis) -> Remedy | None:
@@ -49,7 +41,7 @@ def _remedy(fix: Fix, diagnosis: Diagnosis) -> Remedy:
     standing = _standing(fix)
     return Remedy(
         summary=f"This changes the training. {fix.summary}" if standing == "changes" else fix.summary,
-        verdict=_verdict(fix, diagnosis.in_notebook),
+        verdict=verdict_of(fix, diagnosis.in_notebook),
         standing=standing,
         edits=fix.edits,
         effect=fix.effect,
@@ -77,40 +69,9 @@ def _flag(fix: Fix, diagnosis: Diagnosis) -> str | None:
 
 
 def _standing(fix: Fix) -> Standing:
-    if fix.restores and fix.gradients != "same":  # other gradients are the point of it
+    if fix.is_verified:
+        return "verified"
+    if fix.restores:  # other gradients are the point of it
         return "unverified"
-    if fix.gradients == "different" or (fix.gradients is None and fix.grade == "changes"):
-        return "changes"
-    return "verified" if fix.gradients == "same" else "unverified"
-
-
-def _verdict(fix: Fix, in_notebook: bool) -> str:
-    """Only a fix with the same gradients is called verified."""
-    trial = fix.trial
-    if trial is None:
-        if fix.unverified:
-            return f"unverified: {fix.unverified}"
-        how = "start the cell with `%%autograd_check --verify`" if in_notebook else "check again with `--verify`"
-        grade = "This fix does not change what is learned. " if fix.grade == "keeps" else ""
-        return f"{grade}To test it, {how}."
-    runs = "runs clean"
-    if trial.backwards:
-        runs += " for the first " + count(trial.backwards, "backward pass", "backward passes").removeprefix("1 ")
-    if trial.with_later_fixes:
-        runs += f" together with {count(trial.with_later_fixes, 'other fix', 'other fixes')} in this report"
-    if not trial.compared:
-        return f"{runs}; {_WHY_NOT_COMPARED[trial.doubt]}"
-    if fix.restores and fix.gradients != "same":
-        return runs
-    if fix.gradients == "same":
-        return f"verified: {runs}, with the same gradients that the forward pass implies"
-    return f"changes the training: {_change(trial)}; it {runs}"
-
-
-def _change(trial: Trial) -> str:
-    change = f"gradients differ from those of the code as written, by up to {percent(trial.difference)}"
-    if trial.parameter:
-        change += f" in `{trial.parameter}`"
-    if trial.stopped:
-        change += f", and no gradient reaches {listing([f'`{name}`' for name in trial.stopped], most=3)} any more"
-    return change
+    is_measured_change = fix.gradients == "different" or (fix.trial is not None and fix.trial.shows_harm)
+    return "changes" if is_measured_change or fix.grade == "changes" else "unverified"

@@ -17,16 +17,19 @@ from types import FrameType
 from typing import Any, NoReturn
 
 import psutil
+import torch
 
-from ..._compat.torch_private import RUN_BACKWARD
+from ..._compat.torch_private import RUN_BACKWARD, push_mode
 from ..._diagnose.sites import where_is
-from ..._facts import FixContext
+from ..._facts import Finding, FixContext
 from ..._options import Options
 from ..._recording import Recording
+from ..._render.messages import verdicts
 from ..._util.ownership import is_users
 from ..copying.loading import LoadedCopy, load_copy
 from ..guard.install import install_guard
 from ..guard.patches import trusted
+from ..learning import Learning
 from ..obstacles import Obstacle, Refused
 from ..program import values_in
 from ..protocol import Ending, TrialRequest, TrialResult, send
@@ -38,6 +41,7 @@ from .errors import error_in_words
 from .measuring import GradientMeter
 from .notebook import add_notebook_names
 from .repeatability import make_repeatable
+from .visible_writes import VisibleWrites
 from .watchdog import start_watchdog
 
 _FURTHER_CALLS = 24  # backward calls after the last one that went wrong
@@ -55,7 +59,11 @@ def run_trial(folder: TrialFolder) -> NoReturn:
     except Obstacle as obstacle:
         _exit_with(obstacle, folder)
     except Exception as error:
-        _exit_with(Obstacle(f"inplace_magic failed in a trial ({type(error).__name__}: {error})"), folder)
+        _exit_with(_our_fault(error), folder)
+
+
+def _our_fault(error: Exception) -> Obstacle:
+    return Obstacle(verdicts.failed_in_trial(f"{type(error).__name__}: {error}"))
 
 
 def _exit_with(answer: TrialResult | Obstacle, folder: TrialFolder) -> NoReturn:
@@ -87,6 +95,8 @@ class _Trial:
         request, copy = self._request, self._copy
         run_checked = runnable(request.sources[0], request.block_line, copy.namespace, copy.local_cells)
         self._outermost = sys._getframe()
+        if request.visible_writes:
+            push_mode(VisibleWrites(self._is_on_blamed_line))
         self._start_recording_if_due()
         try:
             result = run_checked()
@@ -123,6 +133,10 @@ class _Trial:
     def _scope(self) -> dict[str, Any]:
         """The variables that the checked code sees now."""
         return {**self._copy.namespace, **values_in(self._copy.local_cells)}
+
+    def _is_on_blamed_line(self) -> bool:
+        place = self._users_line(traceback.walk_stack(sys._getframe()))
+        return any(place == (site.where, site.line) for site in self._request.visible_writes)
 
     def _start_recording_if_due(self) -> None:
         request = self._request
@@ -162,7 +176,10 @@ class _Trial:
         frames = reversed(list(traceback.walk_tb(error.__traceback__)))
         if refusal := _refusal_behind(error):
             self.end(self._located(Ending("blocked", refusal), frames))
-        self.end(self._located(Ending("error", error_in_words(error)), frames), error)
+        if isinstance(error, (MemoryError, torch.OutOfMemoryError)):
+            self.end(self._located(Ending("blocked", verdicts.OUT_OF_MEMORY), frames))
+        ending = Ending("error", error_in_words(error), error_type=type(error).__name__)
+        self.end(self._located(ending, frames), error)
 
     def end(self, ending: Ending, error: BaseException | None = None) -> NoReturn:
         """Send what has been seen so far. Any thread may call it, at any point of the user's code."""
@@ -172,7 +189,7 @@ class _Trial:
         try:
             answer: TrialResult | Obstacle = self._result(ending, error)
         except Exception as fault:
-            answer = Obstacle(f"inplace_magic failed in a trial ({type(fault).__name__}: {fault})")
+            answer = _our_fault(fault)
         _exit_with(answer, self._folder)
 
     def _result(self, ending: Ending, error: BaseException | None) -> TrialResult | Obstacle:
@@ -182,20 +199,41 @@ class _Trial:
             return TrialResult(ending, gradients=gradients)
         diagnosis = recording.diagnose(error)
         if recording.internal_errors.first:
-            return Obstacle(f"inplace_magic failed in a trial ({recording.internal_errors.first})")
+            return Obstacle(verdicts.failed_in_trial(recording.internal_errors.first))
         fix_context = FixContext()
         for finding in diagnosis.findings[:1]:
             graph = None if finding.graph is None else diagnosis.graphs[finding.graph]
             fix_context = recording.fix_context(finding, graph)
-        return TrialResult(ending, diagnosis, fix_context, gradients, recording.sources.filenames)
+        return TrialResult(
+            ending=ending,
+            diagnosis=diagnosis,
+            fix_context=fix_context,
+            gradients=gradients,
+            filenames=recording.sources.filenames,
+            learning=Learning.of(recording.training_record, recording.training_rows()()),
+            hidden_writes=tuple(each.mutation for each in diagnosis.findings if _hides_a_write(each, recording)),
+        )
 
     def _located(self, ending: Ending, frames: Iterable[tuple[FrameType, int]]) -> Ending:
-        """With the innermost of these frames that is the user's."""
+        where, line = self._users_line(frames)
+        return replace(ending, where=where, line=line)
+
+    def _users_line(self, frames: Iterable[tuple[FrameType, int]]) -> tuple[str | None, int]:
+        """The document and the line of the innermost of these frames that is the user's."""
         for frame, line in frames:
             if is_users(frame.f_code):
                 filename = frame.f_code.co_filename
-                return replace(ending, where=self._wheres.get(filename) or where_is(filename), line=line)
-        return ending
+                return self._wheres.get(filename) or where_is(filename), line
+        return None, 0
+
+
+def _hides_a_write(finding: Finding, recording: Recording) -> bool:
+    """Whether the finding's write changes a result, and autograd records no op for it."""
+    if finding.kind != "activation":
+        return False
+    writes = recording.fix_context(finding, None).writes
+    is_hidden = any(each.is_hidden and each.within not in ("function forward", "function backward") for each in writes)
+    return is_hidden or finding.mutation.route in ("data", "rebind")
 
 
 def _refusal_behind(error: BaseException | None) -> str | None:

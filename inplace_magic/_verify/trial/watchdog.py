@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from ..._render.messages.verdicts import OUT_OF_MEMORY
 from ..guard.patches import trust
 from ..protocol import Ending
 from ..scratch import is_alive
@@ -39,7 +40,7 @@ def _watch(seconds: float, folder: Path) -> None:
         if stuck_looks == _STUCK_LOOKS:
             end_trial(Ending("blocked", _NO_THREAD))
         if psutil.virtual_memory().available < least_memory:
-            end_trial(Ending("blocked", "needs more memory than is free for a trial"))
+            end_trial(Ending("blocked", OUT_OF_MEMORY))
         if shutil.disk_usage(folder).free < least_disk:
             end_trial(Ending("blocked", "needs more disk than is free for a trial"))
-    end_trial(Ending("blocked", f"was still running at a trial's time limit of {seconds:,.0f} s"))
+    end_trial(Ending("timed_out", f"was still running at a trial's time limit of {seconds:,.0f} s"))
