@@ -16,13 +16,21 @@ if TYPE_CHECKING:
 
 
 def check(
-    *, nan: bool = False, strict: bool = False, keep_going: bool = False, verify: bool = False, text: bool = False
+    *,
+    nan: bool = False,
+    strict: bool = False,
+    keep_going: bool = False,
+    verify: bool = False,
+    allow_unsealed: bool = False,
+    text: bool = False,
 ) -> Check:
     """Check the code in a `with` block. Findings are printed; the full report is `.report` afterwards.
 
     The keywords are the flags of `%%autograd_check`; see docs/options.md.
     """
-    return Check(Options(nan=nan, strict=strict, keep_going=keep_going, verify=verify, text=text))
+    return Check(
+        Options(nan=nan, strict=strict, keep_going=keep_going, verify=verify, allow_unsealed=allow_unsealed, text=text)
+    )
 
 
 class Check:

@@ -50,7 +50,7 @@ class Session:
     ) -> None:
         """Starts recording. `program` says how to run the code again, and is called only for `verify`."""
         self._audience = audience
-        self._verification = Verification(program(), options.nan) if options.verify else None
+        self._verification = Verification(program(), options) if options.verify else None
         self.recording = Recording(options, outermost, runner)
         in_shell = audience.in_notebook or is_in_kernel()
         self._output = InShell(options.text, self.recording.internal_errors) if in_shell else OnStderr()

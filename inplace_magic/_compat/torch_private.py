@@ -45,9 +45,6 @@ VARIABLE_CALL: Seam = (type(torch.autograd.Variable), "__call__")
 # `functional.dropout` ends in one of these.
 DROPOUT: Seam = (torch._VF, "dropout")
 DROPOUT_IN_PLACE: Seam = (torch._VF, "dropout_")
-# Within `torch`: these write a file in C++.
-FILE_WRITER = "_C.PyTorchFileWriter.__init__"
-SCRIPT_SAVES = ("_C.ScriptModule.save", "_C.ScriptFunction.save")
 # Classes and modules by name, since they are imported only on first use, or not in every release.
 SCRIPT_CLASSES = (
     "torch.jit._script.RecursiveScriptModule",

@@ -48,6 +48,8 @@ class AutogradMagics(Magics):
         --strict       raise an error when backward uses overwritten values that torch does not notice
         --keep-going   let backward use the values that its forward saved, to list every bug in one run
         --verify       run the cell again with each fix, on a copy, and compare its gradients with the true ones
+        --allow-unsealed
+                       let --verify run where the system cannot keep its trials from changing your files
         --text         show the report as text, without the HTML
         """
         __tracebackhide__ = True

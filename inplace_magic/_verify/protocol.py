@@ -46,7 +46,6 @@ class TrialRequest:
     failing_calls: tuple[int, ...]  # the numbers of the backward calls at which the real run had its findings
     start: Start
     seconds: float
-    uses_landlock: bool
 
 
 @dataclass(frozen=True)

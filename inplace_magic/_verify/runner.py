@@ -19,13 +19,14 @@ import psutil
 import torch
 
 from .._compat.torch_private import COMPILER_PACKAGE
+from .guard.seal import SEALS
 from .obstacles import Obstacle
 from .protocol import TrialRequest, TrialResult, send
 from .scratch import POLLING_SECONDS, TrialFolder, is_alive, kill_descendants
 
 CAN_FORK = sys.platform == "linux"  # on macOS, forking after `import torch` is not safe
 
-# Slow to import, and safe to import outside the guard. The worker imports them once, for all the trials.
+# Slow to import, and safe to import outside the seal. The worker imports them once, for all the trials.
 _PRELOADED = (
     COMPILER_PACKAGE,
     "numpy",
@@ -36,7 +37,7 @@ _PRELOADED = (
     "lightning",
     "pytorch_lightning",
 )
-# The user's folders come last, so that no file of theirs is imported outside the guard.
+# The user's folders come last, so that no file of theirs is imported outside the seal.
 _START_WORKER = (
     "import json, sys; settings = json.loads(sys.argv[1]); sys.path += settings.pop('import_path');"
     f"from {__package__}.trial.worker import serve; serve(**settings)"
@@ -52,12 +53,12 @@ class TrialRunner:
 
     @classmethod
     @contextlib.contextmanager
-    def started(cls, copy: IO[bytes]) -> Iterator[TrialRunner]:
+    def started(cls, copy: IO[bytes], allows_unsealed: bool) -> Iterator[TrialRunner]:
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()  # the trials need the memory that this process has finished with
         scratch, worker = Path(tempfile.mkdtemp(prefix="inplace-magic-")), None
         try:
-            worker = _start_worker(scratch)
+            worker = _start_worker(scratch, allows_unsealed)
             copy.seek(0)
             with TrialFolder(scratch, 0).copy.open("wb") as file:
                 shutil.copyfileobj(copy, file)
@@ -69,6 +70,7 @@ class TrialRunner:
         """The trial keeps to `request.seconds` by itself. The `deadline` holds even if it cannot."""
         self._trials += 1
         folder = TrialFolder(self._scratch, self._trials)
+        send(request.start.hiding, folder.hiding)
         send(request, folder.request)
         while not folder.done.exists():
             if self._worker.poll() is not None:
@@ -83,12 +85,13 @@ class TrialRunner:
         return answer
 
 
-def _start_worker(scratch: Path) -> subprocess.Popen[bytes]:
+def _start_worker(scratch: Path, allows_unsealed: bool) -> subprocess.Popen[bytes]:
     settings = {
         "import_path": [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)],
         "scratch": str(scratch),
         "parent": os.getpid(),
         "can_fork": CAN_FORK,
+        "seals": [*SEALS, "none"] if allows_unsealed else SEALS,
     }
     (scratch / "modules").write_text(json.dumps(_modules_to_preload()))
     environment = {

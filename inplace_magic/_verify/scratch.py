@@ -30,6 +30,11 @@ class TrialFolder:
         return self.scratch / f"{self.number}.request"
 
     @property
+    def hiding(self) -> Path:
+        """The part of the request that the seal needs, which can be read without torch."""
+        return self.scratch / f"{self.number}.hiding"
+
+    @property
     def writable(self) -> Path:
         """The only place where the trial may write."""
         return self.scratch / str(self.number)
@@ -56,7 +61,7 @@ def kill_descendants(process: psutil.Process) -> None:
         descendants = process.children(recursive=True)
         for descendant in descendants:
             kill_group(descendant.pid)
-            with contextlib.suppress(psutil.NoSuchProcess):
+            with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
                 descendant.kill()
 
 

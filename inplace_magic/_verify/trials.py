@@ -11,7 +11,6 @@ from .._render.messages import verdicts
 from .copying.extras import Extras
 from .copying.settings import Surroundings
 from .edited_program import EditedProgram
-from .guard import landlock
 from .obstacles import Obstacle
 from .protocol import Source, Start, TrialRequest, TrialResult
 from .runner import TrialRunner
@@ -67,7 +66,6 @@ class Trials:
             failing_calls=real.failing_calls,
             start=start,
             seconds=_seconds(TRIAL_LIMIT, real),
-            uses_landlock=landlock.is_available(),
         )
         hangs_at = time.monotonic() + _STARTING_SECONDS + request.seconds
         try:

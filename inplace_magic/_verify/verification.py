@@ -13,6 +13,7 @@ from .._facts import Diagnosis, Finding, Fix
 from .._fix.code.differences import edits_between
 from .._fix.code.documents import NoEdit, Workspace
 from .._fix.proposals import Proposal, combined, fix_for_all, shortlist
+from .._options import Options
 from .._render.messages import verdicts
 from .._util.internal_errors import InternalErrors
 from .copying.extras import Extras
@@ -38,9 +39,10 @@ _QUICK_SECONDS = 2.0  # where a trial takes longer, the first verified fix ends 
 class Verification:
     """Make it just before the checked code runs, since it takes the copy."""
 
-    def __init__(self, program: Program, checks_nan: bool) -> None:
+    def __init__(self, program: Program, options: Options) -> None:
         self.was_interrupted = False
-        self._find_file, self._block_line, self._checks_nan = program.find_file, program.block_line, checks_nan
+        self._find_file, self._block_line, self._checks_nan = program.find_file, program.block_line, options.nan
+        self._allows_unsealed = options.allow_unsealed
         self._copy: IO[bytes] | None = None
         self._obstacle: str | None = None  # why the proposals that have no verdict have none
         self._tested: dict[Proposal, _Tested | None] = {}
@@ -75,7 +77,7 @@ class Verification:
             if self._copy:
                 require_room(self._memory_before, self._copy.seek(0, os.SEEK_END))
                 real = self._real_run(workspace, failing_calls, seconds)
-                with TrialRunner.started(self._copy) as runner, progress() as show:
+                with TrialRunner.started(self._copy, self._allows_unsealed) as runner, progress() as show:
                     show("running your code on a copy, for the gradients to compare with...")
                     trials, program = Trials(runner, real, workspace), EditedProgram(workspace)
                     search = Search(Reference.run(trials, real, program, diagnosis.findings[0]), internal_errors)

@@ -3,7 +3,7 @@ import tempfile
 import pytest
 
 from inplace_magic._verify import runner
-from inplace_magic._verify.guard import landlock
+from inplace_magic._verify.guard.seal import first_that_works
 
 
 @pytest.fixture
@@ -22,17 +22,16 @@ def scratch(tmp_path_factory, monkeypatch):
     return path
 
 
-@pytest.fixture(params=["landlock", "portable"])
-def either_guard(request, monkeypatch):
-    """With the kernel's guard, and with only the layer that macOS and Windows have."""
-    if request.param == "portable":
-        monkeypatch.setattr(landlock, "is_available", lambda: False)
-    elif not landlock.is_available():
-        pytest.skip("this kernel has no Landlock")
+@pytest.fixture(params=["namespaces", "seccomp", "none"])
+def seal(request, monkeypatch, tmp_path_factory):
+    """Each way of Linux, and the patches that macOS and Windows have in place of a supervisor."""
+    if first_that_works([request.param], tmp_path_factory.mktemp("seal")) is None:
+        pytest.skip("this system does not allow that seal")
+    monkeypatch.setattr(runner, "SEALS", (request.param,))
+    return request.param
 
 
 @pytest.fixture
 def without_fork(monkeypatch):
-    """Each trial is a new interpreter with the portable guard, as on macOS and Windows."""
+    """Each trial is a new interpreter, as on macOS and Windows."""
     monkeypatch.setattr(runner, "CAN_FORK", False)
-    monkeypatch.setattr(landlock, "is_available", lambda: False)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import BROKEN, IMPORTS, W, run_cells
 
-from inplace_magic._verify.guard import landlock
+from inplace_magic._verify import runner
 
 SETUP = """
 import glob, json, os, pathlib, shelve, shutil, sqlite3, subprocess, tarfile
@@ -79,29 +79,54 @@ def assert_as_a_plain_run_leaves_it(findings_of, shell, folder, scratch):
     assert not list(scratch.glob("inplace-magic-*"))
 
 
-def test_files(findings_of, shell, folder, scratch, either_guard):
+@pytest.mark.parametrize("seal", ["namespaces"], indirect=True)
+def test_files(findings_of, shell, folder, scratch, seal):
     assert_as_a_plain_run_leaves_it(findings_of, shell, folder, scratch)
 
 
-def test_files_where_there_is_no_fork(findings_of, shell, folder, scratch, without_fork):
+@pytest.mark.parametrize("seal", ["seccomp"], indirect=True)
+def test_files_with_no_namespaces_and_no_fork(findings_of, shell, folder, scratch, seal, without_fork):
     assert_as_a_plain_run_leaves_it(findings_of, shell, folder, scratch)
 
 
-@pytest.mark.skipif(not landlock.is_available(), reason="this kernel has no Landlock")
-def test_the_kernel_stops_a_writer_that_we_do_not_know(findings_of, folder):
-    (folder / "best.pt").write_text("days of training")
-    fix = findings_of(BROKEN + "import ctypes\nctypes.CDLL(None).unlink(b'best.pt')", W)[0]["fixes"][0]
-    assert (fix["gradients"], (folder / "best.pt").read_text()) == ("same", "days of training")
+def test_with_no_seal_a_trial_runs_only_if_the_risk_is_accepted(findings_of, folder, monkeypatch):
+    monkeypatch.setattr(runner, "SEALS", ())
+    cell = BROKEN + "torch.save(w, 'best.pt')"
+    refused = findings_of(cell, W)[0]["fixes"][0]
+    assert refused["gradients"] is None
+    assert "--allow-unsealed" in refused["unverified"]
+    assert findings_of(cell, W, "--verify --allow-unsealed")[0]["fixes"][0]["gradients"] == "same"
+    assert not list(folder.iterdir())
 
 
-def test_a_loop_that_posts_its_metrics_is_judged_up_to_there(findings_of, either_guard):
+EVERYDAY_SETUP = """
+import filelock, requests, sqlite3
+sqlite3.connect("runs.db").execute("create table runs (name unique)")
+session = requests.Session()
+session.trust_env = False
+"""
+EVERYDAY_LOOP = """
+with sqlite3.connect("runs.db") as database:
+    database.execute("create table notes (text)")
+    database.execute("insert into runs values ('first')")
+lock = filelock.FileLock("run.lock")
+lock.acquire(timeout=1)
+for step in range(3):
+    y = w.exp()
+    y += 1
+    y.sum().backward()
+    for scheme in ("http", "https"):
+        session.post(f"{scheme}://127.0.0.1:{port}", json={"step": step}).raise_for_status()
+"""
+
+
+def test_a_loop_with_a_row_a_lock_and_a_logger_runs_to_its_end(findings_of, folder):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        post = f"import socket\nsocket.create_connection({server.getsockname()})\n"
-        fix = findings_of(BROKEN + post + BROKEN, W)[0]["fixes"][0]
+        fix = findings_of(EVERYDAY_LOOP, f"{W}{EVERYDAY_SETUP}port = {server.getsockname()[1]}")[0]["fixes"][0]
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
-    assert (fix["gradients"], fix["trial"]["backwards"]) == ("same", 1)
+    assert (fix["gradients"], fix["trial"]["backwards"]) == ("same", None)
 
 
 @pytest.mark.parametrize("setup", ["", "torch.save(9, 'last.pt')"])

@@ -1,4 +1,4 @@
-"""The layers of the guard, as one list."""
+"""The patches within a trial, as one list."""
 
 from __future__ import annotations
 
@@ -6,25 +6,47 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any, NoReturn
 
-from . import audit, landlock, native_files, processes, python_files
+from ..obstacles import Refused
+from . import processes, repeats, web
 from .hiding import Hiding
 from .overlay import Overlay
-from .patches import Patches
+from .patches import Call, Patches
+from .portable import audit, python_files
+from .seal import SUPERVISED, Seal
 
 
-def install_guard(folder: Path, hiding: Hiding | None, uses_landlock: bool) -> None:
-    """Confine this process to `folder`."""
+def install_guard(folder: Path, hiding: Hiding | None, seal: Seal) -> None:
+    """Call it within `run_sealed`."""
     temporary = folder / "tmp"
     temporary.mkdir()
     tempfile.tempdir = os.environ["TMPDIR"] = str(temporary)
     sys.dont_write_bytecode = True
 
-    overlay, patches = Overlay(str(folder), hiding), Patches()
-    if uses_landlock:
-        landlock.confine_to(folder)
-    python_files.divert(overlay, patches)
-    native_files.divert(overlay, patches)
-    processes.disarm(patches)
+    patches, is_supervised = Patches(), seal in SUPERVISED
+    if is_supervised:
+        patches.wrap(os, "chdir", _enter_folder)
+    else:
+        overlay = Overlay(str(folder), hiding)
+        python_files.divert(overlay, patches)
+        audit.refuse_the_rest(overlay)
+    patches.wrap(sys.modules["builtins"], "input", _refuse_input)
+    processes.disarm(patches, is_supervised)
+    repeats.tolerate(patches)
+    web.drop_requests()
     patches.reach_imported_names()
-    audit.refuse_the_rest(overlay)
+
+
+def _enter_folder(call: Call, path: Any) -> None:
+    """A supervisor cannot change the trial's working folder, but it can open one that exists only in the overlay."""
+    try:
+        call(path)
+    except FileNotFoundError:
+        descriptor = os.open(path, os.O_DIRECTORY)
+        os.fchdir(descriptor)
+        os.close(descriptor)
+
+
+def _refuse_input(call: Call, prompt: object = "") -> NoReturn:
+    raise Refused("reads input")

@@ -10,27 +10,45 @@ from pathlib import Path
 from ..obstacles import Refused, size_in_words
 from .hiding import Hiding
 
+WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+
 _LARGEST_COPY = 1 << 30  # bytes, of a file or folder that a trial changes or moves
-_DEVICES = ("/dev/null", "/dev/zero", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self", "/dev/pts")
+_DEVICES = (os.devnull, "/dev/zero", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2")
 
 
 class Overlay:
-    """Maps the paths that a trial uses to the places that hold them. Call it only while `trusted`.
+    """Maps the paths that a trial uses to the places that hold them. Within a trial, call it only while `trusted`.
 
     A changed or new file lives in a tree of shadows. A removed one is only noted.
     """
 
     def __init__(self, folder: str, hiding: Hiding | None) -> None:
-        self._folder = os.path.realpath(folder)
-        self._shadows = os.path.join(self._folder, "shadows")
+        self.folder = os.path.realpath(folder)
+        self._shadows = os.path.join(self.folder, "shadows")
         self._hiding = hiding
         self._removed: set[str] = set()
 
     def is_own(self, path: str) -> bool:
         """Whether a write to this very path is harmless."""
-        if path == os.devnull or any(_is_within(path, device) for device in _DEVICES):
-            return True
-        return _is_within(os.path.realpath(path), self._folder)
+        return path in _DEVICES or self.holds(path)
+
+    def holds(self, path: str) -> bool:
+        """Whether the path leads into the trial's folder."""
+        return _is_within(os.path.realpath(path), self.folder)
+
+    def for_link(self, real: str) -> str:
+        """Where an entry itself is, be it a symbolic link. No other name in the absolute path may be one."""
+        if _is_within(real, self.folder):
+            return real
+        shadow = self._shadow(real)
+        return shadow if os.path.lexists(shadow) or self._is_gone(real) else real
+
+    def link_target(self, real: str) -> str | None:
+        """The text of a symbolic link; None for any other entry."""
+        if not (os.path.islink(real) or os.path.islink(self._shadow(real))):
+            return None
+        place = self.for_link(real)
+        return os.readlink(place) if os.path.islink(place) else None
 
     def for_reading(self, path: str) -> str:
         """Where the path's content is. The place does not exist if the trial must not find the path."""
@@ -47,7 +65,7 @@ class Overlay:
     def for_writing(self, path: str, keeps_content: bool) -> str:
         """Where a write to the path must go. With `keeps_content`, the real file is copied there first."""
         real = self._real(path)
-        if real is None:
+        if real is None or path in _DEVICES:
             return path
         if not self._is_gone(real):
             real = os.path.realpath(real)
@@ -84,62 +102,78 @@ class Overlay:
 
     def remove(self, path: str) -> None:
         """Take a file, or a folder with all that is in it, out of the trial's sight."""
-        os.lstat(self.for_reading(path))  # raises as the real call would
         real = self._real(path)
+        os.lstat(path if real is None else self.for_link(real))  # raises as the real call would
         place = path if real is None else self._shadow_with_parent(real)
         if os.path.isdir(place) and not os.path.islink(place):
             shutil.rmtree(place)
         elif os.path.lexists(place):
             os.remove(place)
-        if real is not None:
+        if real is not None and os.path.lexists(real):
             self._removed.add(real)
 
     def move(self, source: str, target: str) -> None:
         if os.path.abspath(source) == os.path.abspath(target):
             os.lstat(self.for_reading(source))  # it must exist all the same
             return
+        if (real := self._real(source)) and (text := self.link_target(real)):
+            self._make_room(target)
+            os.symlink(text, self.for_creating(target))
+            self.remove(source)
+            return
+        if real is None and self._real(target) is None:
+            os.replace(source, target)
+            return
         files = self._files_in(source)
-        _refuse_if_large(source, sum(os.path.getsize(self.for_reading(file)) for file in files))
-        if os.path.isdir(self.for_reading(target)) and self._listing(target):
-            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), target)
-        if os.path.lexists(self.for_reading(target)):
-            self.remove(target)
-        if os.path.isdir(self.for_reading(source)):
+        _refuse_if_large(source, sum(os.lstat(self.for_reading(file)).st_size for file in files))
+        self._make_room(target)
+        if self._is_folder(source):
             os.mkdir(self.for_creating(target))
-            for name in self._listing(source):
+            for name in self.listing(source):
                 self.move(os.path.join(source, name), os.path.join(target, name))
             self.remove(source)
             return
         # A file that is still open for writing must stay the same file, so a shadow is renamed and not copied.
         os.replace(self.for_writing(source, keeps_content=True), self.for_creating(target))
-        if (real := self._real(source)) is not None:
+        if real is not None:
             self._removed.add(real)
 
-    def _listing(self, path: str) -> list[str]:
+    def _make_room(self, target: str) -> None:
+        if self._is_folder(target) and self.listing(target):
+            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), target)
+        if os.path.lexists(self.for_reading(target)):
+            self.remove(target)
+
+    def _is_folder(self, path: str) -> bool:
+        """A symbolic link to a folder is none."""
+        real = self._real(path)
+        place = path if real is None else self.for_link(real)
+        return os.path.isdir(place) and not os.path.islink(place)
+
+    def listing(self, path: str) -> list[str]:
         names = self.names_in(path)
         return os.listdir(path) if names is None else names
 
     def _files_in(self, path: str) -> list[str]:
-        if not os.path.isdir(self.for_reading(path)):
+        if not self._is_folder(path):
             return [path]
-        return [file for name in self._listing(path) for file in self._files_in(os.path.join(path, name))]
+        return [file for name in self.listing(path) for file in self._files_in(os.path.join(path, name))]
 
     def _real(self, path: str) -> str | None:
         """The path's one spelling outside the overlay; None for the trial's own files, which need no shadow."""
         parent, name = os.path.split(path.rstrip(os.sep) or path)
         if name in (os.curdir, os.pardir):
-            parent, name = os.path.split(self._unshadowed(os.path.realpath(path)))
+            parent, name = os.path.split(self.unshadowed(os.path.realpath(path)))
         # The working folder may be a shadow, from which `..` must lead where it would have led.
-        absolute = os.path.join(self._unshadowed(os.getcwd()), parent)
-        real = os.path.join(self._unshadowed(os.path.realpath(absolute)), name)
-        is_own = _is_within(real, self._folder) or path == os.devnull
-        return None if is_own or any(_is_within(path, device) for device in _DEVICES) else real
+        absolute = os.path.join(self.unshadowed(os.getcwd()), parent)
+        real = os.path.join(self.unshadowed(os.path.realpath(absolute)), name)
+        return None if _is_within(real, self.folder) else real
 
     def _shadow(self, real: str) -> str:
         drive, rest = os.path.splitdrive(real)
         return os.path.join(self._shadows, "_" + drive.encode().hex(), rest.lstrip(os.sep))
 
-    def _unshadowed(self, path: str) -> str:
+    def unshadowed(self, path: str) -> str:
         if not _is_within(path, self._shadows):
             return path
         drive, _, rest = path.removeprefix(self._shadows + os.sep + "_").partition(os.sep)
@@ -147,6 +181,8 @@ class Overlay:
 
     def _shadow_with_parent(self, real: str) -> str:
         parent, shadow = os.path.dirname(real), self._shadow(real)
+        if not self.holds(os.path.dirname(shadow)):  # a link among the shadows leads out
+            raise Refused(f"changes {os.path.basename(real)} in a way that cannot be diverted")
         # A folder that is merely hidden is no obstacle, since a shell command that a trial skips may have made it.
         if os.path.isdir(parent) and not self._is_removed(parent):
             os.makedirs(os.path.dirname(shadow), exist_ok=True)
@@ -164,7 +200,7 @@ class Overlay:
         return real in self._removed or any(str(parent) in self._removed for parent in Path(real).parents)
 
     def _is_hidden(self, real: str) -> bool:
-        return self._hiding is not None and self._hiding.hides(real) and not _is_within(self._folder, real)
+        return self._hiding is not None and self._hiding.hides(real) and not _is_within(self.folder, real)
 
     def _has_new_entries(self, real: str) -> bool:
         return self._hiding is not None and (self._hiding.includes_rewritten or self._hiding.has_changed(real))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -12,8 +13,15 @@ from typing import Any
 
 from ..._compat.python_private import PATH_HELPERS
 
+Call = Callable[..., Any]
+
 # Importing reads files through these, and must go on seeing the real ones.
 _LEFT_ALONE = ("posix", "nt", "_io", "_frozen_importlib", "_frozen_importlib_external")
+
+
+def as_path(argument: object) -> str | None:
+    """The path that an argument names; None for a descriptor, a file object or anything else."""
+    return os.fsdecode(argument) if isinstance(argument, (str, bytes, os.PathLike)) else None
 
 
 class _Trust(threading.local):
@@ -39,7 +47,7 @@ class Patches:
     def __init__(self) -> None:
         self._replacements: dict[int, object] = {}  # by the id of an original, which its replacement keeps alive
 
-    def wrap(self, owner: object, name: str, handler: Callable[..., Any]) -> None:
+    def wrap(self, owner: object, name: str, handler: Call) -> None:
         """Make a call of `owner.name(...)` a call of `handler(original, ...)`, if this platform has that name."""
         original = getattr(owner, name, None)
         if original is None:

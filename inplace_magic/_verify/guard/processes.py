@@ -1,69 +1,72 @@
-"""Keeps a trial from starting programs, and from joining the user's other processes."""
+"""Keeps a trial from running the user's commands, and from waiting for the user's other processes."""
 
 from __future__ import annotations
 
 import functools
+import inspect
 import multiprocessing
 import os
 import subprocess
 import sys
+import traceback
 from importlib import import_module
 from typing import Any, NoReturn
 
 import torch
 from torch.utils.data import DataLoader
 
+from ..._util.ownership import is_users
 from ..obstacles import Refused
-from .patches import Patches, trusted
-from .python_files import Call, as_path
+from .patches import Call, Patches, trusted
+from .skipped import note_skipped
 
 _DO_NOTHING = [sys.executable, "-I", "-S", "-c", ""]
 _PLUMBING = ("stdin", "stdout", "stderr", "text", "universal_newlines", "encoding", "errors")
 
-skipped_commands: list[str] = []  # a later error may come from what they did not do
 
-
-def disarm(patches: Patches) -> None:
+def disarm(patches: Patches, is_supervised: bool) -> None:
     patches.wrap(os, "system", _skip_system)
-    patches.wrap(subprocess.Popen, "__init__", _skip_command)
+    patches.wrap(subprocess.Popen, "__init__", _skip_users_command if is_supervised else _skip_command)
     patches.wrap(DataLoader, "__iter__", _load_under_guard)
+    patches.wrap(torch.distributed, "init_process_group", _start_group_of_one)
     multiprocessing.set_start_method(None, force=True)  # starting the trial has fixed it
-
-    # These raise no audit event.
-    if sys.platform != "win32":
-        patches.wrap(
-            import_module("_posixsubprocess"), "fork_exec", functools.partial(_refuse, "starts another program")
-        )
-        for name in ("shm_open", "shm_unlink"):
-            patches.wrap(import_module("_posixshmem"), name, functools.partial(_refuse, "uses named shared memory"))
-    for name in ("init_process_group", "rendezvous", "TCPStore", "FileStore"):
-        _refuse_in_distributed(patches, name)
+    if sys.platform != "win32":  # a spawned process would run the user's main module from its start
+        patches.wrap(import_module("multiprocessing.util"), "spawnv_passfds", _refuse_to_spawn)
 
 
-def _refuse_in_distributed(patches: Patches, name: str) -> None:
-    refuse = functools.partial(_refuse, "joins a process group")
-    member = getattr(torch.distributed, name, None)
-    if isinstance(member, type):  # it must stay a class
-        patches.wrap(member, "__init__", refuse)
-    else:
-        patches.wrap(torch.distributed, name, refuse)
+def _refuse_to_spawn(*args: object) -> NoReturn:
+    raise Refused("starts another program")
 
 
-def _refuse(what: str, *args: object, **kwargs: object) -> NoReturn:
-    raise Refused(what)
-
-
-def note_skipped(command: Any) -> None:
-    """`command` is a line for the shell, or a program and its arguments."""
-    if line := as_path(command):
-        skipped_commands.append(line)
-    elif words := [as_path(word) or "" for word in command]:
-        skipped_commands.append(" ".join([os.path.basename(words[0]), *words[1:]]))
+def _start_group_of_one(call: Call, *args: Any, **kwargs: Any) -> None:
+    """It meets in a store of its own, since the real run's port or file is taken."""
+    given = inspect.signature(call).bind(*args, **kwargs).arguments
+    size = given.get("world_size", -1)
+    if (size if size > 0 else int(os.environ.get("WORLD_SIZE", 0))) != 1:
+        raise Refused("joins a process group")
+    store = torch.distributed.HashStore()  # type: ignore[attr-defined]
+    call(**{**given, "init_method": None, "store": store, "rank": 0, "world_size": 1})
 
 
 def _skip_system(call: Call, command: Any) -> int:
     note_skipped(command)
     return 0
+
+
+def _skip_users_command(call: Call, *args: Any, **kwargs: Any) -> None:
+    """A library's command does run, under the seal. Triton needs the answers of `ptxas` and of a compiler."""
+    run = functools.partial(_skip_command, call) if _is_called_by_user() else call
+    run(*args, **kwargs)
+
+
+def _is_called_by_user() -> bool:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if is_users(frame.f_code):
+            return True
+        if package not in sys.stdlib_module_names and package != __name__.partition(".")[0]:
+            return False
+    return False
 
 
 def _skip_command(call: Call, process: subprocess.Popen[Any], args: Any, *rest: Any, **kwargs: Any) -> None:
@@ -75,7 +78,7 @@ def _skip_command(call: Call, process: subprocess.Popen[Any], args: Any, *rest: 
 
 
 def _load_under_guard(call: Call, loader: DataLoader[Any]) -> Any:
-    """A forked worker inherits the guard. Any other would not, so its batches are loaded here."""
+    """A forked worker inherits the patches. Any other would not, so its batches are loaded here."""
     if loader.num_workers:
         context = loader.multiprocessing_context or multiprocessing
         if context.get_start_method() != "fork":

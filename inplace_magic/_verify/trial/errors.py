@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import socket
 
-from ..guard.processes import skipped_commands
+from ..guard.skipped import skipped
+from ..obstacles import Refused
 
 _LONGEST_MESSAGE, _LONGEST_COMMAND = 80, 40  # characters
+_REFUSALS = (errno.EACCES, errno.EPERM)  # a library may wrap the kernel's answer in an error of its own
 
 
 def error_in_words(error: BaseException) -> str:
@@ -17,9 +21,25 @@ def error_in_words(error: BaseException) -> str:
         words += f" for `{name}`, which the real run may have moved or removed"
     elif message := _first_line(str(error), _LONGEST_MESSAGE):
         words += f" ({message})"
-    if skipped_commands:
-        words += f", after the trial skipped the command `{_first_line(skipped_commands[-1], _LONGEST_COMMAND)}`"
+    if skipped:
+        kind, name = skipped[-1]
+        words += f", after the trial skipped {kind} `{_first_line(name, _LONGEST_COMMAND)}`"
     return words
+
+
+def refusal_behind(error: BaseException | None) -> str | None:
+    """What the guard refused, if that is what led to the error."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        if isinstance(error, Refused):  # a DataLoader puts its worker's traceback in front
+            return str(error).strip().rpartition("Refused: ")[2]
+        if isinstance(error, (socket.gaierror, ConnectionError)):
+            return "needs an answer from the network"
+        if any(os.strerror(code) in str(error) for code in _REFUSALS):
+            return "does something that could reach beyond the trial"
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def _first_line(text: str, width: int) -> str:

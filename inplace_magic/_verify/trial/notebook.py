@@ -6,7 +6,7 @@ import builtins
 import functools
 from typing import Any
 
-from ..guard.processes import note_skipped
+from ..guard.skipped import note_skipped
 
 _MAGICS_THAT_MATTER = ("time", "run", "cd", "env", "set_env", "capture")
 

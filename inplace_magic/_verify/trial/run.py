@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import os
 import pickle
@@ -12,7 +11,6 @@ import time
 import traceback
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -29,15 +27,16 @@ from ..._util.ownership import is_users
 from ..copying.loading import LoadedCopy, load_copy
 from ..guard.install import install_guard
 from ..guard.patches import trusted
+from ..guard.seal import Seal
 from ..learning import Learning
-from ..obstacles import Obstacle, Refused
+from ..obstacles import Obstacle
 from ..program import values_in
 from ..protocol import Ending, TrialRequest, TrialResult, send
 from ..scratch import TrialFolder, kill_descendants
 from .checked_code import runnable
 from .edits import Edits
 from .ending import end_trials_with
-from .errors import error_in_words
+from .errors import error_in_words, refusal_behind
 from .measuring import GradientMeter
 from .notebook import add_notebook_names
 from .repeatability import make_repeatable
@@ -49,13 +48,9 @@ _FEWEST_FURTHER_CALLS = 2
 _FURTHER_SECONDS = 3.0  # after which those few will do
 
 
-def run_trial(folder: TrialFolder) -> NoReturn:
-    if sys.platform != "win32":
-        os.setpgid(0, 0)
-    with contextlib.suppress(OSError):  # if Linux runs out of memory, let it take the trial and not the user's kernel
-        Path("/proc/self/oom_score_adj").write_text("1000")
+def run_trial(folder: TrialFolder, seal: Seal) -> NoReturn:
     try:
-        _Trial(folder, pickle.loads(folder.request.read_bytes())).run()
+        _Trial(folder, pickle.loads(folder.request.read_bytes()), seal).run()
     except Obstacle as obstacle:
         _exit_with(obstacle, folder)
     except Exception as error:
@@ -77,8 +72,8 @@ def _exit_with(answer: TrialResult | Obstacle, folder: TrialFolder) -> NoReturn:
 
 
 class _Trial:
-    def __init__(self, folder: TrialFolder, request: TrialRequest) -> None:
-        self._folder, self._request = folder, request
+    def __init__(self, folder: TrialFolder, request: TrialRequest, seal: Seal) -> None:
+        self._folder, self._request, self._seal = folder, request, seal
         self._wheres = {source.filename: source.where for source in request.sources}
         self._meter = GradientMeter(request.failing_calls)
         self._recording: Recording | None = None
@@ -111,7 +106,7 @@ class _Trial:
     def _prepare(self) -> None:
         request = self._request
         request.surroundings.restore()
-        install_guard(self._folder.writable, request.start.hiding, request.uses_landlock)
+        install_guard(self._folder.writable, request.start.hiding, self._seal)
         end_trials_with(self.end)
         make_repeatable()
         edits = Edits(request.sources)
@@ -174,7 +169,7 @@ class _Trial:
         if isinstance(error, SystemExit) and not error.code:
             self.end(Ending("finished"))
         frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-        if refusal := _refusal_behind(error):
+        if refusal := refusal_behind(error):
             self.end(self._located(Ending("blocked", refusal), frames))
         if isinstance(error, (MemoryError, torch.OutOfMemoryError)):
             self.end(self._located(Ending("blocked", verdicts.OUT_OF_MEMORY), frames))
@@ -234,16 +229,3 @@ def _hides_a_write(finding: Finding, recording: Recording) -> bool:
     writes = recording.fix_context(finding, None).writes
     is_hidden = any(each.is_hidden and each.within not in ("function forward", "function backward") for each in writes)
     return is_hidden or finding.mutation.route in ("data", "rebind")
-
-
-def _refusal_behind(error: BaseException | None) -> str | None:
-    """What the guard refused, if that is what led to the error."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        if isinstance(error, Refused):  # a DataLoader puts its worker's traceback in front
-            return str(error).strip().rpartition("Refused: ")[2]
-        if "Permission denied" in str(error):  # Landlock's answer, in whatever error a library makes of it
-            return "writes a file in a way that cannot be diverted"
-        error = error.__cause__ or error.__context__
-    return None

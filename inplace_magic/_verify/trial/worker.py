@@ -9,6 +9,7 @@ import itertools
 import json
 import multiprocessing
 import os
+import pickle
 import shutil
 import sys
 import time
@@ -18,12 +19,19 @@ from typing import Any
 
 import psutil
 
+from ..guard.seal import Seal, first_that_works, run_sealed
+from ..obstacles import Obstacle
 from ..scratch import POLLING_SECONDS, TrialFolder, is_alive, kill_descendants, kill_group
 
+_NO_SEAL = Obstacle(
+    "this system cannot keep a trial from changing your files, so none was run; `--allow-unsealed` accepts that risk"
+)
 
-def serve(scratch: str, parent: int, can_fork: bool) -> None:
+
+def serve(scratch: str, parent: int, can_fork: bool, seals: list[Seal]) -> None:
     try:
-        worker = _Worker(Path(scratch), psutil.Process(parent))
+        worker = _Worker(Path(scratch), psutil.Process(parent), seals)
+        can_fork = can_fork and worker.seal is not None
         if can_fork:
             worker.preload()
         worker.run_trials(can_fork)
@@ -35,8 +43,11 @@ def serve(scratch: str, parent: int, can_fork: bool) -> None:
 
 
 class _Worker:
-    def __init__(self, scratch: Path, parent: psutil.Process) -> None:
+    def __init__(self, scratch: Path, parent: psutil.Process, seals: list[Seal]) -> None:
         self._scratch, self._parent = scratch, parent
+        unused = TrialFolder(scratch, 0).writable
+        unused.mkdir()
+        self.seal = first_that_works(seals, unused)
 
     def preload(self) -> None:
         """Import once what every trial would import. A forked trial then starts at once."""
@@ -57,7 +68,10 @@ class _Worker:
             folder = TrialFolder(self._scratch, number)
             self._wait_until(folder.request.exists)
             folder.writable.mkdir()
-            self._wait_for(context.Process(target=_run_trial, args=(folder,)))
+            if self.seal:
+                self._wait_for(context.Process(target=_run_sealed_trial, args=(folder, self.seal)))
+            else:
+                folder.result.write_bytes(pickle.dumps(_NO_SEAL))
             folder.done.touch()
 
     def _wait_for(self, trial: Any) -> None:
@@ -77,7 +91,15 @@ class _Worker:
             raise SystemExit
 
 
-def _run_trial(folder: TrialFolder) -> None:
+def _run_sealed_trial(folder: TrialFolder, seal: Seal) -> None:
+    if sys.platform != "win32":
+        os.setpgid(0, 0)
+    with contextlib.suppress(OSError):  # if Linux runs out of memory, let it take the trial and not the user's kernel
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    run_sealed(seal, folder.writable, pickle.loads(folder.hiding.read_bytes()), lambda: _run_trial(folder, seal))
+
+
+def _run_trial(folder: TrialFolder, seal: Seal) -> None:
     from .run import run_trial  # where there is no fork, the worker itself has no need of torch
 
-    run_trial(folder)
+    run_trial(folder, seal)

@@ -7,15 +7,13 @@ import socket
 import sys
 from typing import Any
 
-from ..obstacles import Refused
-from .overlay import Overlay
-from .patches import trust, trusted
-from .python_files import WRITING_FLAGS, as_path
+from ...obstacles import Refused
+from ..overlay import WRITING_FLAGS, Overlay
+from ..patches import as_path, trust, trusted
 
 _NETWORK = "opens a network connection"
 _PROGRAM = "starts another program"
 _NEVER = {
-    "builtins.input": "reads input",
     "socket.getaddrinfo": _NETWORK,
     "socket.gethostbyaddr": _NETWORK,
     "socket.gethostbyname": _NETWORK,

@@ -10,24 +10,17 @@ import io
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .overlay import Overlay
-from .patches import Patches, trusted
+import torch
 
-Call = Callable[..., Any]
-
-WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+from ..overlay import WRITING_FLAGS, Overlay
+from ..patches import Call, Patches, as_path, trusted
 
 
-def as_path(argument: object) -> str | None:
-    """The path that an argument names; None for a descriptor, a file object or anything else."""
-    return os.fsdecode(argument) if isinstance(argument, (str, bytes, os.PathLike)) else None
-
-
-def place_for_mode(overlay: Overlay, path: str, mode: str) -> str:
+def _place_for_mode(overlay: Overlay, path: str, mode: str) -> str:
     """Where to open a path with a mode in the style of `open`."""
     with trusted():
         if "x" in mode:
@@ -61,6 +54,7 @@ def divert(overlay: Overlay, patches: Patches) -> None:
         for name in names:
             patches.wrap(os, name, functools.partial(_by_path, handler))
     patches.wrap(shutil, "rmtree", files.remove_tree)
+    patches.wrap(torch, "save", files.save)
     if sys.platform == "win32":  # these have native shortcuts there
         vars(sys.modules["_winapi"]).pop("CopyFile2", None)
         for name in ("exists", "isfile", "isdir"):
@@ -88,7 +82,12 @@ class _Files:
         path = as_path(file)
         if not path or kwargs.get("opener"):  # an opener ends in `os.open`
             return call(file, mode, *args, **kwargs)
-        return call(place_for_mode(self._overlay, path, mode), mode, *args, **kwargs)
+        return call(_place_for_mode(self._overlay, path, mode), mode, *args, **kwargs)
+
+    def save(self, call: Call, obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
+        """`torch.save` opens its file in C++."""
+        path = as_path(f)
+        call(obj, _place_for_mode(self._overlay, path, "w") if path else f, *args, **kwargs)
 
     def open_descriptor(self, call: Call, path: str, flags: int, *args: Any, **kwargs: Any) -> Any:
         if flags & os.O_CREAT and flags & os.O_EXCL:
@@ -121,10 +120,8 @@ class _Files:
         self._overlay.remove(path)
 
     def remove_tree(self, call: Call, path: Any, *args: Any, **kwargs: Any) -> None:
-        """A folder that is missing is no error, since the real run may have removed it already."""
         with trusted():
-            if os.path.lexists(self._overlay.for_reading(os.fsdecode(path))):
-                self._overlay.remove(os.fsdecode(path))
+            self._overlay.remove(os.fsdecode(path))
 
     def move(self, call: Call, source: str, target: Any, **_: None) -> None:
         self._overlay.move(source, os.fsdecode(target))

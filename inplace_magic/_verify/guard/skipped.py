@@ -1,0 +1,18 @@
+"""What a trial has only seemed to do. A later error may come from that."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from .patches import as_path
+
+skipped: list[tuple[str, str]] = []  # each as a kind and a name: ("the command", "rm x")
+
+
+def note_skipped(command: Any) -> None:
+    """`command` is a line for the shell, or a program and its arguments."""
+    if line := as_path(command):
+        skipped.append(("the command", line))
+    elif words := [as_path(word) or "" for word in command]:
+        skipped.append(("the command", " ".join([os.path.basename(words[0]), *words[1:]])))
