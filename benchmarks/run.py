@@ -15,7 +15,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from scaling import numpy_growth, peak_megabytes, report_growth, short_step_costs
 from traitlets.config import Config
-from verifying import verify_costs
+from verifying import sample_costs, verify_costs
 from workloads import WORKLOADS, Step, Unrolled, mlp
 
 from inplace_magic import check, last_report
@@ -112,6 +112,5 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     memory()  # first, while the peak is still its own
     recording_time()
-    sys.exit(
-        not all([numpy_growth(), short_step_costs(), diagnosis_time(), report_growth(), seed_sizes(), verify_costs()])
-    )
+    results = [numpy_growth(), short_step_costs(), diagnosis_time(), report_growth(), seed_sizes(), verify_costs()]
+    sys.exit(not all([*results, sample_costs()]))

@@ -17,6 +17,8 @@ net = torch.nn.Sequential(*[torch.nn.Linear(128, 128) for _ in range(20)])
 optimizer, batch = torch.optim.Adam(net.parameters()), torch.randn(256, 128)
 """
 UNREAD = "images, records = torch.ones(250_000_000), [{'id': n} for n in range(100_000)]"
+SAMPLES = "samples = [(torch.ones(128), 1) for _ in range(100_000)]"
+SAMPLES_SECONDS, SAMPLES_MB = 2.0, 150
 LOOP = """
 for step in range({steps}):
     y = net(batch).sigmoid()
@@ -65,6 +67,30 @@ def import_seconds() -> float:
     """Of torch with an optimizer's imports, in a new process."""
     timed = "import time; start = time.time(); import torch, torch._dynamo; print(time.time() - start)"
     return float(subprocess.check_output([sys.executable, "-c", timed]))
+
+
+def sample_costs() -> bool:
+    """What the copy takes for a data set that is a list of small tensors. Call it once the shell has the extension."""
+    shell, peak, is_done = InteractiveShell.instance(), 0, threading.Event()
+
+    def watch() -> None:
+        nonlocal peak
+        while not is_done.wait(0.02):
+            peak = max(peak, psutil.Process().memory_info().rss)
+
+    with capture_output():
+        shell.run_cell(SETUP + SAMPLES, store_history=True)
+        before, start = psutil.Process().memory_info().rss, time.process_time()
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        shell.run_cell("%%autograd_check --text --verify\nnet(samples[0][0]).sum().backward()", True)
+        elapsed = time.process_time() - start
+        is_done.set()
+        watcher.join()
+        shell.run_cell("del samples")
+    megabytes = (peak - before) / 1e6
+    print(f"\nA cell with no finding that reads 100,000 small samples: {elapsed:.1f} s and {megabytes:.0f} MB more")
+    return elapsed <= SAMPLES_SECONDS and megabytes <= SAMPLES_MB
 
 
 def verify_costs() -> bool:

@@ -1,6 +1,7 @@
 """The copy keeps what a training step depends on. Each test evaluates one expression on the original and the copy."""
 
 import gzip
+import linecache
 import sys
 import textwrap
 import types
@@ -9,10 +10,12 @@ import pytest
 import torch
 from support import IMPORTS
 
-from inplace_magic._verify.copying import saving
+from inplace_magic._verify.copying import budget, saving
+from inplace_magic._verify.copying.backends import backend_switches, restore_backend_switches
 from inplace_magic._verify.copying.loading import load_copy
+from inplace_magic._verify.copying.memory import MemoryWriter, Region
 from inplace_magic._verify.copying.stand_ins import Missing
-from inplace_magic._verify.obstacles import Obstacle
+from inplace_magic._verify.obstacles import Obstacle, Refused
 from inplace_magic._verify.program import Program
 
 
@@ -23,7 +26,9 @@ def copied(monkeypatch):
     def copy(setup, code):
         module = types.ModuleType("notebook")
         monkeypatch.setitem(sys.modules, "notebook", module)
-        exec(IMPORTS + textwrap.dedent(setup), vars(module))
+        source, filename = IMPORTS + textwrap.dedent(setup), f"cell-{hash(setup)}"
+        monkeypatch.setitem(linecache.cache, filename, (len(source), None, source.splitlines(True), filename))
+        exec(compile(source, filename, "exec"), vars(module))
         file = saving.save_copy(Program(vars(module), code, lambda: None))
         file.seek(0)
         return vars(module), load_copy(file)
@@ -103,6 +108,95 @@ EXAMPLES = {
         "import queue\nnumbers, jobs = iter(range(9)), queue.Queue()\njobs.put(next(numbers))",
         "next(numbers), jobs.get()",
     ),
+    "a generator expression": (
+        "fresh, pairs = (n for n in [1, 2]), ((a, b) for a in range(4) if a % 2 for b in 'xy')\nnext(pairs)",
+        "list(fresh), list(pairs), list(pairs)",
+    ),
+    "a generator in the middle of its loops": (
+        """
+        def numbers(limit):
+            global passes
+            while passes < 3:
+                passes += 1
+                try:
+                    for n in range(9):
+                        if n % 2:
+                            continue
+                        else:
+                            yield n
+                        if n > limit * passes:
+                            break
+                    else:
+                        yield "all"
+                except KeyError:
+                    pass
+                finally:
+                    limit += 1
+            return "done"
+        passes = 0
+        sources = [numbers(1) for _ in range(4)]
+        for steps, source in enumerate(sources):
+            passes = 0
+            list(zip(range(steps), source))
+        """,
+        "[list(source) for source in reversed(sources)], passes",
+    ),
+    "a generator that delegates, and shares its owner's variables": (
+        """
+        def pair():
+            count = 0
+            def counting():
+                nonlocal count
+                for word in ("ab", "cd"):
+                    try:
+                        int(word)
+                    except ValueError:
+                        count += 1
+                    yield from word
+            return counting(), lambda: count
+        letters, read = pair()
+        next(letters)
+        """,
+        "list(letters), read()",
+    ),
+    "a generator that its own object holds": (
+        """
+        class Feed:
+            def __init__(self):
+                self.size, self.batches = 1, self.endless()
+            def endless(self):
+                while True:
+                    yield [0] * self.size
+                    self.size += 1
+        batches = Feed().batches
+        next(batches)
+        """,
+        "next(batches), next(batches)",
+    ),
+    "started iterators of a shuffling loader": (
+        """
+        import itertools
+        loader = torch.utils.data.DataLoader(range(9), 2, shuffle=True, generator=torch.Generator())
+        sources = iter(loader), enumerate(loader), (batch for _ in range(2) for batch in loader)
+        list(map(next, sources))
+        """,
+        "len(sources[0]), list(map(list, sources))",
+    ),
+    "a started iterator with workers": (
+        "batches = iter(torch.utils.data.DataLoader(range(9), 2, num_workers=1))\nnext(batches)",
+        "len(batches), list(batches)",
+    ),
+    "widgets": (
+        """
+        import ipywidgets
+        box = ipywidgets.VBox([ipywidgets.Checkbox(), ipywidgets.Dropdown(options=[("relu", nn.ReLU)])])
+        """,
+        "[widget.value for widget in box.children], bool(box)",
+    ),
+    "samples that are rows of one tensor": (
+        "data = torch.zeros(3, 2)\nrows = [*data, data[1].detach()]",
+        "rows[1].add_(1), data, rows, [row._version for row in rows[:3]]",
+    ),
     "reparametrised and lazy layers": (
         "net = nn.Sequential(nn.LazyLinear(2), nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)))",
         "torch.manual_seed(0) and net(torch.ones(3)).tolist()",
@@ -165,6 +259,58 @@ def test_a_compressed_file_is_not_taken_for_the_file_beneath(copied, folder, mod
     assert type(copy.namespace["file"]) is Missing
 
 
+def test_a_generator_in_a_with_block_is_named(copied):
+    setup = "def rows():\n    with memoryview(b''):\n        yield 1\nparts = [rows()]\nnext(parts[0])"
+    _, copy = copied(setup, "parts")
+    with pytest.raises(Refused, match="uses `parts`, whose generator cannot be copied"):
+        next(copy.namespace["parts"][0])
+
+
+@pytest.mark.parametrize(
+    "use", ["1 if {} else 0", "{} == 1", "{} != 1", "{} < 1", "list({})", "torch.ones(1) * {}", "float({})", "1 in {}"]
+)
+def test_a_stand_in_supplies_no_value(copied, use):
+    """Outside a trial's own process, ending the trial raises."""
+    expression = use.format("console.options.max_width")
+    _, copy = copied("import rich.console\nconsole = rich.console.Console()", expression)
+    assert eval("console.print(1) is not None and console.quiet", copy.namespace) is False
+    with pytest.raises(Refused, match="computes with a value from `console`"):
+        eval(expression, copy.namespace)
+
+
+@pytest.mark.parametrize(("device", "sizes"), [("cpu", [4608]), ("mps:0", [4096, 4096])])
+def test_storages_on_an_apple_gpu_are_not_joined_by_address(device, sizes):
+    """There, `data_ptr()` is the address of a small handle, so separate storages seem to overlap."""
+    memory = MemoryWriter()
+    for address in (0x10000, 0x10200, 0x10000):
+        memory.add(Region(device, address, 4096), None, "model")
+    assert [block.size for block in memory.blocks()] == sizes
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "torch.backends.cuda.enable_flash_sdp(False)\ntorch.backends.cudnn.enabled = False",
+        "torch.set_float32_matmul_precision('medium')\ntorch.backends.cudnn.allow_tf32 = False",
+        "torch.backends.cuda.matmul.allow_tf32 = True\ntorch.backends.mha.set_fastpath_enabled(False)",
+        "torch.backends.fp32_precision = 'tf32'",
+    ],
+)
+def test_the_switches_of_the_backends_travel(copied, setup):
+    before = backend_switches()
+    try:
+        _, copy = copied(setup, "")
+        chosen = backend_switches()
+    finally:
+        restore_backend_switches(before)
+    assert backend_switches() == before
+    try:
+        restore_backend_switches(copy.switches.backends)
+        assert backend_switches() == chosen
+    finally:
+        restore_backend_switches(before)
+
+
 SETTINGS = """
 import abc
 scale = 1
@@ -199,6 +345,13 @@ def test_only_what_the_code_reads_is_copied(copied):
     setup = "used = through_function = unused = replaced = data = 1\ndef f(x):\n    return through_function + x.data"
     _, copy = copied(setup, "replaced = used\nf(replaced)")
     assert {name for name in copy.namespace if not name.startswith("__")} == {"used", "f", "through_function"}
+
+
+def test_a_copy_that_takes_too_long_is_refused_by_name(copied, monkeypatch):
+    """Each reading of this clock is a second later, and the copy reads it as it writes."""
+    monkeypatch.setattr(budget, "time", types.SimpleNamespace(monotonic=iter(range(10**6)).__next__))
+    with pytest.raises(Obstacle, match="`samples` is too slow to copy"):
+        copied("rate, samples = 1, [bytes([n]) * 70_000 for n in range(40)]", "rate, samples")
 
 
 def test_a_copy_larger_than_the_memory_is_refused_by_name(copied, tmp_path):

@@ -1,5 +1,7 @@
 """Real training code gets a verdict, and its folder stays as the real run left it."""
 
+import sys
+
 import pytest
 
 MODEL = """
@@ -91,3 +93,56 @@ def test_a_verdict(findings_of, folder, package):
     kept = {name for name in files_in(folder) if not name.startswith("events.")}
     assert kept == ({"weights.pt"} if package == "transformers" else set())
     assert len(files_in(folder) - kept) == (package == "tensorboard")
+
+
+COLAB = "import IPython\n\ndef {}(name):\n    IPython.get_ipython().events\n    return name\n"
+EVERYDAY = """
+    import os, xml.dom.minidom
+    from google.colab import userdata
+    net = nn.parallel.DistributedDataParallel(net)
+    optimizer = torch.optim.Adam(net.parameters())
+    def endless(loader):
+        while True:
+            yield from loader
+    batches = endless(DataLoader(rows, 2, shuffle=True))
+    next(batches)
+"""
+
+
+@pytest.fixture
+def colab(tmp_path, monkeypatch):
+    """Like Colab's own package, this one needs the shell, which a trial does not have."""
+    package = tmp_path / "site-packages" / "google" / "colab"
+    package.mkdir(parents=True)
+    (package / "__init__.py").touch()
+    for module, function in {"drive": "mount", "userdata": "get", "files": "download"}.items():
+        (package / f"{module}.py").write_text(COLAB.format(function))
+    monkeypatch.syspath_prepend(package.parent.parent)
+    yield
+    for name in [name for name in sys.modules if name.startswith("google.colab")]:
+        del sys.modules[name]
+    vars(sys.modules["google"]).pop("colab")
+
+
+@pytest.mark.usefixtures("colab", "process_group", "folder")
+def test_an_everyday_loop_in_colab_gets_a_verdict(findings_of, monkeypatch):
+    """With a started generator, a submodule from an earlier cell, and DistributedDataParallel in one process."""
+    monkeypatch.setenv("TOKEN", "")
+    cell = """
+    from google.colab import drive, files
+    drive.mount("/content/drive")
+    os.environ["TOKEN"] = userdata.get("TOKEN")
+    xml.dom.minidom.parseString("<run/>")
+    for step in range(6):
+        loss = net(next(batches))["loss"]
+        loss.backward()
+        torch.distributed.all_reduce(loss.detach())
+        optimizer.step()
+        gathered = [torch.zeros(())]
+        torch.distributed.all_gather(gathered, loss.detach())
+        assert gathered == [loss]
+    files.download("weights.pt")
+    """
+    fix = findings_of(cell, MODEL + EVERYDAY)[0]["fixes"][0]
+    assert (fix["gradients"], fix["unverified"]) == ("same", None)
+    assert fix["trial"]["backwards"] is None, "the trial stopped before the end"

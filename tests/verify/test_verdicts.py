@@ -26,9 +26,9 @@ def test_progress_names_the_fix(shell):
     ("setup", "cell", "reason"),
     [
         (
-            "parts = {'batches': (n for n in range(9))}",
-            "next(parts['batches'])\n" + BROKEN,
-            "in a trial, line 2 of Cell In[2] uses `parts`, whose generator cannot be copied",
+            "import threading\nparts = {'feeder': threading.Thread()}",
+            "parts['feeder'].is_alive()\n" + BROKEN,
+            "in a trial, line 2 of Cell In[2] uses `parts`, whose Thread cannot be copied",
         ),
         ("w = w.sin()", BROKEN, "line 4 of Cell In[2] goes back through `w`, whose graph was built before the check"),
         ("", "w.sum().backward()\nw -= w.grad\nundefined", "line 4 of Cell In[2] raises NameError"),

@@ -36,6 +36,10 @@ def settable_attributes(kind: type, checked: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def comes_from(kind: type, packages: tuple[str, ...]) -> bool:
+    return f"{kind.__module__}.".startswith(tuple(f"{package}." for package in packages))
+
+
 def functions_in(member: Any) -> list[FunctionType]:
     """The functions behind a method or a property."""
     parts = [member]

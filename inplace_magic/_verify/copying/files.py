@@ -10,7 +10,7 @@ import tempfile
 from typing import Any
 
 from .reduction import Reduction
-from .stand_ins import Sink
+from .stand_ins import unknown
 
 _LARGEST_CONTENT = 256 << 20  # bytes
 
@@ -78,7 +78,7 @@ def _reopened(path: str, mode: str, decoding: dict[str, Any], position: int) -> 
 def reduce_hdf5(member: Any) -> Reduction:
     """For a file, a group or a data set of h5py."""
     if not member:  # it is closed
-        return Sink, ({},)
+        return unknown, ("reads an HDF5 file that is closed",)
     file, image = member.file, None
     if file.mode != "r":
         _require_small(file.id.get_filesize())

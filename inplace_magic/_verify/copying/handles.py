@@ -12,27 +12,21 @@ from typing import Any
 import torch
 
 from ..._compat.torch_private import COMPILED_MODULE_CLASS, SCRIPT_CLASSES, uncompiled
+from ..._compat.torch_trials import ITERATOR_WITH_WORKERS, ITERATOR_WITHOUT_WORKERS, load_without_workers, loading_state
+from .distributed import reduce_group, reduce_wrapper
 from .files import reduce_file, reduce_hdf5
-from .reduction import Reduction, in_two_steps, itself
-from .stand_ins import Sink
+from .reduction import Reduction, in_two_steps, itself, set_attributes
 
 _LOCK, _REENTRANT_LOCK = type(threading.Lock()), type(threading.RLock())
 _WAL_FLAGS = slice(18, 20)  # in a database's header; an in-memory database cannot have them set
 
 
-def reduce_handle(handle: Any) -> Reduction | None:
-    """None for an object of any other kind."""
-    for base in type(handle).__mro__:
-        reduce = _REDUCERS.get(base) or _LIBRARY_REDUCERS.get(f"{base.__module__}.{base.__name__}")
-        if reduce:
-            return reduce(handle)
+def handle_reducer(kind: type) -> Callable[[Any], Reduction | None] | None:
+    """None for a class whose instances are no handles."""
+    for base in kind.__mro__:
+        if reduce := _REDUCERS.get(base) or _LIBRARY_REDUCERS.get(f"{base.__module__}.{base.__name__}"):
+            return reduce
     return None
-
-
-def as_sink(handle: Any) -> Reduction:
-    """It keeps its plain settings, so that a path such as `writer.log_dir` still works."""
-    settings = getattr(handle, "__dict__", {})
-    return Sink, ({name: value for name, value in settings.items() if type(value) in (str, int, float, bool)},)
 
 
 def _reference(reference: weakref.ref[Any]) -> Reduction | None:
@@ -103,13 +97,13 @@ def _generator(generator: torch.Generator) -> Reduction | None:
     return (getattr, (torch, "default_generator")) if generator is torch.default_generator else None
 
 
+def _loader_iterator(iterator: Any) -> Reduction:
+    return in_two_steps(object.__new__, (ITERATOR_WITHOUT_WORKERS,), load_without_workers, loading_state(iterator))
+
+
 def _new_lock(is_reentrant: bool) -> object:
     """Always open, since no thread of the trial would release it."""
     return threading.RLock() if is_reentrant else threading.Lock()
-
-
-def _set_attributes(target: object, attributes: dict[str, Any]) -> None:
-    vars(target).update(attributes)
 
 
 _REDUCERS: dict[type, Callable[[Any], Reduction | None]] = {
@@ -120,13 +114,15 @@ _REDUCERS: dict[type, Callable[[Any], Reduction | None]] = {
     weakref.CallableProxyType: _proxy,
     _LOCK: lambda _: (_new_lock, (False,)),
     _REENTRANT_LOCK: lambda _: (_new_lock, (True,)),
-    threading.local: lambda local: in_two_steps(threading.local, (), _set_attributes, dict(vars(local))),
+    threading.local: lambda local: in_two_steps(threading.local, (), set_attributes, dict(vars(local))),
     ThreadPoolExecutor: lambda _: (ThreadPoolExecutor, ()),
     torch.Generator: _generator,
+    ITERATOR_WITH_WORKERS: _loader_iterator,
+    torch.nn.parallel.DistributedDataParallel: reduce_wrapper,
 }
 # By name, since these may not be installed or imported.
 _LIBRARY_REDUCERS: dict[str, Callable[[Any], Reduction | None]] = {
-    "_csv.writer": as_sink,
+    "torch.distributed.distributed_c10d.ProcessGroup": reduce_group,
     "sqlite3.Connection": _database,
     "sqlite3.Cursor": _cursor,
     "h5py._hl.base.HLObject": reduce_hdf5,

@@ -38,9 +38,8 @@ def is_ordinary(kind: type) -> bool:
     return is_written_in_python and _native_base(kind) in (object, dict, list) and not issubclass(kind, enum.Enum)
 
 
-def reduce_instance(instance: Any) -> Reduction:
+def reduce_instance(instance: Any, reader: AttributeReader) -> Reduction:
     kind = type(instance)
-    reader = AttributeReader(kind)
     table = reader.table(instance)
     shared_as = next((name for name, value in vars(kind).items() if value is table), None)
     items = []

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import pickle
 from dataclasses import dataclass
 from types import CellType
 from typing import IO, Any
 
 from ..obstacles import Obstacle
-from .memory import MemoryReader
+from .colab import replace_colab
+from .memory import Region, read_blocks
 from .settings import RandomState, Switches
 
 _PUBLIC_MODULES = {"posix": "os", "nt": "os", "_sqlite3": "sqlite3"}
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: IO[bytes]) -> None:
-        self._memory = MemoryReader(pickle.load(file), file)
-        super().__init__(file)
-
     def find_class(self, module: str, name: str) -> Any:
         """After `from os import remove`, the variable must hold the function that the guard has diverted."""
         return super().find_class(_PUBLIC_MODULES.get(module, module), name)
-
-    def persistent_load(self, key: object) -> MemoryReader:
-        return self._memory
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,7 @@ class LoadedCopy:
 
 def load_copy(file: IO[bytes]) -> LoadedCopy:
     with file:
-        unpickler = _Unpickler(file)
+        unpickler = _start_reading(file)
         checked = unpickler.load()
         switches, random_state = unpickler.load()
         local_variables: dict[str, Any] = {}
@@ -54,4 +50,19 @@ def load_copy(file: IO[bytes]) -> LoadedCopy:
                 raise Obstacle(f"`{label}` could not be rebuilt in a trial ({type(error).__name__})") from None
         cells = {name: CellType(value) for name, value in local_variables.items()}
         cells.update(unpickler.load())
+        for name in unpickler.load():
+            with contextlib.suppress(Exception):  # the code may never get to it
+                importlib.import_module(name)
     return LoadedCopy(checked, cells, switches, random_state, unpickler)
+
+
+def _start_reading(file: IO[bytes]) -> pickle.Unpickler:
+    """Read what must be there before any variable is."""
+    blocks = list(map(Region._make, pickle.load(file)))
+    storages = read_blocks(blocks, file)
+    unpickler = _Unpickler(file)
+    memory, is_in_colab = unpickler.load()
+    memory.hold(storages)
+    if is_in_colab:
+        replace_colab()
+    return unpickler

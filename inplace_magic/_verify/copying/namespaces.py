@@ -109,6 +109,17 @@ class Namespaces:
             for function in functions_in(member):
                 self.note_code(function.__code__, function.__globals__)
 
+    def submodules(self) -> list[str]:
+        """Those that the code may reach from a package, as in `PIL.Image`. Importing the package is not enough."""
+        reached = {namespace.variables["__name__"] for namespace in self._by_id.values() if namespace.is_imported}
+        submodules = []
+        for name in sorted(sys.modules):
+            package, _, attribute = name.rpartition(".")
+            if package in reached and attribute in self._attribute_names:
+                reached.add(name)
+                submodules.append(name)
+        return submodules
+
     def pending(self) -> Iterator[Variable]:
         """Each variable that is wanted, once. Copying one may add more."""
         while batch := [*self._take_globals(), *self._take_class_attributes()]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import marshal
 import sys
 import threading
-from types import CellType, CodeType, FunctionType, ModuleType
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -14,21 +16,20 @@ from torch import Tensor, UntypedStorage
 from torch.utils.data import DataLoader
 
 from ..._compat.torch_private import uncompiled
+from ..._util.attributes import AttributeReader
 from ..._util.ownership import is_users_file
+from ..._util.tensors import PLAIN_TENSORS
 from . import tensors
-from .handles import as_sink, reduce_handle
+from .classes import comes_from
+from .generators import reduce_generator
+from .handles import handle_reducer
 from .instances import is_ordinary, reduce_instance
 from .memory import MemoryWriter
 from .namespaces import Namespaces, reduce_cell, reduce_function
 from .reduction import Reduction, itself
-from .stand_ins import Missing, Sink
+from .sinks import SINK_MODULES, is_sink, reduce_sink, reduce_widget
+from .stand_ins import as_missing
 
-# What these packages make only takes output.
-_SINKS = (
-    *("IPython", "ipykernel", "ipywidgets", "google.colab", "inplace_magic._check", "inplace_magic._report"),
-    *("tensorboard", "tensorboardX", "torch.utils.tensorboard", "wandb", "mlflow", "comet_ml", "neptune", "visdom"),
-    *("rich", "livelossplot", "fastprogress"),
-)
 # What these make is a link to something else that runs, which a copy would either lose or share.
 _LINKS = ("multiprocessing", "subprocess", "socket", "ssl", "asyncio", "concurrent")
 # The pickling methods of these drop part of the state, or start a logger's run.
@@ -43,11 +44,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.variable = ""  # the one being pickled, for naming what cannot be copied
         self.functions: list[FunctionType] = []  # those that travel by value
         self._namespaces, self._memory = namespaces, memory
-
-    def persistent_id(self, value: object) -> str | None:
-        return "memory" if value is self._memory else None
+        self._reducers: dict[int, Callable[[Any], Any]] = {}  # by the id of a class, which need not be hashable
+        self._named = {id(value) for value in list(namespaces.checked.variables.values())}
+        self.named_and_copied: set[int] = set()  # the ids of objects that some variable of the checked code holds
 
     def reducer_override(self, value: Any) -> Any:
+        if id(value) in self._named:
+            self.named_and_copied.add(id(value))
         kind = type(value)
         if issubclass(kind, type):
             return self._reduce_class(value)
@@ -60,16 +63,18 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is CellType:
             return reduce_cell(value)
         try:
-            return self._reduce_object(value)
+            if id(kind) not in self._reducers:
+                self._reducers[id(kind)] = self._reducer_for(kind)
+            return self._reducers[id(kind)](value)
         except Exception:  # whatever its library raises
             return self._missing(value)
 
     def _missing(self, value: object) -> Reduction:
-        return Missing, (self.variable, type(value).__name__)
+        return as_missing(value, self.variable)
 
     def _reduce_module(self, module: ModuleType) -> Any:
-        if module.__name__ in ("wandb", "mlflow"):  # their functions log to a run that the trial does not have
-            return Sink, ({},)
+        if module.__name__ in SINK_MODULES:
+            return reduce_sink(module, module.__name__)
         self._namespaces.note_module(module)
         return NotImplemented
 
@@ -89,33 +94,46 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.functions.append(function)
         return reduce_function(function, self._namespaces.of(function.__globals__))
 
-    def _reduce_object(self, value: Any) -> Any:
-        kind, numpy = type(value), sys.modules.get("numpy")
+    def _reducer_for(self, kind: type) -> Callable[[Any], Any]:
+        """It is chosen once for each class, since a data set may have a million instances."""
+        numpy, widgets = sys.modules.get("numpy"), sys.modules.get("ipywidgets")
         if kind is UntypedStorage:
-            return tensors.reduce_storage(value, self._memory, self.variable)
-        if issubclass(kind, Tensor) and tensors.is_dense(value):
-            return tensors.reduce_tensor(value, self.variable)
-        is_array = numpy is not None and kind in (numpy.ndarray, numpy.memmap)
-        if is_array and (reduction := tensors.reduce_array(value, self._memory, self.variable)):
-            return reduction
-        if reduction := reduce_handle(value):
-            return reduction
-        if _comes_from(kind, _SINKS):
-            return as_sink(value)
-        if _comes_from(kind, _LINKS) or issubclass(kind, threading.Thread):
-            return self._missing(value)
+            return lambda storage: tensors.reduce_storage(storage, self._memory, self.variable)
+        if kind in PLAIN_TENSORS:
+            return self._reduce_tensor
+        if kind is GeneratorType:
+            return lambda generator: reduce_generator(generator, self._namespaces, self.variable)
+        if numpy and kind in (numpy.ndarray, numpy.memmap):
+            return lambda array: tensors.reduce_array(array, self._memory, self.variable) or self._by_own_methods(array)
+        if widgets and issubclass(kind, widgets.Widget) and not _is_users(kind):
+            return lambda widget: reduce_widget(widget, self.variable)
+        reduce_other = self._general_reducer_for(kind)
+        if reduce_handle := handle_reducer(kind):
+            return lambda value: reduce_handle(value) or reduce_other(value)
+        return reduce_other
+
+    def _general_reducer_for(self, kind: type) -> Callable[[Any], Any]:
+        if is_sink(kind):
+            return lambda sink: reduce_sink(sink, self.variable)
+        if comes_from(kind, _LINKS) or issubclass(kind, threading.Thread):
+            return self._missing
         if kind in self.dispatch_table:
-            return NotImplemented
+            return lambda _: NotImplemented
         if is_ordinary(kind) and _is_copied_whole(kind):
-            return reduce_instance(value)
+            return functools.partial(reduce_instance, reader=AttributeReader(kind))
+        return self._by_own_methods
+
+    def _reduce_tensor(self, tensor: Tensor) -> Any:
+        if tensors.is_dense(tensor):
+            return tensors.reduce_tensor(tensor, self._memory, self.variable)
+        return self._by_own_methods(tensor)
+
+    def _by_own_methods(self, value: Any) -> Any:
         try:
             return value.__reduce_ex__(cloudpickle.DEFAULT_PROTOCOL)
         except Exception:  # often for one attribute, which can then have a stand-in of its own
-            return reduce_instance(value) if is_ordinary(kind) else self._missing(value)
-
-
-def _comes_from(kind: type, packages: tuple[str, ...]) -> bool:
-    return f"{kind.__module__}.".startswith(tuple(f"{package}." for package in packages))
+            kind = type(value)
+            return reduce_instance(value, AttributeReader(kind)) if is_ordinary(kind) else self._missing(value)
 
 
 def _is_users(kind: type) -> bool:
@@ -132,5 +150,5 @@ def _is_copied_whole(kind: type) -> bool:
     return (
         _is_users(kind)
         or issubclass(kind, (torch.nn.Module, torch.optim.Optimizer, DataLoader))
-        or _comes_from(kind, _COPIED_WHOLE)
+        or comes_from(kind, _COPIED_WHOLE)
     )

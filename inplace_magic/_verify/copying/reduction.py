@@ -15,3 +15,7 @@ def in_two_steps(make: Any, arguments: tuple[Any, ...], fill: Any, state: object
 
 def itself(value: object) -> object:
     return value
+
+
+def set_attributes(target: object, attributes: dict[str, Any]) -> None:
+    vars(target).update(attributes)

@@ -8,22 +8,23 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 import cloudpickle
-import psutil
-import torch
 
 from ..._compat.torch_private import without_torch_function
 from ..._record.anomaly import leading_filter
 from ..._util.collector import collector_paused
-from ..obstacles import Obstacle, size_in_words
+from ..obstacles import Obstacle
 from ..program import Program
-from .memory import MemoryWriter, Region
+from .budget import Budget, LimitedFile
+from .colab import COLAB_PACKAGE
+from .memory import MemoryWriter
 from .namespaces import Namespaces, Variable
 from .pickler import Pickler
+from .reduction import Reduction
 from .settings import RandomState, Switches
-from .stand_ins import Missing
+from .stand_ins import as_missing
 
 _EVERY_WARNING = ("ignore", None, Warning, None, 0)
 
@@ -35,41 +36,42 @@ class _Unpicklable(Exception):
         self.variable = variable
 
 
-class _LimitedFile:
-    """A file for the pickles, which refuses to grow beyond the room that a copy has."""
+class _LeftOut:
+    """In a pickle, a stand-in for the whole value of a variable."""
 
-    def __init__(self, file: IO[bytes], room: int) -> None:
-        self._file, self._room = file, room
+    def __init__(self, value: object, variable: str) -> None:
+        self._reduction = as_missing(value, variable)
 
-    def write(self, content: Any) -> None:
-        if self._file.tell() + memoryview(content).nbytes > self._room:
-            raise OverflowError
-        self._file.write(content)
+    def __reduce__(self) -> Reduction:
+        return self._reduction
 
 
 def save_copy(program: Program) -> IO[bytes]:
     """A file with no name, so that it goes when this process does, however that ends."""
     settings = (Switches.now(), RandomState.now())
     left_out: set[str] = set()
+    budget = Budget()
     with without_torch_function(), collector_paused(), leading_filter(_EVERY_WARNING), _by_value(program):
         while True:
             try:
-                return _save(program, settings, left_out)
+                return _save(program, settings, left_out, budget)
             except _Unpicklable as failure:
                 if failure.variable in left_out:
                     raise Obstacle(f"{failure.variable} could not be copied") from None
                 left_out.add(failure.variable)
 
 
-def _save(program: Program, settings: object, left_out: set[str]) -> IO[bytes]:
-    memory, room = MemoryWriter(), _room()
+def _save(program: Program, settings: object, left_out: set[str], budget: Budget) -> IO[bytes]:
+    memory = MemoryWriter()
     with tempfile.TemporaryFile() as pickles, contextlib.ExitStack() as on_failure:
-        _pickle_variables(program, settings, left_out, _LimitedFile(pickles, room), memory)
+        _pickle_variables(program, settings, left_out, LimitedFile(pickles, budget), memory)
         blocks = memory.blocks()
-        _refuse_if_large(blocks, memory, room - pickles.tell())
+        budget.require_room(blocks, memory, used=pickles.tell())
         copy = on_failure.enter_context(tempfile.TemporaryFile())
-        pickle.dump(blocks, copy)
-        memory.write(blocks, copy)
+        pickle.dump(list(map(tuple, blocks)), copy)
+        for chunk in memory.chunks(blocks):
+            budget.require_time(memory.largest_variable)
+            copy.write(chunk)
         pickles.seek(0)
         shutil.copyfileobj(pickles, copy)
         on_failure.pop_all()
@@ -77,18 +79,18 @@ def _save(program: Program, settings: object, left_out: set[str]) -> IO[bytes]:
 
 
 def _pickle_variables(
-    program: Program, settings: object, left_out: set[str], file: _LimitedFile, memory: MemoryWriter
+    program: Program, settings: object, left_out: set[str], file: LimitedFile, memory: MemoryWriter
 ) -> None:
     """`loading.load_copy` reads these in the same order."""
     namespaces = Namespaces(program.namespace)
     pickler = Pickler(file, namespaces, memory)
 
     def dump(variable: str, value: object) -> None:
-        pickler.variable = variable
+        pickler.variable = file.variable = variable
         try:
-            pickler.dump(Missing(variable, type(value).__name__) if variable in left_out else value)
-        except OverflowError:
-            raise Obstacle(f"`{variable}` is too large to copy") from None
+            pickler.dump(_LeftOut(value, variable) if variable in left_out else value)
+        except Obstacle:
+            raise
         except Exception as error:
             raise _Unpicklable(variable) from error
 
@@ -97,6 +99,7 @@ def _pickle_variables(
         pickler.dump(variable.owner)
         dump(variable.label, variable.value)
 
+    pickler.dump((memory, COLAB_PACKAGE in sys.modules))
     pickler.dump(namespaces.checked)
     dump("torch's settings", settings)
     reads, local_variables = program.reads(), program.local_variables or {}
@@ -109,12 +112,13 @@ def _pickle_variables(
     for variable in namespaces.pending():
         dump_variable(variable)
     # Other names for what has been copied cost nothing, and a fix may use them.
-    copied = pickler.memo.copy()
+    copied = pickler.named_and_copied
     for name, value in list(program.namespace.items()):
         if id(value) in copied and name not in namespaces.checked.copied and not name.startswith("_"):
             dump_variable(Variable(namespaces.checked, name, value))
     pickler.dump(None)
     pickler.dump(program.cells_shared_with(pickler.functions))
+    pickler.dump(namespaces.submodules())
 
 
 @contextlib.contextmanager
@@ -130,26 +134,3 @@ def _by_value(program: Program) -> Iterator[None]:
         yield
     finally:
         cloudpickle.unregister_pickle_by_value(module)
-
-
-def _room() -> int:
-    """The most bytes for a copy. It is on disk twice, and the user's own run must not go short of either."""
-    free_disk = shutil.disk_usage(tempfile.gettempdir()).free
-    return min(int(psutil.virtual_memory().available) // 2, free_disk // 4)
-
-
-def _refuse_if_large(blocks: list[Region], memory: MemoryWriter, room: int) -> None:
-    size = sum(block.size for block in blocks)
-    if size > room:
-        raise _too_large(memory.largest_variable(), size, room, "in memory and on disk")
-    for device in {block.device for block in blocks if block.device.startswith("cuda")}:
-        size = sum(block.size for block in blocks if block.device == device)
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        room = torch.cuda.mem_get_info(device)[0] + cached
-        if size > room:
-            raise _too_large(memory.largest_variable(device), size, room, f"on {device}")
-
-
-def _too_large(variable: str, size: int, room: int, where: str) -> Obstacle:
-    need = f"the copy would take {size_in_words(size)}, and there is room for {size_in_words(room)} {where}"
-    return Obstacle(f"`{variable}` is too large to copy: {need}")

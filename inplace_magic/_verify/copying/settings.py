@@ -12,6 +12,8 @@ import torch
 
 from ..._compat.accelerate_private import restore_shared_states, shared_states
 from ..._compat.torch_private import MODULE_HOOK_TABLES
+from .backends import backend_switches, restore_backend_switches
+from .distributed import default_group, has_group_of_one
 
 _AUTOCAST_DEVICES = ("cpu", "cuda", "mps")
 
@@ -46,6 +48,8 @@ class Switches:
     gpu: int | None
     threads: int
     autocasts: dict[str, torch.dtype]
+    backends: dict[str, Any]
+    has_process_group: bool
     module_hooks: list[dict[int, Any]]
     next_hook_id: int
     recursion_limit: int
@@ -61,6 +65,8 @@ class Switches:
             gpu=torch.cuda.current_device() if torch.cuda.is_initialized() else None,
             threads=torch.get_num_threads(),
             autocasts={device: torch.get_autocast_dtype(device) for device in autocasting},
+            backends=backend_switches(),
+            has_process_group=has_group_of_one(),
             module_hooks=[dict(table) for table in MODULE_HOOK_TABLES],
             next_hook_id=torch.utils.hooks.RemovableHandle.next_id,
             recursion_limit=sys.getrecursionlimit(),
@@ -77,6 +83,9 @@ class Switches:
         torch.set_num_threads(self.threads)
         for device, dtype in self.autocasts.items():
             torch.autocast(device, dtype, cache_enabled=False).__enter__()
+        restore_backend_switches(self.backends)
+        if self.has_process_group:
+            default_group()
         for table, hooks in zip(MODULE_HOOK_TABLES, self.module_hooks, strict=True):
             table.update(hooks)
         handles = torch.utils.hooks.RemovableHandle

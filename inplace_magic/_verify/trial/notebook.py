@@ -6,9 +6,10 @@ import builtins
 import functools
 from typing import Any
 
+from ..copying.stand_ins import unknown
 from ..guard.skipped import note_skipped
 
-_MAGICS_THAT_MATTER = ("time", "run", "cd", "env", "set_env", "capture")
+_MAGICS_THAT_MATTER = ("time", "run", "cd", "pwd", "env", "set_env", "capture")
 
 
 def add_notebook_names(namespace: dict[str, Any]) -> None:
@@ -27,13 +28,13 @@ class _Shell:
     def system(self, command: str) -> None:
         note_skipped(command)
 
-    def getoutput(self, command: str) -> list[str]:
+    def getoutput(self, command: str) -> object:
         note_skipped(command)
-        return []
+        return unknown(f"computes with the output of `!{command}`, which a trial skips")
 
     def run_line_magic(self, name: str, line: str) -> object:
         if name not in _MAGICS_THAT_MATTER:
-            return None
+            return unknown(f"computes with the result of `%{name}`, which a trial skips")
         return self._real.run_line_magic(name, line, 2)  # its variables are those of our caller, two frames up
 
     def run_cell_magic(self, name: str, line: str, body: str) -> object:

@@ -1,0 +1,122 @@
+"""Writes the code that a paused generator has yet to run, as a function. Python cannot copy a generator's frame."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import functools
+import linecache
+from types import CodeType
+from typing import Any, NamedTuple
+
+FIRST_ITERATOR = ".0"  # the variable in which a generator expression gets its outermost iterator
+
+
+class RemainingCode(NamedTuple):
+    code: CodeType  # takes the generator's variables, and then its iterators
+    iterators: int  # one for each `for` that the generator is in, outermost first, and one for a `yield from`
+    text: str  # of the whole generator
+
+
+@functools.lru_cache(maxsize=64)
+def remaining_code(code: CodeType, filename: str, line: int | None, variables: tuple[str, ...]) -> RemainingCode:
+    """`line` is where it has paused; None if it has not started. Raises `ValueError` where it cannot be resumed."""
+    lines = linecache.getlines(filename)
+    node = _definition_of(code, ast.parse("".join(lines)))
+    whole = node.body if isinstance(node, ast.FunctionDef) else _as_statements(node)
+    iterators: list[str] = []
+    if line is None:
+        body = whole
+    else:
+        line = line if isinstance(node, ast.FunctionDef) else node.lineno
+        body = _after(_yield_at(line, whole), whole, iterators)
+
+    function: Any = ast.parse("def _(): yield from ()").body[0]  # a generator, even if no `yield` is left
+    function.name = code.co_name
+    function.args.args = [ast.arg(name) for name in (*variables, *iterators)]
+    global_names = [name for each in whole if isinstance(each, ast.Global) for name in each.names]
+    declarations = [ast.Global(global_names), ast.Nonlocal(list(code.co_freevars))]
+    function.body = [*(each for each in declarations if each.names), *function.body, *body]  # type: ignore[attr-defined]
+    outer: Any = ast.parse(f"def _({', '.join(code.co_freevars)}): pass")
+    outer.body[0].body = [function]
+    compiled = compile(ast.fix_missing_locations(outer), filename, "exec", dont_inherit=True)
+    text = "".join(lines[node.lineno - 1 : node.end_lineno]).strip()
+    return RemainingCode(_inner_code(_inner_code(compiled)), len(iterators), text)
+
+
+def _inner_code(code: CodeType) -> CodeType:
+    return next(constant for constant in code.co_consts if isinstance(constant, CodeType))
+
+
+def _definition_of(code: CodeType, tree: ast.Module) -> ast.FunctionDef | ast.GeneratorExp:
+    (definition,) = (
+        node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.GeneratorExp) and _makes(node, code)
+    )
+    return definition
+
+
+def _makes(node: ast.FunctionDef | ast.GeneratorExp, code: CodeType) -> bool:
+    if isinstance(node, ast.FunctionDef):
+        first_line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+        return (node.name, first_line) == (code.co_name, code.co_firstlineno)
+    targets = {each.id for loop in node.generators for each in ast.walk(loop.target) if isinstance(each, ast.Name)}
+    has_its_variables = targets <= {*code.co_varnames, *code.co_cellvars}  # two may share a line
+    return (code.co_name, code.co_firstlineno) == ("<genexpr>", node.lineno) and has_its_variables
+
+
+def _as_statements(expression: ast.GeneratorExp) -> list[ast.stmt]:
+    statement: ast.stmt = ast.Expr(ast.copy_location(ast.Yield(expression.elt), expression))
+    for loop in reversed(expression.generators):
+        for condition in reversed(loop.ifs):
+            statement = ast.If(condition, [statement], [])
+        items = ast.Name(FIRST_ITERATOR, ast.Load()) if loop is expression.generators[0] else loop.iter
+        statement = ast.For(loop.target, items, [statement], [], None)
+    return [ast.copy_location(statement, expression)]
+
+
+def _yield_at(line: int, block: list[ast.stmt]) -> ast.expr:
+    nodes = (node for statement in block for node in ast.walk(statement))
+    yields = (node for node in nodes if isinstance(node, ast.Yield | ast.YieldFrom))
+    (pause,) = (node for node in yields if node.lineno <= line <= (node.end_lineno or 0))
+    return pause
+
+
+def _holds(statement: ast.stmt, pause: ast.expr) -> bool:
+    return any(node is pause for node in ast.walk(statement))
+
+
+def _after(pause: ast.expr, block: list[ast.stmt], iterators: list[str]) -> list[ast.stmt]:
+    """What a block runs after this `yield`. It names the iterators that this needs in `iterators`."""
+    position = next(number for number, statement in enumerate(block) if _holds(statement, pause))
+    return [*_rest_of(block[position], pause, iterators), *block[position + 1 :]] or [ast.Pass()]
+
+
+def _rest_of(statement: Any, pause: ast.expr, iterators: list[str]) -> list[ast.stmt]:
+    is_in_body = any(_holds(each, pause) for each in getattr(statement, "body", ()))
+    rest = copy.copy(statement)
+    match statement:
+        case ast.Expr(ast.Yield() as value) if value is pause:
+            return []
+        case ast.Expr(ast.YieldFrom() as value) if value is pause:
+            rest.value = ast.YieldFrom(_next_iterator(iterators))
+            return [rest]
+        case ast.For() | ast.While() if is_in_body:
+            if isinstance(statement, ast.For):
+                rest.iter = _next_iterator(iterators)
+            # A loop of one pass finishes the present pass. A `break` in it skips the `else`, which has the others.
+            present: Any = ast.parse("for () in [()]: pass").body[0]
+            present.body, present.orelse = _after(pause, statement.body, iterators), [rest]
+            return [present]
+        case ast.Try() if is_in_body:
+            rest.body = _after(pause, statement.body, iterators)
+            return [rest]
+        case ast.If() if is_in_body:
+            return _after(pause, statement.body, iterators)
+        case ast.If() if any(_holds(each, pause) for each in statement.orelse):
+            return _after(pause, statement.orelse, iterators)
+    raise ValueError("its frame holds more than variables and iterators, as in a `with` block")
+
+
+def _next_iterator(iterators: list[str]) -> ast.Name:
+    iterators.append(f".iterator{len(iterators)}")  # no variable of the user's can have this name
+    return ast.Name(iterators[-1], ast.Load())
