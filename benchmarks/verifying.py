@@ -28,6 +28,19 @@ for step in range({steps}):
     y.sum().backward()
     optimizer.step()
 """
+# A thread from an earlier cell fills the queue that each batch comes from. A trial has no such thread.
+PRODUCER = """
+import queue, threading
+batches = queue.Queue(4)
+def produce():
+    while True:
+        batches.put(batch)
+threading.Thread(target=produce, daemon=True).start()
+net.register_forward_pre_hook(lambda *_: batches.get())
+while not batches.full():
+    pass
+"""
+WAITING_SECONDS = 3.0
 SECONDS_BEYOND_IMPORT, TIMES_THE_RUN, COPY_SECONDS, GROWTH_MB = 2.0, 3.0, 0.2, 50
 
 
@@ -100,6 +113,7 @@ def verify_costs() -> bool:
     with_unread = seconds("--verify", 1, -1, UNREAD) - plain
     importing = import_seconds()
     small, small_peak = with_peak_memory(0)
+    waiting = seconds("--verify", 20, 0, PRODUCER) - small
     failing_run = seconds("", 503, 500)
     late, late_peak = with_peak_memory(500)
     ratio = (late - failing_run) / failing_run
@@ -107,11 +121,13 @@ def verify_costs() -> bool:
     print(f"| A cell with no finding | {copy * 1e3:.0f} ms more |")
     print(f"| The same, beside 1 GB and 100,000 records that it does not read | {with_unread * 1e3:.0f} ms more |")
     print(f"| A bug in the first step | {small:.1f} s, where importing torch takes {importing:.1f} s |")
+    print(f"| The same, where each trial waits for a thread that it lacks | {waiting:.1f} s more |")
     print(f"| A bug at step 500 | {ratio:.1f} times the failing run of {failing_run:.1f} s, on top of it |")
     print(f"| The largest trial, for those two | {small_peak:.0f} MB and {late_peak:.0f} MB |")
     return (
         max(copy, with_unread) <= COPY_SECONDS
         and small <= importing + SECONDS_BEYOND_IMPORT
+        and waiting <= WAITING_SECONDS
         and ratio <= TIMES_THE_RUN
         and late_peak - small_peak <= GROWTH_MB
     )

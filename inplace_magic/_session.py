@@ -11,19 +11,19 @@ from types import CodeType, FrameType
 from ._facts import Diagnosis, unverified_because
 from ._fix.attach import ready_to_apply, with_fixes, workspace_of
 from ._fix.code.documents import Workspace
+from ._fix.own_patch import OwnPatch
 from ._fix.proposals import Proposal
 from ._last_failure import beside_last_failure
 from ._offers import Offer, offers
 from ._options import Options
 from ._recording import Recording
+from ._render.messages import verdicts
 from ._report import Report, remember
 from ._showing import InShell, OnStderr, is_in_kernel
 from ._util.interrupts import Interrupts
+from ._verify import patch_trial
 from ._verify.program import Program
 from ._verify.verification import Verification
-
-_NOT_TRIED_YET = "its trial has not finished yet"
-_INTERRUPTED = "the trials were interrupted"
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,10 @@ class Session:
         program: Callable[[], Program],
         outermost: FrameType | None = None,
         runner: CodeType | None = None,
+        own_patch: OwnPatch | None = None,
     ) -> None:
         """Starts recording. `program` says how to run the code again, and is called only for `verify`."""
-        self._audience = audience
+        self._audience, self._own_patch = audience, own_patch
         self._verification = Verification(program(), options) if options.verify else None
         self.recording = Recording(options, outermost, runner)
         in_shell = audience.in_notebook or is_in_kernel()
@@ -87,14 +88,18 @@ class Session:
     def _diagnose(self, error: BaseException | None) -> Diagnosis:
         audience = self._audience
         diagnosis = replace(self.recording.finish(error), in_notebook=audience.in_notebook, label=audience.label)
+        if self._own_patch:
+            diagnosis = replace(diagnosis, own_patch=patch_trial.untried(self._own_patch, verdicts.NOTHING_TO_CURE))
         return replace(diagnosis, other_process=audience.other_process)
 
     def _with_fixes(self, diagnosis: Diagnosis, error: BaseException | None) -> Diagnosis:
         workspace = self._workspace = workspace_of(self.recording)
         diagnosis, offered = with_fixes(diagnosis, self.recording, workspace)
         code_run = self.recording.code_run()
-        if self._verification and any(offered) and not isinstance(error, KeyboardInterrupt):
-            self._keep(ready_to_apply(unverified_because(_NOT_TRIED_YET, diagnosis), workspace, code_run), error)
+        if self._verification and isinstance(error, KeyboardInterrupt):
+            diagnosis = unverified_because(verdicts.INTERRUPTED, diagnosis)
+        elif self._verification and (any(offered) or self._own_patch):
+            self._keep(ready_to_apply(unverified_because(verdicts.NOT_FINISHED, diagnosis), workspace, code_run), error)
             self._preview()
             diagnosis = self._with_verdicts(diagnosis, offered, workspace, self._verification)
         return ready_to_apply(diagnosis, workspace, code_run)
@@ -106,11 +111,11 @@ class Session:
         try:
             with self._interrupts.allowed():
                 diagnosis = verification.apply(
-                    diagnosis, offered, workspace, tuple(calls), max(calls.values()), internal_errors
+                    diagnosis, offered, workspace, tuple(calls), max(calls.values()), internal_errors, self._own_patch
                 )
         except KeyboardInterrupt:  # it came before the first trial, or after the last
             self._interrupts.has_arrived = True
-            return unverified_because(_INTERRUPTED, diagnosis)
+            return unverified_because(verdicts.INTERRUPTED, diagnosis)
         self._interrupts.has_arrived |= verification.was_interrupted  # by a handler of the program's
         return diagnosis
 

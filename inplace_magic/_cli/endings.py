@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -13,9 +12,8 @@ from .._recording import Recording
 from .._render.terminal import write
 from .._util.patching import replaced
 from .._util.tracebacks import without_machinery
+from .faults import INTERRUPTED
 from .streams import flush_programs_streams
-
-INTERRUPTED = 128 + signal.SIGINT
 
 
 def failure_in(raised: BaseException | None) -> BaseException | None:

@@ -1,6 +1,10 @@
-"""The command's own way of failing."""
+"""The command's own ways of failing."""
 
-USAGE_FAULT = 2  # the exit status
+import signal
+
+# Exit statuses.
+USAGE_FAULT = 2
+INTERRUPTED = 128 + signal.SIGINT
 
 
 class UsageFault(Exception):

@@ -10,6 +10,8 @@ from pathlib import Path
 from .._options import Options
 from .faults import USAGE_FAULT, UsageFault
 from .outputs import Outputs
+from .patch_files import read_patch
+from .request import Request
 from .streams import say
 
 _USAGE = """%(prog)s [options] script.py [args ...]
@@ -29,10 +31,17 @@ def main() -> int:
     is_notebook = not is_module and target.lower().endswith(".ipynb")
     if is_notebook and parser.parse_args(arguments, flags).program:  # so options may also follow it
         parser.error("a notebook takes no arguments")
+    if flags.patch is not None and is_notebook:
+        parser.error("--patch is for a script or a module, and cannot be tried on a notebook")
+    if flags.patch is not None and flags.scope:
+        parser.error("--patch only tries your patch, so it does not go with --apply. To apply it, use `git apply`")
     try:
         outputs = Outputs.checked(flags.output, None if is_module else Path(target), is_notebook, flags.scope)
         options = Options.from_flags(flags)
-        if flags.scope and outputs.label is None:  # a rank of torchrun has no trials
+        own_patch = None if flags.patch is None else read_patch(flags.patch)
+        if own_patch and Path(own_patch.name).expanduser().resolve() in map(Path.resolve, outputs.paths):
+            raise UsageFault(f"cannot save {own_patch.name}: that would overwrite your patch")
+        if own_patch or (flags.scope and outputs.label is None):  # a rank of torchrun has no trials
             options = replace(options, verify=True)
         # Imported late, so that a usage fault does not wait for torch.
         if is_notebook:
@@ -41,7 +50,8 @@ def main() -> int:
             return check_notebook(Path(target), options, outputs, flags.steps)
         from .scripts import check_module, check_script
 
-        return (check_module if is_module else check_script)(target, arguments, options, outputs, flags.steps)
+        request = Request(options, flags.steps, own_patch)
+        return (check_module if is_module else check_script)(target, arguments, request, outputs)
     except UsageFault as fault:
         say(str(fault))
         return USAGE_FAULT
@@ -86,6 +96,11 @@ def _parser() -> argparse.ArgumentParser:
         action="store_const",
         const="all",
         help="the same, also with the fixes that change the training",
+    )
+    parser.add_argument(
+        "--patch",
+        metavar="FILE",
+        help="also try your own fix, a diff as `git diff` writes it; turns --verify on, and changes no file",
     )
     parser.add_argument(
         "--steps",

@@ -12,12 +12,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .._facts import Diagnosis, merged, serial
+from .._facts import Diagnosis, merged, serial, unverified_because
 from .._options import Options
+from .._render.messages import verdicts
 from .._render.terminal import write
 from .._report import Report
+from .._util.interrupts import Interrupts
 from . import kernel
-from .faults import USAGE_FAULT, UsageFault
+from .faults import INTERRUPTED, USAGE_FAULT, UsageFault
 from .notebook_edits import NotebookFile
 from .notebook_files import parse_notebook, read_content
 from .outputs import Outputs
@@ -32,11 +34,14 @@ class _Log:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.diagnoses: list[Diagnosis] = []
+        self.preview: Diagnosis | None = None  # of the cell whose trials are running
         path.touch()
 
     def read(self) -> None:
         lines = self.path.read_text().splitlines()[len(self.diagnoses) :]
         self.diagnoses += [serial.from_data(json.loads(line)) for line in lines]
+        if lines:
+            self.preview = None
 
     def repeats_an_error(self, text: str) -> bool:
         """Whether the last cell's error, which has this text, has the cause of an earlier cell's."""
@@ -54,10 +59,19 @@ def check_notebook(path: Path, options: Options, outputs: Outputs, steps: int | 
     notebook = parse_notebook(content, path)
     if not all(map(importlib.util.find_spec, ("nbclient", "ipykernel"))):
         raise UsageFault("running a notebook needs two more packages: pip install nbclient ipykernel")
-    with contextlib.redirect_stdout(copy_of(sys.stdout)), contextlib.redirect_stderr(copy_of(sys.stderr)):
+    interrupts = Interrupts()
+    with (
+        contextlib.redirect_stdout(copy_of(sys.stdout)),
+        contextlib.redirect_stderr(copy_of(sys.stderr)),
+        interrupts.held(),
+    ):
         with tempfile.TemporaryDirectory() as folder:
             log = _Log(Path(folder, "reports.jsonl"))
-            status = _execute(notebook, path, options, steps, log, outputs)
+            try:
+                with interrupts.allowed():
+                    status = _execute(notebook, path, options, steps, log, outputs)
+            except KeyboardInterrupt:
+                status = INTERRUPTED
         positions = {
             cell.execution_count: index for index, cell in enumerate(notebook.cells) if cell.get("execution_count")
         }
@@ -66,11 +80,12 @@ def check_notebook(path: Path, options: Options, outputs: Outputs, steps: int | 
 
 
 def _report(notebook: Any, log: _Log, status: int, outputs: Outputs) -> int:
-    diagnosis = merged(log.diagnoses)
+    cut_short = [unverified_because(verdicts.INTERRUPTED, log.preview)] if log.preview else []
+    diagnosis = merged([*log.diagnoses, *cut_short])
     if status and not diagnosis.findings:
         diagnosis = dataclasses.replace(diagnosis, outcome="unchecked", ended_by=diagnosis.ended_by or "an error")
     is_saved = outputs.write(diagnosis, Report(diagnosis), json.dumps(notebook, indent=1, ensure_ascii=False) + "\n")
-    is_applied = outputs.editor.apply(diagnosis)
+    is_applied = status == INTERRUPTED or outputs.editor.apply(diagnosis)
     if not (is_saved and is_applied):
         return USAGE_FAULT
     return status or int(bool(diagnosis.findings or diagnosis.raised_in))
@@ -81,7 +96,11 @@ def _execute(notebook: Any, path: Path, options: Options, steps: int | None, log
 
     from .client import Client
 
-    client = Client(notebook, path.absolute().parent, outputs.preview)
+    def show_preview(diagnosis: Diagnosis) -> None:
+        log.preview = diagnosis
+        outputs.preview(diagnosis)
+
+    client = Client(notebook, path.absolute().parent, show_preview)
     arguments = (dataclasses.asdict(options), steps, str(log.path))
     start = f"__import__({kernel.__name__!r}, fromlist=['_']).log_every_cell{arguments!r}"
     cells = [

@@ -12,26 +12,24 @@ from typing import Any
 
 from .._compat.python_private import wait_for_threads
 from .._facts import Diagnosis, merged
-from .._options import Options
 from .._report import Report
 from .._session import Audience, Session
 from .._verify.program import Program
-from .endings import INTERRUPTED, announce, failure_in, noting_failed_threads, outlast
-from .faults import USAGE_FAULT
+from .endings import announce, failure_in, noting_failed_threads, outlast
+from .faults import INTERRUPTED, USAGE_FAULT
 from .outputs import Outputs
+from .request import Request
 from .steps import StepLimit, end_process
 from .streams import OwnStderr, say_stopped
 from .termination import Termination
 from .workers import Workers
 
 
-def check_program(
-    load: Callable[[], CodeType], namespace: dict[str, Any], options: Options, outputs: Outputs, steps: int | None
-) -> int:
+def check_program(load: Callable[[], CodeType], namespace: dict[str, Any], request: Request, outputs: Outputs) -> int:
     """Run the code in the namespace, hand out the reports, and return the exit status."""
-    process = os.getpid()
-    workers = Workers(options, steps)
-    run = _Run(namespace, options, outputs, workers, outermost=sys._getframe())
+    process, steps = os.getpid(), request.steps
+    workers = Workers(request.options, steps)
+    run = _Run(namespace, request, outputs, workers, outermost=sys._getframe())
     termination = Termination(run.finish) if outputs.label else None
     error: BaseException | None = None
 
@@ -59,7 +57,7 @@ def check_program(
 
 class _Run:
     def __init__(
-        self, namespace: dict[str, Any], options: Options, outputs: Outputs, workers: Workers, outermost: FrameType
+        self, namespace: dict[str, Any], request: Request, outputs: Outputs, workers: Workers, outermost: FrameType
     ) -> None:
         self._outputs, self._workers = outputs, workers
         self._stderr = OwnStderr()
@@ -68,7 +66,7 @@ class _Run:
         filename = namespace["__file__"]
         program = Program(namespace, source="", find_file=lambda: filename)  # it starts with no variables
         audience = Audience(label=outputs.label, deliver=self._deliver, on_preview=outputs.preview)
-        self._session = Session(options, audience, lambda: program, outermost)
+        self._session = Session(request.options, audience, lambda: program, outermost, own_patch=request.own_patch)
         self.recording = self._session.recording
 
     def finish(self, error: BaseException | None, status: int = 0, stopped_after: int | None = None) -> int:
@@ -97,7 +95,7 @@ class _Run:
             self._write(outputs, labelled, Report(labelled))
         if own.raised_in == "worker" and any(rank.findings or rank.raised_in for rank in ranks.values()):
             own = replace(own, raised_in=None, ended_by=None)  # that error is the worker's, and has its report
-        if own.findings or own.outcome == "clean" or own.raised_in or own.incomplete:
+        if own.findings or own.outcome == "clean" or own.raised_in or own.incomplete or own.own_patch:
             self._write(self._outputs, replace(own, label=own.label or "main process"), report)
 
     def _write(self, outputs: Outputs, diagnosis: Diagnosis, report: Report) -> None:

@@ -12,12 +12,12 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from .._options import Options
 from .faults import UsageFault
 from .outputs import Outputs
+from .request import Request
 
 
-def check_script(name: str, arguments: list[str], options: Options, outputs: Outputs, steps: int | None) -> int:
+def check_script(name: str, arguments: list[str], request: Request, outputs: Outputs) -> int:
     path = os.path.abspath(name)
     try:
         source = Path(path).read_bytes()
@@ -27,10 +27,10 @@ def check_script(name: str, arguments: list[str], options: Options, outputs: Out
         raise UsageFault(f"{name} is neither a Python script in UTF-8 nor a notebook")
     names = {"__file__": path, "__loader__": SourceFileLoader("__main__", path), "__cached__": None}
     sys.argv[:], sys.path[0] = [name, *arguments], os.path.dirname(os.path.realpath(path))
-    return _check(lambda: compile(source, path, "exec", dont_inherit=True), names, options, outputs, steps)
+    return _check(lambda: compile(source, path, "exec", dont_inherit=True), names, request, outputs)
 
 
-def check_module(name: str, arguments: list[str], options: Options, outputs: Outputs, steps: int | None) -> int:
+def check_module(name: str, arguments: list[str], request: Request, outputs: Outputs) -> int:
     sys.path[0] = os.getcwd()
     try:
         spec: Any = importlib.util.find_spec(name)
@@ -42,14 +42,12 @@ def check_module(name: str, arguments: list[str], options: Options, outputs: Out
         raise UsageFault(f"cannot run the module {name}: no Python source of that name was found")
     names = {"__file__": spec.origin, "__loader__": spec.loader, "__spec__": spec, "__package__": spec.parent}
     sys.argv[:] = [spec.origin, *arguments]
-    return _check(lambda: spec.loader.get_code(name), names, options, outputs, steps)
+    return _check(lambda: spec.loader.get_code(name), names, request, outputs)
 
 
-def _check(
-    load: Callable[[], CodeType], names: dict[str, Any], options: Options, outputs: Outputs, steps: int | None
-) -> int:
+def _check(load: Callable[[], CodeType], names: dict[str, Any], request: Request, outputs: Outputs) -> int:
     from .run import check_program  # only now, so that a usage fault does not wait for torch
 
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(names, __builtins__=builtins)
-    return check_program(load, vars(module), options, outputs, steps)
+    return check_program(load, vars(module), request, outputs)

@@ -18,7 +18,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .._render.terminal import flush
-from .endings import INTERRUPTED
+from .faults import INTERRUPTED
 from .streams import flush_programs_streams
 
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)

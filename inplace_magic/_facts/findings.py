@@ -232,6 +232,18 @@ class Fix:
 
 
 @dataclass(frozen=True)
+class PatchVerdict:
+    """What the trials have shown of the user's own patch. It is none of the fixes, so nothing applies it."""
+
+    name: str
+    fix: Fix  # its edits, and what was measured
+    failure: Literal["same_problem", "other_problem", "error", "other_gradients"] | None = None
+    kind: Kind | None = None  # of the problem that the patched code has
+    site: Site | None = None  # of that problem, in the patched code
+    error: str | None = None  # a clause for the error that a line of the patch raises
+
+
+@dataclass(frozen=True)
 class Outdated:
     """An object that still runs the code of a class or a function which the user has since defined again."""
 
@@ -337,6 +349,7 @@ class Diagnosis:
     trains_as_before: bool = False  # the same layers learn from the same losses as in the failed check before it
     files: tuple[File, ...] = ()  # without those of installed libraries
     offers_apply: bool = False  # it is the command's, and `--apply` was not given
+    own_patch: PatchVerdict | None = None  # of `--patch`
 
 
 def with_each_fix(diagnosis: Diagnosis, change: Callable[[Fix], Fix]) -> Diagnosis:
@@ -345,6 +358,9 @@ def with_each_fix(diagnosis: Diagnosis, change: Callable[[Fix], Fix]) -> Diagnos
 
 
 def unverified_because(reason: str, diagnosis: Diagnosis) -> Diagnosis:
+    """The diagnosis before any trial, with the reason why it has no verdicts."""
+    if patch := diagnosis.own_patch:
+        diagnosis = replace(diagnosis, own_patch=replace(patch, fix=replace(patch.fix, unverified=reason)))
     return with_each_fix(diagnosis, lambda fix: replace(fix, unverified=reason))
 
 

@@ -15,6 +15,7 @@ from .diffs import diff_lines
 from .messages import applied, chosen
 from .messages.message import Excerpt, Message, Remedy
 from .messages.notes import message_for_note
+from .messages.own_patch import patch_remedy
 from .messages.remedies import joint_remedy
 from .messages.summary import summary
 from .messages.wording import call_chain, message_for
@@ -72,6 +73,8 @@ class Printer:
             blocks.append("\n".join(page.remedy(remedy, " all:   ")))
         for note in diagnosis.notes:
             blocks.append("\n".join(page.message(message_for_note(note))))
+        if remedy := patch_remedy(diagnosis):
+            blocks.append("\n".join(page.remedy(remedy, " patch: ")))
         return "\n\n".join(blocks)
 
     def _new_summary(self, diagnosis: Diagnosis) -> list[str]:

@@ -63,7 +63,7 @@ class Search:
     def _follow(self, program: EditedProgram, proposal: Proposal, cured: list[Cause]) -> Cure | None:
         """`cured` are the bugs that must be gone, of which the last is this proposal's."""
         edited = program.plus(proposal)
-        result = self._run(edited)
+        result = self.run(edited)
         findings = result.diagnosis.findings
         if proposal.untidied and any(finding.kind == "freed_graph" for finding in findings):
             return self._follow(program, proposal.untidied, cured)
@@ -105,7 +105,7 @@ class Search:
             return Cure(proposal, None, obstacle=verdicts.next_layer_fails(cause[3]))
         return Cure(proposal, None, (Uncovered(finding, graph, edited, None),), verdicts.NEXT_PROBLEM_STOPS)
 
-    def _run(self, edited: EditedProgram) -> TrialResult:
+    def run(self, edited: EditedProgram) -> TrialResult:
         key = frozenset((where, document.text) for where, document in edited.workspace.edited.items())
         if key not in self._results:
             self._results[key] = self._reference.trials.run(edited, self._reference.start, is_reference=False)

@@ -12,10 +12,12 @@ from .._diagnose.sites import where_is
 from .._facts import Diagnosis, Finding, Fix
 from .._fix.code.differences import edits_between
 from .._fix.code.documents import NoEdit, Workspace
+from .._fix.own_patch import OwnPatch
 from .._fix.proposals import Proposal, combined, fix_for_all, shortlist
 from .._options import Options
 from .._render.messages import verdicts
 from .._util.internal_errors import InternalErrors
+from . import patch_trial
 from .copying.extras import Extras
 from .copying.saving import save_copy
 from .copying.settings import Surroundings
@@ -71,8 +73,10 @@ class Verification:
         failing_calls: tuple[int, ...],
         seconds: float,
         internal_errors: InternalErrors,
+        own_patch: OwnPatch | None,
     ) -> Diagnosis:
         """`proposals` has a list for each finding. The real run took `seconds` to get to its last finding."""
+        patch_verdict = None
         try:
             if self._copy:
                 require_room(self._memory_before, self._copy.seek(0, os.SEEK_END))
@@ -81,6 +85,9 @@ class Verification:
                     show("running your code on a copy, for the gradients to compare with...")
                     trials, program = Trials(runner, real, workspace), EditedProgram(workspace)
                     search = Search(Reference.run(trials, real, program, diagnosis.findings[0]), internal_errors)
+                    if own_patch:
+                        show(f"trying your patch, {own_patch.name}")
+                        patch_verdict = patch_trial.tried(own_patch, diagnosis.findings, proposals, search, workspace)
                     self._test_all(diagnosis, proposals, search, real, workspace, show)
         except Obstacle as obstacle:
             self._obstacle = str(obstacle)
@@ -88,6 +95,8 @@ class Verification:
             self._obstacle = verdicts.could_not_run(error)
         except KeyboardInterrupt:
             self._obstacle, self.was_interrupted = verdicts.INTERRUPTED, True
+        if own_patch:
+            diagnosis = replace(diagnosis, own_patch=patch_verdict or patch_trial.untried(own_patch, self._obstacle))
         rankings = [self._ranked(options, workspace) for options in proposals]
         findings = [
             replace(finding, fixes=tuple(fix for fix, _ in ranking))

@@ -45,7 +45,7 @@ def test_a_kernel_updates_one_report():
     client.execute(cleanup_kc=True)
     assert ["its trial has not finished yet" in preview for preview in client.previews] == [True, True]
     (finished,), (interrupted,) = map(reports_in, notebook.cells[1:3])
-    assert "(verified: " in finished
+    assert "(Verified: " in finished
     assert "(Not verified: the trials were interrupted.)" in interrupted
     assert "+ y = y + 1" in notebook.cells[3].outputs[0].text
 

@@ -40,7 +40,7 @@ def test_an_endless_loop_with_a_bare_except(findings_of):
                 continue
     """
     fix = findings_of(cell, IN_TRIAL)[0]["fixes"][0]
-    assert (fix["gradients"], fix["trial"]["backwards"]) == ("same", 25)
+    assert (fix["trial"]["has_true_gradient"], fix["trial"]["backwards"]) == (True, 25)
 
 
 def test_a_trial_that_hangs_names_the_line(findings_of, monkeypatch):

@@ -18,7 +18,7 @@ def joint_remedy(diagnosis: Diagnosis) -> Remedy | None:
 
 def remedy_among(fix: Fix, diagnosis: Diagnosis) -> Remedy:
     """A fix in words. One that leaves some of the problems is not shown as a whole cure."""
-    remedy, problems = _remedy(fix, diagnosis), len(diagnosis.findings)
+    remedy, problems = remedy_for(fix, diagnosis), len(diagnosis.findings)
     left = problems_left_by(fix, diagnosis)
     if not (left and fix.edits):
         return remedy
@@ -37,7 +37,7 @@ def rebuilding(cells: Sequence[str], loses: Sequence[str], edited: Container[str
     return f"This builds {layer_list(loses)} again, so you lose any trained weights that you have not saved. {order}"
 
 
-def _remedy(fix: Fix, diagnosis: Diagnosis) -> Remedy:
+def remedy_for(fix: Fix, diagnosis: Diagnosis) -> Remedy:
     standing = _standing(fix)
     return Remedy(
         summary=f"This changes the training. {fix.summary}" if standing == "changes" else fix.summary,

@@ -11,10 +11,13 @@ NEXT_PROBLEM_STOPS = "this problem is gone, but the next one in this report then
 OVERLAPS_EARLIER_FIX = "it overlaps the fix above; apply that one and check again"
 TRIAL_HUNG = "a trial hung beyond its time limit"
 INTERRUPTED = "the trials were interrupted"
+NOT_FINISHED = "its trial has not finished yet"
+NOTHING_TO_CURE = "the run without the patch had no finding, so there is nothing to cure"
 NO_SOURCE = "the source of the checked code was not found"
 NOT_TRIED = "not tried, since a trial is slow and another fix is verified"
 
-# Its subject is a line of the user's, as in `at_line`.
+# The subject of these is a line of the user's, as in `at_line`.
+NO_THREAD = "waits for another thread, and a trial has none of those that were started before the check"
 OUT_OF_MEMORY = "needs more memory than is free for a trial"
 
 _DOUBTS = {

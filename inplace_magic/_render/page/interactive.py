@@ -30,6 +30,7 @@ def interactive_report(diagnosis: Diagnosis, tabs: Sequence[Tab], in_panel: bool
     if line := summary(diagnosis):
         report.append(element("div", "summary", *prose(line)))
     report.extend(message_markup.notes(diagnosis))
+    report.extend(message_markup.own_patch(diagnosis))
     if remedy := joint_remedy(diagnosis):
         report.append(message_markup.joint_answer(remedy, diagnosis.cells))
     if len(tabs) > 1:

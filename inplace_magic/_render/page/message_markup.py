@@ -9,6 +9,7 @@ from ..._facts import Cell, Diagnosis, Site
 from ..markup import Child, element, prose
 from ..messages.message import Excerpt, Message, Remedy
 from ..messages.notes import message_for_note
+from ..messages.own_patch import patch_remedy
 from ..messages.wording import call_chain
 from .fix_markup import fix
 
@@ -50,6 +51,12 @@ def answer(message: Message, cells: Sequence[Cell]) -> Element:
 def joint_answer(remedy: Remedy, cells: Sequence[Cell]) -> Element:
     """The fixes of all the findings as one, for above them."""
     return element("div", "answer joint", _row("Fix all", fix(remedy, cells), tone="cure"))
+
+
+def own_patch(diagnosis: Diagnosis) -> Iterator[Element]:
+    """The verdict on the patch of `--patch`, if there is one."""
+    if remedy := patch_remedy(diagnosis):
+        yield element("div", "answer joint", _row("Patch", fix(remedy, cells=())))
 
 
 def guidance(message: Message, cells: Sequence[Cell]) -> Element:

@@ -28,6 +28,7 @@ def static_report(diagnosis: Diagnosis, tabs: Sequence[Tab]) -> Element:
     if line := summary(diagnosis):
         report.append(element("div", "summary", *prose(line)))
     report.extend(message_markup.notes(diagnosis))
+    report.extend(message_markup.own_patch(diagnosis))
     if remedy := joint_remedy(diagnosis):
         report.append(message_markup.joint_answer(remedy, diagnosis.cells))
     for tab in tabs:

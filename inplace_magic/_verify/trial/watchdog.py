@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from ..._render.messages.verdicts import OUT_OF_MEMORY
+from ..._render.messages.verdicts import NO_THREAD, OUT_OF_MEMORY
 from ..guard.patches import trust
 from ..protocol import Ending
 from ..scratch import is_alive
@@ -20,7 +20,6 @@ from .waiting import is_stuck
 _INTERVAL = 0.1  # seconds
 _SHARE_LEFT_FREE = 0.1  # of the memory and the disk that were free when the trial began
 _STUCK_LOOKS = 3  # in a row, since a thread can be seen at the instant at which it wakes
-_NO_THREAD = "waits for another thread, and a trial has none of those that were started before the check"
 
 
 def start_watchdog(seconds: float, folder: Path) -> None:
@@ -38,7 +37,7 @@ def _watch(seconds: float, folder: Path) -> None:
         time.sleep(_INTERVAL)
         stuck_looks = stuck_looks + 1 if is_stuck(seconds) else 0
         if stuck_looks == _STUCK_LOOKS:
-            end_trial(Ending("blocked", _NO_THREAD))
+            end_trial(Ending("blocked", NO_THREAD))
         if psutil.virtual_memory().available < least_memory:
             end_trial(Ending("blocked", OUT_OF_MEMORY))
         if shutil.disk_usage(folder).free < least_disk:
