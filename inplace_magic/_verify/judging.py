@@ -32,7 +32,7 @@ def judged(
         measured = replace(fix, trial=_with_learning(trial, result.learning, reference.result.learning))
     elif comparison.verdict == "unknown":
         measured = replace(fix, trial=replace(trial, doubt="unseeded" if comparison.is_noisy else "rounding"))
-    elif reference.hidden_effect:
+    elif reference.hidden_effect in ("wrong_gradient", "straight_through"):
         measured = _beside_true_gradient(fix, trial, comparison, result, reference)
     elif comparison.verdict == "different" and comparison.is_used and not _is_meant_to_differ(proposals):
         return None
@@ -45,6 +45,8 @@ def judged(
         return replace(fix, trial=replace(trial, doubt="one_step", ended_at=program.in_words(result.ending)))
     if measured.is_verified and _may_change_later(proposals, result, reference):
         return replace(fix, trial=replace(trial, doubt="may_change"))
+    if measured.is_verified and reference.hidden_effect == "unknown":
+        return replace(fix, trial=replace(trial, doubt="hidden_write"))
     return measured
 
 
@@ -74,8 +76,6 @@ def _beside_true_gradient(
     fix: Fix, trial: Trial, as_written: Comparison, result: TrialResult, reference: Reference
 ) -> Fix:
     """The verdict where the code hides a write from autograd, so that its own gradients are not the true ones."""
-    if reference.hidden_effect == "unknown":
-        return replace(fix, trial=replace(trial, doubt="hidden_write"))
     if as_written.verdict == "same":
         return replace(fix, trial=replace(trial, doubt="stays_hidden"))
     is_true = reference.hidden_effect == "wrong_gradient" and reference.is_true_gradient(result.gradients)

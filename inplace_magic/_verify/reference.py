@@ -72,6 +72,8 @@ class Reference:
         writes = self.result.hidden_writes
         if not writes:
             return None
+        if any(write.route == "numpy" for write in writes):  # no trial can show that to autograd
+            return "unknown"
         comparison = self.compare(self._true_gradients)
         if comparison is None or comparison.verdict == "unknown":
             return "unknown"

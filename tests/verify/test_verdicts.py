@@ -66,14 +66,22 @@ def test_only_the_fix_with_the_true_gradient_is_green(findings_of):
     assert standings() == ["verified", "unverified"]
 
 
-@pytest.mark.parametrize("write", ["y.data[0] *= 5", "y.detach().mul_(5)", "with torch.no_grad():\n    y *= 5"])
-def test_no_way_of_hiding_a_write_is_verified(findings_of, write):
-    fixes = findings_of(hiding(write), W)[0]["fixes"]
-    assert {fix["trial"]["doubt"] for fix in fixes} == {"stays_hidden"}
+@pytest.mark.parametrize(
+    ("write", "doubt"),
+    [
+        ("y.data[0] *= 5", "stays_hidden"),
+        ("y.detach().mul_(5)", "stays_hidden"),
+        ("with torch.no_grad():\n    y *= 5", "stays_hidden"),
+        ("y.detach().numpy()[:] *= 5", "hidden_write"),
+    ],
+)
+def test_no_way_of_hiding_a_write_is_verified(findings_of, write, doubt):
+    assert {fix["trial"]["doubt"] for fix in findings_of(hiding(write), W)[0]["fixes"]} == {doubt}
 
 
-def test_a_hidden_write_that_no_gradient_goes_through_is_no_doubt(findings_of):
-    cell = "y = w.sigmoid()\nloss = y.sum()\ny.data *= 5\nloss.backward()"
+@pytest.mark.parametrize("write", ["y.data *= 5", "y.detach().numpy()[:] *= 5"])
+def test_a_hidden_write_that_no_gradient_goes_through_is_no_doubt(findings_of, write):
+    cell = f"y = w.sigmoid()\nloss = y.sum()\n{write}\nloss.backward()"
     assert findings_of(cell, W)[0]["fixes"][0]["gradients"] == "same"
 
 

@@ -19,7 +19,7 @@ import torch
 
 from ..._compat.torch_private import RUN_BACKWARD, push_mode
 from ..._diagnose.sites import where_is
-from ..._facts import Finding, FixContext
+from ..._facts import FixContext
 from ..._options import Options
 from ..._recording import Recording
 from ..._render.messages import verdicts
@@ -37,6 +37,7 @@ from .checked_code import runnable
 from .edits import Edits
 from .ending import end_trials_with
 from .errors import error_in_words, refusal_behind
+from .hidden_writes import hidden_writes
 from .measuring import GradientMeter
 from .notebook import add_notebook_names
 from .repeatability import make_repeatable
@@ -206,7 +207,7 @@ class _Trial:
             gradients=gradients,
             filenames=recording.sources.filenames,
             learning=Learning.of(recording.training_record, recording.training_rows()()),
-            hidden_writes=tuple(each.mutation for each in diagnosis.findings if _hides_a_write(each, recording)),
+            hidden_writes=hidden_writes(diagnosis, recording),
         )
 
     def _located(self, ending: Ending, frames: Iterable[tuple[FrameType, int]]) -> Ending:
@@ -220,12 +221,3 @@ class _Trial:
                 filename = frame.f_code.co_filename
                 return self._wheres.get(filename) or where_is(filename), line
         return None, 0
-
-
-def _hides_a_write(finding: Finding, recording: Recording) -> bool:
-    """Whether the finding's write changes a result, and autograd records no op for it."""
-    if finding.kind != "activation":
-        return False
-    writes = recording.fix_context(finding, None).writes
-    is_hidden = any(each.is_hidden and each.within not in ("function forward", "function backward") for each in writes)
-    return is_hidden or finding.mutation.route in ("data", "rebind")
