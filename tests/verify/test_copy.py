@@ -163,15 +163,27 @@ EXAMPLES = {
         """
         class Feed:
             def __init__(self):
-                self.size, self.batches = 1, self.endless()
+                self.__size, self.batches = 1, self.endless()
             def endless(self):
                 while True:
-                    yield [0] * self.size
-                    self.size += 1
+                    yield [0] * self.__size
+                    self.__size += 1
         batches = Feed().batches
         next(batches)
         """,
         "next(batches), next(batches)",
+    ),
+    "a generator that is sent values, under a decorator": (
+        """
+        @torch.no_grad()
+        def sums(total):
+            while True:
+                number = yield total, torch.is_grad_enabled()
+                total += number
+        adder = sums(1)
+        next(adder)
+        """,
+        "adder.send(2), adder.send(3)",
     ),
     "started iterators of a shuffling loader": (
         """
@@ -220,7 +232,14 @@ EXAMPLES = {
         "loader = torch.utils.data.DataLoader(range(4), 2, num_workers=1, persistent_workers=True)\nlist(loader)",
         "list(loader)",
     ),
-    "a progress bar": ("from tqdm import tqdm\nbar = tqdm(range(3), disable=True)", "[*bar], bar.set_postfix(a=1)"),
+    "progress bars": (
+        """
+        from tqdm import tqdm
+        bar, numbers = tqdm(total=9, initial=2), iter(tqdm(range(3)))
+        next(numbers)
+        """,
+        "bar.set_postfix(a=1), [bar.update(3)][:0], bar.n, bar.close(), list(numbers)",
+    ),
     "files of data": (
         """
         import h5py
@@ -264,6 +283,17 @@ def test_a_generator_in_a_with_block_is_named(copied):
     _, copy = copied(setup, "parts")
     with pytest.raises(Refused, match="uses `parts`, whose generator cannot be copied"):
         next(copy.namespace["parts"][0])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="sqlite3 cannot serialize a database")
+def test_a_cursor_does_not_pass_for_one_with_no_rows(copied):
+    original, copy = copied("import sqlite3\nrows = sqlite3.connect(':memory:').execute('select 1')", "rows")
+    with pytest.raises(Refused, match="uses `rows`, whose rows from an earlier query"):
+        list(copy.namespace["rows"])
+    assert copy.namespace["rows"].execute("select 2").fetchall() == [(2,)]
+    assert original["rows"].fetchall() == [(1,)]
+    for namespace in (original, copy.namespace):
+        namespace["rows"].connection.close()
 
 
 @pytest.mark.parametrize(

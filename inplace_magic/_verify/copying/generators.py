@@ -76,4 +76,6 @@ class CopiedGenerator(Generator[Any, Any, Any]):
         source = "".join(linecache.getlines(remaining.code.co_filename))
         if source and remaining.text not in source:
             end_trial(Ending("blocked", f"uses `{variable}`, whose generator was made before the edit to its code"))
-        return FunctionType(remaining.code, namespace, closure=closure)(*arguments)
+        generator = FunctionType(remaining.code, namespace, closure=closure)(*arguments)
+        next(generator)  # to where it had paused
+        return generator

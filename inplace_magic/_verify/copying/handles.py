@@ -1,4 +1,4 @@
-"""Copies the objects that hold something outside Python's heap: files, locks, databases and compiled code."""
+"""Copies the objects that hold something outside Python's heap: files, locks and compiled code."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from .files import reduce_file, reduce_hdf5
 from .reduction import Reduction, in_two_steps, itself, set_attributes
 
 _LOCK, _REENTRANT_LOCK = type(threading.Lock()), type(threading.RLock())
-_WAL_FLAGS = slice(18, 20)  # in a database's header; an in-memory database cannot have them set
 
 
 def handle_reducer(kind: type) -> Callable[[Any], Reduction | None] | None:
@@ -44,36 +43,15 @@ def _proxy(proxy: Any) -> Reduction:
     return weakref.proxy, (proxy.__repr__.__self__,)
 
 
-def _database(connection: Any) -> Reduction:
-    """In memory, as it is now, with the changes that are not yet committed."""
-    is_empty = connection.execute("PRAGMA page_count").fetchone() == (0,)
-    return _database_in_memory, (b"" if is_empty else connection.serialize(), connection.row_factory)
-
-
-def _database_in_memory(content: bytes, row_factory: Any) -> object:
-    import sqlite3
-
-    connection: Any = sqlite3.Connection(":memory:", check_same_thread=False)
-    if content:
-        pages = bytearray(content)
-        pages[_WAL_FLAGS] = b"\1\1"
-        connection.deserialize(pages)
-    connection.row_factory = row_factory
-    return connection
-
-
-def _cursor(cursor: Any) -> Reduction:
-    return type(cursor), (cursor.connection,)
-
-
 def _progress_bar(bar: Any) -> Reduction:
-    return _silent_bar, (getattr(bar, "iterable", None), getattr(bar, "total", None))
+    """It goes on counting, since a loop may end by `bar.n`."""
+    return _unseen_bar, (bar.iterable, bar.total, bar.n, bar.disable)
 
 
-def _silent_bar(iterable: Any, total: int | None) -> object:
+def _unseen_bar(iterable: Any, total: int | None, count: int, is_disabled: bool) -> object:
     from tqdm import tqdm
 
-    return tqdm(iterable, total=total, disable=True)
+    return tqdm(iterable, total=total, initial=count, disable=is_disabled, file=io.StringIO())
 
 
 def _script(script: Any) -> Reduction:
@@ -123,8 +101,6 @@ _REDUCERS: dict[type, Callable[[Any], Reduction | None]] = {
 # By name, since these may not be installed or imported.
 _LIBRARY_REDUCERS: dict[str, Callable[[Any], Reduction | None]] = {
     "torch.distributed.distributed_c10d.ProcessGroup": reduce_group,
-    "sqlite3.Connection": _database,
-    "sqlite3.Cursor": _cursor,
     "h5py._hl.base.HLObject": reduce_hdf5,
     "tqdm.std.tqdm": _progress_bar,
     COMPILED_MODULE_CLASS: lambda module: (itself, (uncompiled(module),)),

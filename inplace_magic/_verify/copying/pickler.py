@@ -96,7 +96,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reducer_for(self, kind: type) -> Callable[[Any], Any]:
         """It is chosen once for each class, since a data set may have a million instances."""
-        numpy, widgets = sys.modules.get("numpy"), sys.modules.get("ipywidgets")
+        numpy, widgets, sqlite = map(sys.modules.get, ("numpy", "ipywidgets", "sqlite3"))
         if kind is UntypedStorage:
             return lambda storage: tensors.reduce_storage(storage, self._memory, self.variable)
         if kind in PLAIN_TENSORS:
@@ -107,6 +107,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return lambda array: tensors.reduce_array(array, self._memory, self.variable) or self._by_own_methods(array)
         if widgets and issubclass(kind, widgets.Widget) and not _is_users(kind):
             return lambda widget: reduce_widget(widget, self.variable)
+        if sqlite and issubclass(kind, (sqlite.Connection, sqlite.Cursor)):
+            from .databases import reduce_cursor, reduce_database  # some builds of Python have no sqlite3
+
+            is_cursor = issubclass(kind, sqlite.Cursor)
+            return (lambda cursor: reduce_cursor(cursor, self.variable)) if is_cursor else reduce_database
         reduce_other = self._general_reducer_for(kind)
         if reduce_handle := handle_reducer(kind):
             return lambda value: reduce_handle(value) or reduce_other(value)

@@ -13,6 +13,8 @@ FIRST_ITERATOR = ".0"  # the variable in which a generator expression gets its o
 
 
 class RemainingCode(NamedTuple):
+    """Its first `yield` gives nothing, and stands for the place where the generator has paused."""
+
     code: CodeType  # takes the generator's variables, and then its iterators
     iterators: int  # one for each `for` that the generator is in, outermost first, and one for a `yield from`
     text: str  # of the whole generator
@@ -22,26 +24,29 @@ class RemainingCode(NamedTuple):
 def remaining_code(code: CodeType, filename: str, line: int | None, variables: tuple[str, ...]) -> RemainingCode:
     """`line` is where it has paused; None if it has not started. Raises `ValueError` where it cannot be resumed."""
     lines = linecache.getlines(filename)
-    node = _definition_of(code, ast.parse("".join(lines)))
+    tree = ast.parse("".join(lines))
+    node = _definition_of(code, tree)
     whole = node.body if isinstance(node, ast.FunctionDef) else _as_statements(node)
     iterators: list[str] = []
     if line is None:
-        body = whole
+        body = [ast.Expr(ast.Yield()), *whole]
     else:
         line = line if isinstance(node, ast.FunctionDef) else node.lineno
         body = _after(_yield_at(line, whole), whole, iterators)
 
-    function: Any = ast.parse("def _(): yield from ()").body[0]  # a generator, even if no `yield` is left
+    function: Any = ast.parse("def _(): pass").body[0]
     function.name = code.co_name
     function.args.args = [ast.arg(name) for name in (*variables, *iterators)]
     global_names = [name for each in whole if isinstance(each, ast.Global) for name in each.names]
     declarations = [ast.Global(global_names), ast.Nonlocal(list(code.co_freevars))]
-    function.body = [*(each for each in declarations if each.names), *function.body, *body]  # type: ignore[attr-defined]
-    outer: Any = ast.parse(f"def _({', '.join(code.co_freevars)}): pass")
-    outer.body[0].body = [function]
+    function.body = [*(each for each in declarations if each.names), *body]  # type: ignore[attr-defined]
+    classes = [each.name for each in ast.walk(tree) if isinstance(each, ast.ClassDef) and _holds(each, node)]
+    class_name = classes[-1] if classes else "_"  # it is part of names such as `self.__size`
+    outer: Any = ast.parse(f"def _({', '.join(code.co_freevars)}):\n class {class_name}: pass")
+    outer.body[0].body[0].body = [function]
     compiled = compile(ast.fix_missing_locations(outer), filename, "exec", dont_inherit=True)
     text = "".join(lines[node.lineno - 1 : node.end_lineno]).strip()
-    return RemainingCode(_inner_code(_inner_code(compiled)), len(iterators), text)
+    return RemainingCode(_inner_code(_inner_code(_inner_code(compiled))), len(iterators), text)
 
 
 def _inner_code(code: CodeType) -> CodeType:
@@ -81,25 +86,26 @@ def _yield_at(line: int, block: list[ast.stmt]) -> ast.expr:
     return pause
 
 
-def _holds(statement: ast.stmt, pause: ast.expr) -> bool:
-    return any(node is pause for node in ast.walk(statement))
+def _holds(statement: ast.stmt, part: ast.AST) -> bool:
+    return any(node is part for node in ast.walk(statement))
 
 
 def _after(pause: ast.expr, block: list[ast.stmt], iterators: list[str]) -> list[ast.stmt]:
     """What a block runs after this `yield`. It names the iterators that this needs in `iterators`."""
     position = next(number for number, statement in enumerate(block) if _holds(statement, pause))
-    return [*_rest_of(block[position], pause, iterators), *block[position + 1 :]] or [ast.Pass()]
+    return [*_rest_of(block[position], pause, iterators), *block[position + 1 :]]
 
 
 def _rest_of(statement: Any, pause: ast.expr, iterators: list[str]) -> list[ast.stmt]:
     is_in_body = any(_holds(each, pause) for each in getattr(statement, "body", ()))
     rest = copy.copy(statement)
     match statement:
-        case ast.Expr(ast.Yield() as value) if value is pause:
-            return []
-        case ast.Expr(ast.YieldFrom() as value) if value is pause:
-            rest.value = ast.YieldFrom(_next_iterator(iterators))
+        case ast.Expr(ast.Yield() as value) | ast.Assign(value=ast.Yield() as value) if value is pause:
+            rest.value = ast.Yield()
             return [rest]
+        case ast.Expr(ast.YieldFrom() as delegation) if delegation is pause:
+            rest.value = ast.YieldFrom(_next_iterator(iterators))
+            return [ast.Expr(ast.Yield()), rest]
         case ast.For() | ast.While() if is_in_body:
             if isinstance(statement, ast.For):
                 rest.iter = _next_iterator(iterators)
@@ -112,7 +118,7 @@ def _rest_of(statement: Any, pause: ast.expr, iterators: list[str]) -> list[ast.
             return [rest]
         case ast.If() if is_in_body:
             return _after(pause, statement.body, iterators)
-        case ast.If() if any(_holds(each, pause) for each in statement.orelse):
+        case ast.If() | ast.For() | ast.While() if any(_holds(each, pause) for each in statement.orelse):
             return _after(pause, statement.orelse, iterators)
     raise ValueError("its frame holds more than variables and iterators, as in a `with` block")
 
