@@ -12,7 +12,9 @@ import sqlite3
 import struct
 import subprocess
 import tempfile
+import time
 import urllib.request
+from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,7 @@ import torch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from inplace_magic._verify.guard.hiding import Hiding
 from inplace_magic._verify.guard.install import install_guard
 from inplace_magic._verify.guard.linux.children import exit_status, fork_for
 from inplace_magic._verify.guard.seal import first_that_works, run_sealed
@@ -31,12 +34,12 @@ LIBC = ctypes.CDLL(None)
 NOBODY, MAKE_DUMPABLE = 65534, 4
 
 
-def in_child(action, folder, seal=None):
+def in_child(action, folder, seal=None, hiding=None):
     """What `action()` returns in a process whose working folder is `folder`; for an error, the trial's words for it."""
 
     def run():
         if seal:
-            install_guard(own, hiding=None, seal=seal)
+            install_guard(own, hiding, seal)
         try:
             answer = action()
         except Exception as error:
@@ -45,7 +48,7 @@ def in_child(action, folder, seal=None):
 
     def start():
         os.chdir(folder)
-        run_sealed(seal or "none", own, None, run)
+        run_sealed(seal or "none", own, hiding, run)
 
     with tempfile.TemporaryDirectory() as scratch:
         own = Path(scratch, "1")
@@ -211,6 +214,7 @@ def test_what_native_code_writes_is_diverted(tmp_path, seal):
         run_a_command_as_a_library,
         load_batches_in_workers,
         reduce_in_a_group_of_one,
+        lambda: SharedMemory(create=True, size=1).unlink(),
         lambda: sqlite3.connect(":memory:").executescript("attach 'new' as other; create table other.t (n)"),
     ]
     assert_succeeds_and_changes_nothing(actions, tmp_path, seal)
@@ -272,6 +276,7 @@ def test_a_server_gets_nothing(folder, seal, kind, name):
     def connect_and_send():
         client = socket.socket(family, kind)
         client.connect(address)
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.sendall(b"loss")
 
     with socket.socket(family, kind) as server:
@@ -287,6 +292,32 @@ def test_a_server_gets_nothing(folder, seal, kind, name):
         with pytest.raises(BlockingIOError):
             server.accept() if kind == socket.SOCK_STREAM else server.recv(1)
     assert outcome == ("does something that could reach beyond the trial" if name else None)
+
+
+@on_linux
+def test_a_client_of_any_library_gets_an_empty_answer_to_plain_http(folder, seal):
+    def post():
+        with socket.create_connection(address) as client:
+            client.sendall(b"POST / HTTP/1.1\r\n\r\n")
+            return client.recv(15)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = server.getsockname()
+        assert in_child(post, folder, seal) == b"HTTP/1.1 200 OK"
+
+
+def test_what_the_real_run_made_is_hidden_from_each_listing(tmp_path, seal):
+    def list_twice():
+        with os.scandir() as entries:
+            next(entries)
+        return sorted(os.listdir())
+
+    fill(tmp_path)
+    time.sleep(0.02)  # the clock of files is coarse
+    hiding = Hiding(time.time_ns(), includes_rewritten=False)
+    time.sleep(0.02)
+    (tmp_path / "last.pt").touch()
+    assert in_child(list_twice, tmp_path, seal, hiding) == ["a", "x"]
 
 
 def test_another_process_gets_no_signal(tmp_path, seal):

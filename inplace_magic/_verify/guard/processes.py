@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import multiprocessing
+import multiprocessing.spawn
 import os
 import subprocess
 import sys
@@ -30,12 +31,14 @@ def disarm(patches: Patches, is_supervised: bool) -> None:
     patches.wrap(DataLoader, "__iter__", _load_under_guard)
     patches.wrap(torch.distributed, "init_process_group", _start_group_of_one)
     multiprocessing.set_start_method(None, force=True)  # starting the trial has fixed it
-    if sys.platform != "win32":  # a spawned process would run the user's main module from its start
-        patches.wrap(import_module("multiprocessing.util"), "spawnv_passfds", _refuse_to_spawn)
+    # A spawned process would run the user's main module from its start.
+    patches.wrap(multiprocessing.spawn, "get_preparation_data", functools.partial(_refuse, "starts another program"))
+    if not is_supervised and sys.platform != "win32":  # no audit event tells of it
+        patches.wrap(import_module("_posixshmem"), "shm_open", functools.partial(_refuse, "uses named shared memory"))
 
 
-def _refuse_to_spawn(*args: object) -> NoReturn:
-    raise Refused("starts another program")
+def _refuse(what: str, *args: object, **kwargs: object) -> NoReturn:
+    raise Refused(what)
 
 
 def _start_group_of_one(call: Call, *args: Any, **kwargs: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import http.client
 import io
 import os
@@ -9,7 +10,7 @@ from typing import Any
 
 from .skipped import skipped
 
-_ANSWER = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+EMPTY_ANSWER = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
 def drop_requests() -> None:
@@ -21,22 +22,23 @@ def drop_requests() -> None:
 class _Unconnected:
     """As much of a socket as those libraries use."""
 
-    _never_readable = -1
-
     def __init__(self, connection: http.client.HTTPConnection) -> None:
         self._host = connection.host
 
     def makefile(self, *args: Any, **kwargs: Any) -> io.BytesIO:
         skipped.append(("the request to", self._host))
-        return io.BytesIO(_ANSWER)
+        return io.BytesIO(EMPTY_ANSWER)
 
     def fileno(self) -> int:
         """A pool polls it, to learn whether the server has hung up."""
-        if _Unconnected._never_readable < 0:
-            _Unconnected._never_readable, _ = os.pipe()
-        return _Unconnected._never_readable
+        return _never_readable()
 
     def _ignore(self, *args: object) -> None:
         pass
 
     sendall = settimeout = setsockopt = shutdown = close = _ignore
+
+
+@functools.cache
+def _never_readable() -> int:
+    return os.pipe()[0]

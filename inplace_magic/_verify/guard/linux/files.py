@@ -47,7 +47,7 @@ class FileCalls:
             "access": lambda caller, *given: self._access(caller, HERE, *given),
             "readlinkat": self._read_link,
             "readlink": lambda caller, *given: self._read_link(caller, HERE, *given),
-            "getdents64": self._listings.read,
+            "getdents64": self._list,
             "mkdirat": self._make_folder,
             "mkdir": lambda caller, *given: self._make_folder(caller, HERE, *given),
             "unlinkat": self._remove,
@@ -75,7 +75,9 @@ class FileCalls:
                 return None
             place = self._new(real) if is_new else self._writable(real, keeps_content=not flags & os.O_TRUNC)
             return caller.give(os.open(place, flags, mode & 0o777), flags)
-        diverted = self._diverted(caller, folder, path, _DO_NOT_FOLLOW if flags & os.O_NOFOLLOW else 0)
+        following = _DO_NOT_FOLLOW if flags & os.O_NOFOLLOW else 0
+        # A folder is always opened here, so that its listing starts afresh.
+        diverted = self._diverted(caller, folder, path, following, even_if_unchanged=bool(flags & os.O_DIRECTORY))
         if diverted is None:
             return None
         descriptor = caller.give(os.open(diverted, flags & ~os.O_PATH), flags)
@@ -109,6 +111,12 @@ class FileCalls:
             caller.write(result, text)
             return len(text)
         return None
+
+    def _list(self, caller: Caller, descriptor: int, result: int, size: int, *_: int) -> int | None:
+        folder = self._overlay.unshadowed(caller.path_of(descriptor))
+        if f"{folder}/".startswith(self._read_directly):
+            return None
+        return self._listings.read(caller, as_int(descriptor), folder, result, as_int(size))
 
     def _make_folder(self, caller: Caller, folder: int, path: int, *_: int) -> int:
         os.mkdir(self._new(self._real(caller, folder, path)))
@@ -168,19 +176,21 @@ class FileCalls:
             raise failure(errno.EACCES)
         return place
 
-    def _diverted(self, caller: Caller, folder: int, path: int, flags: int = 0) -> str | None:
+    def _diverted(
+        self, caller: Caller, folder: int, path: int, flags: int = 0, even_if_unchanged: bool = False
+    ) -> str | None:
         """Where to read; None if the kernel finds the right file by itself."""
         text = caller.text(path) if path else ""
         if not text:  # the call is about the descriptor
             return None
         given = _absolute(caller, folder, text)
         outside = self._overlay.unshadowed(given)
-        if outside.startswith(self._read_directly) and ".." not in outside:
+        if f"{outside}/".startswith(self._read_directly) and ".." not in outside:
             return None
         real = self._resolved(caller, outside, follows=not flags & _DO_NOT_FOLLOW)
         place = self._overlay.for_link(real)
         is_unchanged = place == real and given == outside and os.path.exists(given)
-        return None if is_unchanged or real.startswith("/proc/") else place
+        return None if (is_unchanged and not even_if_unchanged) or real.startswith("/proc/") else place
 
     def _real(self, caller: Caller, folder: int, path: int, *, follows: bool = False) -> str:
         text = caller.text(path)

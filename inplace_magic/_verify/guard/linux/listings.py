@@ -7,7 +7,7 @@ import struct
 from collections import deque
 
 from ..overlay import Overlay
-from .caller import Caller, as_int
+from .caller import Caller
 
 _ENTRY = struct.Struct("=QqHB")  # the inode, an offset, the entry's size and the file's type; the name follows
 _TYPE_SHIFT = 12  # within a file's mode
@@ -22,9 +22,8 @@ class Listings:
         """The descriptor has been opened anew."""
         self._unread.pop((caller.thread, descriptor), None)
 
-    def read(self, caller: Caller, descriptor: int, result: int, size: int, *_: int) -> int | None:
-        key = caller.thread, as_int(descriptor)
-        folder = self._overlay.unshadowed(caller.path_of(descriptor))
+    def read(self, caller: Caller, descriptor: int, folder: str, result: int, size: int) -> int | None:
+        key = caller.thread, descriptor
         listed, entries = self._unread.pop(key, ("", deque()))
         if listed != folder:
             position, _flags = caller.position_and_flags(descriptor)
@@ -33,7 +32,7 @@ class Listings:
                 return None
             entries = deque(self._entry(folder, name) for name in names)
         content = bytearray()
-        while entries and len(content) + len(entries[0]) <= as_int(size):
+        while entries and len(content) + len(entries[0]) <= size:
             content += entries.popleft()
         if content:
             self._unread[key] = folder, entries

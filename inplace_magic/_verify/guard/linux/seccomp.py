@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import socket
 import struct
 from collections.abc import Iterable
 
@@ -62,6 +63,8 @@ def _program(supervised: Iterable[str]) -> list[_Step]:
     rules |= {name: [_answer(_FAIL)] for name in _IGNORED}  # error 0 is success
     rules |= {name: [_answer(_FAIL | errno.EACCES)] for name in _REFUSED}
     rules["ioctl"] = [_argument(1), (_AND, 0, 0, 0xFF00), *_if_among(_FILE_SYSTEM_IOCTLS, _FAIL | errno.ENOTTY)]
+    # A connection is replaced by a local socket, which would refuse the options of TCP.
+    rules["setsockopt"] = [_argument(1), *_if_among([socket.IPPROTO_TCP], _FAIL)]
     # These two are frequent, and mostly of no interest to the supervisor.
     rules["fcntl"] = [_argument(1), *_if_among(_LOCKING_COMMANDS, _ASK_SUPERVISOR)]
     rules["newfstatat"] = [_argument(3), (_IF_ANY_BIT, 0, 1, EMPTY_PATH), _answer(_ALLOW), _answer(_ASK_SUPERVISOR)]

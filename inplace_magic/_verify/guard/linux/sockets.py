@@ -5,17 +5,21 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import select
 import socket
 import struct
 import threading
 
 from ..overlay import Overlay
+from ..web import EMPTY_ANSWER
 from .caller import Caller, Handler, as_int
 from .system_calls import WORKING_FOLDER, failure
 
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 _MESSAGE = struct.Struct("=QI52x")  # the address and its size, in one of the messages of `sendmmsg`
 _ANY_PORT = bytes(2)
+_CHUNK = 1 << 16  # bytes
+_SECONDS_TO_SPEAK = 1.0  # a client that is silent for longer is waiting for the server's greeting
 
 
 class SocketCalls:
@@ -91,8 +95,10 @@ def _address(caller: Caller, address: int, size: int) -> tuple[int, bytes]:
 
 
 def _drain(connection: socket.socket) -> None:
-    """Take all that is sent, and answer nothing."""
+    """Take all that is sent. Only a request in plain HTTP gets an answer, which is empty."""
     with connection, contextlib.suppress(OSError):
+        if select.select([connection], [], [], _SECONDS_TO_SPEAK)[0] and b" HTTP/1.1\r\n" in connection.recv(_CHUNK):
+            connection.sendall(EMPTY_ANSWER)
         connection.shutdown(socket.SHUT_WR)
-        while connection.recv(1 << 16):
+        while connection.recv(_CHUNK):
             pass

@@ -77,6 +77,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "sendmsg": (46, 211),
     "sendto": (44, 206),
     "setns": (308, 268),
+    "setsockopt": (54, 208),
     "setxattr": (188, 5),
     "shmat": (30, 196),
     "shmctl": (31, 195),
