@@ -102,6 +102,7 @@ def test_with_no_seal_a_trial_runs_only_if_the_risk_is_accepted(findings_of, fol
 EVERYDAY_SETUP = """
 import filelock, requests, sqlite3
 sqlite3.connect("runs.db").execute("create table runs (name unique)")
+lock = filelock.FileLock("run.lock")
 session = requests.Session()
 session.trust_env = False
 """
@@ -109,7 +110,6 @@ EVERYDAY_LOOP = """
 with sqlite3.connect("runs.db") as database:
     database.execute("create table notes (text)")
     database.execute("insert into runs values ('first')")
-lock = filelock.FileLock("run.lock")
 lock.acquire(timeout=1)
 for step in range(3):
     y = w.exp()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
+import tempfile
 import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,6 +27,8 @@ def handle_reducer(kind: type) -> Callable[[Any], Reduction | None] | None:
     for base in kind.__mro__:
         if reduce := _REDUCERS.get(base) or _LIBRARY_REDUCERS.get(f"{base.__module__}.{base.__name__}"):
             return reduce
+        if base.__name__ == "BaseFileLock" and base.__module__.startswith("filelock."):  # its module has moved
+            return lambda lock: (_new_file_lock, (type(lock),))
     return None
 
 
@@ -77,6 +81,11 @@ def _generator(generator: torch.Generator) -> Reduction | None:
 
 def _loader_iterator(iterator: Any) -> Reduction:
     return in_two_steps(object.__new__, (ITERATOR_WITHOUT_WORKERS,), load_without_workers, loading_state(iterator))
+
+
+def _new_file_lock(kind: Any) -> object:
+    """Open, and on a file of its own. A copied one would refuse to work in another process."""
+    return kind(Path(tempfile.mkdtemp(), "lock"))
 
 
 def _new_lock(is_reentrant: bool) -> object:
