@@ -48,7 +48,8 @@ class _LeftOut:
 
 def save_copy(program: Program) -> IO[bytes]:
     """A file with no name, so that it goes when this process does, however that ends."""
-    settings = (Switches.now(), RandomState.now())
+    with leading_filter(_EVERY_WARNING):  # some releases warn when a switch is read
+        settings = (Switches.now(), RandomState.now())
     left_out: set[str] = set()
     budget = Budget()
     with without_torch_function(), collector_paused(), leading_filter(_EVERY_WARNING), _by_value(program):
