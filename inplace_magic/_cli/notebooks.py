@@ -38,7 +38,7 @@ class _Log:
         path.touch()
 
     def read(self) -> None:
-        lines = self.path.read_text().splitlines()[len(self.diagnoses) :]
+        lines = self.path.read_text().split("\n")[len(self.diagnoses) : -1]  # the last may be half written
         self.diagnoses += [serial.from_data(json.loads(line)) for line in lines]
         if lines:
             self.preview = None
@@ -72,22 +72,25 @@ def check_notebook(path: Path, options: Options, outputs: Outputs, steps: int | 
                     status = _execute(notebook, path, options, steps, log, outputs)
             except KeyboardInterrupt:
                 status = INTERRUPTED
+                log.read()  # the kernel was interrupted too, and may have reported
         positions = {
             cell.execution_count: index for index, cell in enumerate(notebook.cells) if cell.get("execution_count")
         }
         editor = dataclasses.replace(outputs.editor, notebook=NotebookFile(path, content, positions))
-        return _report(notebook, log, status, dataclasses.replace(outputs, editor=editor))
+        return _report(notebook, log, status, dataclasses.replace(outputs, editor=editor), interrupts)
 
 
-def _report(notebook: Any, log: _Log, status: int, outputs: Outputs) -> int:
+def _report(notebook: Any, log: _Log, status: int, outputs: Outputs, interrupts: Interrupts) -> int:
     cut_short = [unverified_because(verdicts.INTERRUPTED, log.preview)] if log.preview else []
     diagnosis = merged([*log.diagnoses, *cut_short])
     if status and not diagnosis.findings:
         diagnosis = dataclasses.replace(diagnosis, outcome="unchecked", ended_by=diagnosis.ended_by or "an error")
     is_saved = outputs.write(diagnosis, Report(diagnosis), json.dumps(notebook, indent=1, ensure_ascii=False) + "\n")
-    is_applied = status == INTERRUPTED or outputs.editor.apply(diagnosis)
+    is_applied = interrupts.has_arrived or outputs.editor.apply(diagnosis)
     if not (is_saved and is_applied):
         return USAGE_FAULT
+    if interrupts.has_arrived:
+        return INTERRUPTED
     return status or int(bool(diagnosis.findings or diagnosis.raised_in))
 
 
@@ -97,6 +100,7 @@ def _execute(notebook: Any, path: Path, options: Options, steps: int | None, log
     from .client import Client
 
     def show_preview(diagnosis: Diagnosis) -> None:
+        log.read()  # what is there belongs to earlier checks
         log.preview = diagnosis
         outputs.preview(diagnosis)
 

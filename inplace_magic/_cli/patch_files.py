@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import importlib.util
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 from .._fix.own_patch import OwnPatch, PatchedFile
 from .faults import UsageFault
 
+_HEADER = re.compile(rb"^--- ([^\t\r\n]+).*\n\+\+\+ ([^\t\r\n]+).*$", re.MULTILINE)
 _APPLIED_ALREADY = (
     "your files have its changes already. Undo them first, as with `git stash`, so that there is an error to cure"
 )
@@ -23,11 +25,20 @@ class _Unfit(Exception):
 
 def read_patch(name: str) -> OwnPatch:
     try:
-        diff = Path(name).expanduser().read_bytes()
+        diff = _HEADER.sub(_header_for_git, Path(name).expanduser().read_bytes())
         with tempfile.TemporaryDirectory() as scratch:
             return OwnPatch(name, _patched_files(diff, Path(scratch).resolve()))
     except (_Unfit, OSError) as obstacle:
         raise UsageFault(f"cannot try the patch {name}: {getattr(obstacle, 'strerror', obstacle)}") from None
+
+
+def _header_for_git(header: re.Match[bytes]) -> bytes:
+    """`diff -u train.py fixed.py` is for its first file. Git would take the second, and drop a folder from its name."""
+    names = [name for name in header.groups() if name.endswith(b".py") and os.path.isfile(name)]
+    if not names:
+        return header[0]
+    name = os.path.relpath(names[0])
+    return b"--- a/%s\t\n+++ b/%s\t" % (name, name)
 
 
 def _patched_files(diff: bytes, scratch: Path) -> tuple[PatchedFile, ...]:

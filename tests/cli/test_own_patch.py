@@ -87,6 +87,14 @@ def test_a_patch_for_the_top_of_the_repository_with_other_line_numbers_and_endin
     assert file.new == "# One more line.\n" + TRAIN.replace("+ w", "- w")
 
 
+def test_a_diff_between_two_files_is_for_the_first(tmp_path):
+    fixed = MODEL.replace("y *= 5", "y = y * 5")
+    (tmp_path / "fixed.py").write_text(fixed)
+    (tmp_path / "fix.diff").write_text(diff_of(MODEL, fixed).replace("a/model", "./model").replace("b/model", "fixed"))
+    (file,) = read_patch("fix.diff").files
+    assert (file.path, file.new) == (str(tmp_path / "model.py"), fixed)
+
+
 @pytest.mark.parametrize("flags", [["--apply"], ["--apply-all"], ["-o", "fix.patch"]])
 def test_what_would_change_a_file_is_refused(command, tmp_path, flags):
     (tmp_path / "fix.patch").write_text(with_line("y = 5 * y"))

@@ -66,3 +66,11 @@ def test_interrupts_around_the_trials(shell, capsys, monkeypatch, interruptible,
     printed = capsys.readouterr().out
     assert first_fix()["unverified"] == "the trials were interrupted"
     assert (printed.count("error[activation]"), printed.count(" fix: ")) == (1, 1)
+
+
+def test_trials_find_a_cell_that_shares_its_number_with_silent_code(shell):
+    run_cells(shell, SETUP)
+    for number in range(20):  # as a variable inspector does
+        shell.run_cell(str(number), silent=True)
+    shell.run_cell(CHECKED, store_history=True)
+    assert first_fix()["gradients"] == "same"
