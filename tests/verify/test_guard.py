@@ -17,6 +17,7 @@ import urllib.request
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from hypothesis import HealthCheck, Phase, given, settings
@@ -26,6 +27,7 @@ from inplace_magic._verify.guard.hiding import Hiding
 from inplace_magic._verify.guard.install import install_guard
 from inplace_magic._verify.guard.linux.children import exit_status, fork_for
 from inplace_magic._verify.guard.seal import first_that_works, run_sealed
+from inplace_magic._verify.scratch import is_alive
 from inplace_magic._verify.trial.errors import error_in_words, refusal_behind
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")
@@ -326,6 +328,25 @@ def test_another_process_gets_no_signal(tmp_path, seal):
         assert in_child(lambda: os.killpg(other.pid, 15), tmp_path, seal)
         assert other.poll() is None
         other.kill()
+
+
+@on_linux
+def test_a_trial_ends_when_the_process_that_started_it_is_killed(tmp_path, seal):
+    def wait():
+        (tmp_path / "started").touch()
+        time.sleep(600)
+
+    starter = psutil.Process(fork_for(lambda: run_sealed(seal, tmp_path, None, wait)))
+    while is_alive(starter) and not (tmp_path / "started").exists():
+        time.sleep(0.01)
+    descendants = starter.children(recursive=True)
+    starter.kill()
+    starter.wait()
+    deadline = time.monotonic() + 30
+    while any(map(is_alive, descendants)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert descendants
+    assert not any(map(is_alive, descendants))
 
 
 def read_an_answer():

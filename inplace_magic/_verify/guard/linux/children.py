@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import os
+import signal
 from collections.abc import Callable
+
+from .system_calls import system_call
+
+_SIGNAL_AT_PARENTS_END = 1
 
 
 def fork_for(action: Callable[[], object]) -> int:
@@ -15,6 +20,10 @@ def fork_for(action: Callable[[], object]) -> int:
         os._exit(0)
     finally:
         os._exit(1)
+
+
+def end_with_parent() -> None:
+    system_call("prctl", _SIGNAL_AT_PARENTS_END, signal.SIGKILL, 0, 0, 0)
 
 
 def exit_status(child: int) -> int:

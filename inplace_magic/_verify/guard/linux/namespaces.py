@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable
 from pathlib import Path
 
-from .children import exit_status, fork_for
+from .children import end_with_parent, exit_status, fork_for
 from .system_calls import WORKING_FOLDER, system_call
 
 _MOUNTS, _IPC, _USERS, _PROCESSES, _NETWORK = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
@@ -22,6 +22,7 @@ _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 def run_inside(folder: Path, action: Callable[[], object]) -> None:
     """Only `folder` stays writable. The calling process must have one thread."""
     _unshare()
+    end_with_parent()
     _make_read_only_except(os.fsencode(folder))
     _start_loopback()
 

@@ -17,7 +17,7 @@ import psutil
 from ...scratch import kill_descendants
 from ..overlay import Overlay
 from .caller import Caller, Handler, as_int
-from .children import fork_for
+from .children import end_with_parent, fork_for
 from .files import FileCalls
 from .seccomp import install_filter
 from .sockets import SocketCalls
@@ -31,10 +31,12 @@ def run_supervised(overlay: Overlay, action: Callable[[], object]) -> None:
     """Run `action` in a sealed child. Returns once that child and all that it started are gone."""
     handlers = {**FileCalls(overlay).handlers(), **SocketCalls(overlay).handlers(), **_SIGNAL_HANDLERS}
     system_call("prctl", _ADOPT_ORPHANS, 1, 0, 0, 0)  # a daemon of the trial then stays a descendant
+    end_with_parent()
     ours, theirs = socket.socketpair()
 
     def sealed() -> None:
         _seal(theirs, list(handlers))
+        end_with_parent()
         action()
 
     child = fork_for(sealed)
