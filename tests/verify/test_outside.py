@@ -135,7 +135,7 @@ def test_a_finished_run_that_resumes_from_its_checkpoint_starts_again_in_a_trial
         first = torch.load("last.pt") + 1 if os.path.exists("last.pt") else 0
         for step in range(first, 40):
             y = w.sigmoid()
-            y.data.mul_(2)
+            y.data.add_(1)
             y.sum().backward()
             torch.save(step, "last.pt")
     """
