@@ -23,6 +23,7 @@ from ._showing import InShell, OnStderr, is_in_kernel
 from ._util.interrupts import Interrupts
 from ._verify import patch_trial
 from ._verify.program import Program
+from ._verify.progress import progress
 from ._verify.verification import Verification
 
 
@@ -100,7 +101,6 @@ class Session:
             diagnosis = unverified_because(verdicts.INTERRUPTED, diagnosis)
         elif self._verification and (any(offered) or self._own_patch):
             self._keep(ready_to_apply(unverified_because(verdicts.NOT_FINISHED, diagnosis), workspace, code_run), error)
-            self._preview()
             diagnosis = self._with_verdicts(diagnosis, offered, workspace, self._verification)
         return ready_to_apply(diagnosis, workspace, code_run)
 
@@ -108,14 +108,17 @@ class Session:
         self, diagnosis: Diagnosis, offered: list[list[Proposal]], workspace: Workspace, verification: Verification
     ) -> Diagnosis:
         calls, internal_errors = self.recording.failing_calls, self.recording.internal_errors
-        try:
-            with self._interrupts.allowed():
-                diagnosis = verification.apply(
-                    diagnosis, offered, workspace, tuple(calls), max(calls.values()), internal_errors, self._own_patch
-                )
-        except KeyboardInterrupt:  # it came before the first trial, or after the last
-            self._interrupts.has_arrived = True
-            return unverified_because(verdicts.INTERRUPTED, diagnosis)
+        seconds = max(calls.values())
+        with progress() as show:  # first, so that in a notebook its line stands above the report
+            self._preview()
+            try:
+                with self._interrupts.allowed():
+                    diagnosis = verification.apply(
+                        diagnosis, offered, workspace, tuple(calls), seconds, internal_errors, self._own_patch, show
+                    )
+            except KeyboardInterrupt:  # it came before the first trial, or after the last
+                self._interrupts.has_arrived = True
+                return unverified_because(verdicts.INTERRUPTED, diagnosis)
         self._interrupts.has_arrived |= verification.was_interrupted  # by a handler of the program's
         return diagnosis
 

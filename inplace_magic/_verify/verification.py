@@ -24,7 +24,7 @@ from .copying.settings import Surroundings
 from .edited_program import EditedProgram
 from .obstacles import Obstacle
 from .program import Program, checked_statements, covers, is_in_function
-from .progress import ShowProgress, progress
+from .progress import ShowProgress
 from .reference import Reference
 from .room import memory_in_use, require_room
 from .runner import TrialRunner
@@ -74,6 +74,7 @@ class Verification:
         seconds: float,
         internal_errors: InternalErrors,
         own_patch: OwnPatch | None,
+        show: ShowProgress,
     ) -> Diagnosis:
         """`proposals` has a list for each finding. The real run took `seconds` to get to its last finding."""
         patch_verdict = None
@@ -81,7 +82,7 @@ class Verification:
             if self._copy:
                 require_room(self._memory_before, self._copy.seek(0, os.SEEK_END))
                 real = self._real_run(workspace, failing_calls, seconds)
-                with TrialRunner.started(self._copy, self._allows_unsealed) as runner, progress() as show:
+                with TrialRunner.started(self._copy, self._allows_unsealed) as runner:
                     show("running your code on a copy, for the gradients to compare with...")
                     trials, program = Trials(runner, real, workspace), EditedProgram(workspace)
                     search = Search(Reference.run(trials, real, program, diagnosis.findings[0]), internal_errors)
