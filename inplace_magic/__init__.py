@@ -5,7 +5,7 @@ In a notebook, run `%load_ext inplace_magic` and put `%%autograd_check` on the f
 
 from typing import TYPE_CHECKING
 
-from ._check import check
+from ._context_manager import check
 from ._report import Report, last_report
 
 if TYPE_CHECKING:

@@ -23,18 +23,30 @@ PARTS = [
     "_diagnose",
     "_render",
     "_report",
-    "_recording",
+    "_observer",
     "_fix",
     "_verify",
-    "_last_failure",
-    "_offers",
-    "_showing",
     "_session",
-    "_check",
+    "_context_manager",
     "_notebook",
     "_cli",
 ]
 PARTS += ["__init__", "__main__"]
+# So may a folder of `_diagnose`.
+SUBJECTS = [
+    "origins",
+    "expressions",
+    "rebinding",
+    "sites",
+    "graph",
+    "names",
+    "overwrites",
+    "backward",
+    "errors",
+    "cuts",
+    "training",
+    "analyzer",
+]
 PLAIN_DATA = {"_facts", "_options", "_render", "_report"}
 
 
@@ -90,3 +102,18 @@ def test_diagnosis_reads_locals_only_as_whole_scopes():
 def test_private_names_of_torch_stay_in_one_place():
     elsewhere = [path for path in MODULES if part_of(path) != "_compat"]
     assert [path for path in elsewhere if re.search(r"\btorch(\.\w+)*\._[a-zA-Z]", (PACKAGE / path).read_text())] == []
+
+
+def test_the_folders_of_the_diagnosis_import_one_way():
+    def subject_of(module):
+        return module.split(".")[2]
+
+    inside = "inplace_magic._diagnose."
+    backwards = [
+        (name_of(path), module)
+        for path in MODULES
+        for module in modules_imported_by(path)
+        if name_of(path).startswith(inside) and module.startswith(inside)
+        if SUBJECTS.index(subject_of(module)) > SUBJECTS.index(subject_of(name_of(path)))
+    ]
+    assert backwards == []

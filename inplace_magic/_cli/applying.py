@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from .._facts import Diagnosis, Edit, choose_fixes
 from .._fix.applying.files import CannotApply, FileChange, changes_to_files, write_all
-from .._fix.patch import patch_of
+from .._fix.editing.patch import patch_of
 from .._render.text import print_choice
 from .streams import say
 

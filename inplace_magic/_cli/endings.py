@@ -7,8 +7,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
-from .._diagnose.torch_messages import is_autograd_error
-from .._recording import Recording
+from .._diagnose.graph.torch_messages import is_autograd_error
+from .._observer import Recording
 from .._render.terminal import write
 from .._util.patching import replaced
 from .._util.tracebacks import without_machinery

@@ -13,7 +13,7 @@ from typing import Any
 from .._compat.python_private import wait_for_threads
 from .._facts import Diagnosis, merged
 from .._report import Report
-from .._session import Audience, Session
+from .._session.session import Audience, Session
 from .._verify.program import Program
 from .endings import announce, failure_in, noting_failed_threads, outlast
 from .faults import INTERRUPTED, USAGE_FAULT

@@ -25,7 +25,7 @@ from .._compat.torch_private import WORKER_ENTRY, run_worker
 from .._facts import Diagnosis, merged, serial, unverified_because
 from .._options import Options
 from .._report import Report
-from .._session import Audience, Session
+from .._session.session import Audience, Session
 from .._util.patching import replaced
 from .._verify.program import Program
 from .endings import failure_in, noting_failed_threads, outlast

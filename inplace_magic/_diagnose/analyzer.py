@@ -28,24 +28,18 @@ from .._facts import (
 )
 from .._record.reader import BackwardCall, CallStack, Moment, Reader, running_frames
 from .._util.tracebacks import causes_of, entries_of
-from .backward_monitor import BackwardMonitor
-from .catching import reaches_a_test_runner
-from .finding_builder import FindingBuilder
-from .fix_context import Footprint, gather_fix_context
-from .forward_errors import forward_error
-from .freed_graph import freed_graph, stamp
-from .graph_snapshot import GraphSnapshot
-from .inplace_layers import inplace_layers
-from .left_over import note_failure, note_holders
-from .live_graph import LiveGraph
-from .names import GLANCE, THOROUGH, Names
-from .nan_backward import nan_backward
-from .no_gradient import loss_without_graph, unused_input
-from .saved_tensors import StaleTensor
-from .scopes import locals_of
-from .sites import Sources
-from .stale import find_broken, find_stale
-from .torch_messages import (
+from .backward.facts_for_fixes import Footprint, gather_fix_context
+from .backward.finding_builder import FindingBuilder
+from .backward.graph_snapshot import GraphSnapshot
+from .backward.monitor import BackwardMonitor
+from .cuts.no_gradient import loss_without_graph, unused_input
+from .errors.forward_errors import forward_error
+from .errors.freed_graph import freed_graph, stamp
+from .errors.nan_backward import nan_backward
+from .errors.wrapped_errors import origin_of
+from .graph.live_graph import LiveGraph
+from .graph.saved_tensors import StaleTensor
+from .graph.torch_messages import (
     had_no_graph,
     had_unused_input,
     is_autograd_error,
@@ -55,9 +49,15 @@ from .torch_messages import (
     read_stale,
     text_of,
 )
+from .names.inplace_layers import inplace_layers
+from .names.left_over import note_failure, note_holders
+from .names.names import GLANCE, THOROUGH, Names
+from .names.write_facts import WriteNotes
+from .overwrites.stale import find_broken, find_stale
+from .sites.catching import reaches_a_test_runner
+from .sites.scopes import locals_of
+from .sites.sites import Sources
 from .training.watch import TrainingWatch
-from .wrapped_errors import origin_of
-from .write_facts import WriteNotes
 
 _MOST_GRAPH_SNAPSHOTS = 4
 _MOST_UNSTAMPED = 1_000

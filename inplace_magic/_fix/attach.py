@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._facts import Cell, Diagnosis, Finding, with_each_fix
-from .._recording import Recording
+from .._observer import Recording
 from .._util.collector import collector_paused
 from .._util.ownership import is_users_file
 from .applying.files import file_with
 from .applying.outdated import outdated
 from .applying.rebuilding import CodeRun, with_rebuilding
 from .code.documents import Document, Workspace
-from .patch import patch_for
+from .editing.patch import patch_for
 from .proposals import Proposal, Proposals, combined, propose, shortlist
 from .request import FixRequest
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from .._facts import Edit, Fix
 from .._util.internal_errors import InternalErrors
-from .code.differences import as_typed, edits_between
 from .code.documents import NoEdit, NotApplicable, Workspace
-from .code.splices import Splice, spliced
+from .editing.differences import as_typed, edits_between
+from .editing.splices import Splice, spliced
 from .judge import Harmful, Verdict, judge
 from .request import FixRequest
 from .rule import DETACH, RETAIN_GRAPH, Candidate, Rule
@@ -19,12 +19,12 @@ from .rules import (
     carried_state,
     collected_results,
     copies,
-    cuts,
     derived_parameter,
     detach,
     gradients_off,
     layers,
     leaves,
+    no_gradient,
     numpy_copies,
     order,
     out_of_place,
@@ -234,9 +234,9 @@ def _rules_for(request: FixRequest) -> Sequence[Rule]:
         case "no_gradient":
             switches = (gradients_off.leave_block, gradients_off.switch_on, gradients_off.unfreeze)
             return (
-                cuts.remove_detach,
-                cuts.stack_tensors,
-                cuts.graph_for_gradient,
+                no_gradient.remove_detach,
+                no_gradient.stack_tensors,
+                no_gradient.graph_for_gradient,
                 gradients_off.bypass_helper,
                 *switches,
             )

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from .._facts import Finding, FixContext, Graph, Reference, Site
 from .._facts.training import TrainingRow, layers_of
+from .analysis.old_graph import OldGraph
+from .analysis.references import References
+from .analysis.training import Training
+from .analysis.write import Write
 from .code.documents import NoEdit, NotApplicable, Workspace
-from .old_graph import OldGraph
-from .references import References
-from .training import Training
-from .write import Write
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from .code import splices
 from .code.documents import NoEdit
-from .code.splices import Splice
 from .code.syntax import calls_in, following, is_true, keyword, loops_around
+from .editing import splices
+from .editing.splices import Splice
 from .request import FixRequest
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from .._facts import Switch
-from .code.splices import Splice
-from .old_graph import Edge
+from .analysis.old_graph import Edge
+from .editing.splices import Splice
 from .request import FixRequest
 
 DETACH = "a `.detach()`"

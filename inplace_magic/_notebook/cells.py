@@ -22,7 +22,7 @@ from .._compat.ipython_private import (
 from .._facts import Diagnosis
 from .._options import Options
 from .._report import Report
-from .._session import Audience, Session
+from .._session.session import Audience, Session
 from .._util.patching import replaced
 from .._verify.program import Program
 from .last_error import LastError

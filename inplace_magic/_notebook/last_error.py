@@ -9,11 +9,11 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from .._compat.ipython_private import Shell, error_of_last_traceback
-from .._diagnose.torch_messages import is_autograd_error
-from .._diagnose.wrapped_errors import origin_of
+from .._diagnose.errors.wrapped_errors import origin_of
+from .._diagnose.graph.torch_messages import is_autograd_error
 from .._options import Options
 from .._report import Report, remember
-from .._session import Audience, Session
+from .._session.session import Audience, Session
 from .._util.tracebacks import causes_of
 from .._verify.program import Program
 

@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Any
 
 from .._compat.ipython_private import Shell
-from .._diagnose.torch_messages import is_autograd_error
+from .._diagnose.graph.torch_messages import is_autograd_error
 from .._util.patching import replaced
 from .._util.tracebacks import without_machinery
 from .rewrite import first_line_as_typed

@@ -32,7 +32,7 @@ from .._util.internal_errors import InternalErrors
 from .._util.tensors import memory_of, root_of, tensors_in, version_or_none
 from .._util.tracebacks import entries_of
 from .._util.weak import dropping
-from .cuts import Cuts
+from .cuts.cut_ops import Cuts
 from .events import WHOLE, History, Moment, Write, next_tick
 from .gradient_access import GradientAccess
 from .log import WriteLog

@@ -30,8 +30,8 @@ from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
 from . import replicas, threads, transparency
 from .anomaly import AnomalyMode
-from .cut_values import CutValues
-from .cuts import Cuts
+from .cuts.cut_ops import Cuts
+from .cuts.cut_values import CutValues
 from .events import BackwardCall, CallStack, Moment, OptimizerStep, next_tick
 from .gradient_access import GradientAccess
 from .listener import Broadcast, TrainingListener

@@ -8,29 +8,29 @@ import time
 from dataclasses import replace
 from typing import IO
 
-from .._diagnose.sites import where_is
+from .._diagnose.sites.sites import where_is
 from .._facts import Diagnosis, Finding, Fix
-from .._fix.code.differences import edits_between
 from .._fix.code.documents import NoEdit, Workspace
+from .._fix.editing.differences import edits_between
 from .._fix.own_patch import OwnPatch
 from .._fix.proposals import Proposal, combined, fix_for_all, shortlist
 from .._options import Options
 from .._render.messages import verdicts
 from .._util.internal_errors import InternalErrors
-from . import patch_trial
 from .copying.extras import Extras
 from .copying.saving import save_copy
 from .copying.settings import Surroundings
-from .edited_program import EditedProgram
 from .obstacles import Obstacle
 from .program import Program, checked_statements, covers, is_in_function
 from .progress import ShowProgress
-from .reference import Reference
-from .room import memory_in_use, require_room
-from .runner import TrialRunner
-from .search import Cure, Search
-from .trials import LimitReached, RealRun, Trials
-from .uncovered import restated
+from .search import patch_trial
+from .search.edited_program import EditedProgram
+from .search.following import Cure, Search
+from .search.reference import Reference
+from .search.room import memory_in_use, require_room
+from .search.runner import TrialRunner
+from .search.trials import LimitReached, RealRun, Trials
+from .search.uncovered import restated
 
 _Tested = tuple[Fix, Cure]
 

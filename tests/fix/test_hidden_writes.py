@@ -6,7 +6,7 @@ import cures
 import pytest
 from support import IMPORTS
 
-from inplace_magic._fix.code.constant_branches import without_constant_branches
+from inplace_magic._fix.editing.constant_branches import without_constant_branches
 
 NET = "net = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.ReLU(), nn.Linear(3, 1))\nx = torch.randn(4, 3)\n"
 LOOP = "for _ in range(2):\n    net(x).sum().backward()"

@@ -11,7 +11,7 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 from support import BROKEN, W, first_fix, run_cells
 
-from inplace_magic import _session
+from inplace_magic._session import session as _session
 
 SETUP = "%load_ext inplace_magic\nimport os, time, torch\nours = os.getpid()\n" + W
 CHECKED = "%%autograd_check --verify\n" + BROKEN

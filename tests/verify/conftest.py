@@ -2,8 +2,8 @@ import tempfile
 
 import pytest
 
-from inplace_magic._verify import runner
 from inplace_magic._verify.guard.seal import first_that_works
+from inplace_magic._verify.search import runner
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@
 from collections import Counter
 
 import pytest
+from inplace_magic._verify.search.following.comparison import compare
 
-from inplace_magic._verify.comparison import compare
 from inplace_magic._verify.gradients import Gradients, Measurement
 
 

@@ -13,8 +13,8 @@ import psutil
 import pytest
 from support import BROKEN, IMPORTS, W
 
-from inplace_magic._verify import trials
 from inplace_magic._verify.scratch import is_alive
+from inplace_magic._verify.search import trials
 
 IN_TRIAL = W + "import os, signal, threading, time\nours = os.getpid()\nin_trial = lambda: os.getpid() != ours\n"
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import BROKEN, IMPORTS, W, run_cells
 
-from inplace_magic._verify import runner
+from inplace_magic._verify.search import runner
 
 SETUP = """
 import glob, json, os, pathlib, shelve, shutil, sqlite3, subprocess, tarfile

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from ..._facts import Note
 from ..._record.reader import Leaf
-from ..sites import Sources
+from ..sites.sites import Sources
 from .histories import Loss, ParameterHistory
 from .layers import describe_layers
 from .losses import name_of_loss

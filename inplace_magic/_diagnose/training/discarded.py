@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..._compat.torch_private import MODULE_HOOK_NODE
 from ..._facts import Note
 from ..._record.reader import Reader
-from ..sites import Sources
+from ..sites.sites import Sources
 from .histories import Loss, OptimizerHistory, ParameterHistory
 from .layers import describe_layers
 from .losses import name_of_loss

@@ -11,7 +11,7 @@ from torch.nn import Module
 
 from ..._record.reader import CallStack, Leaf, Moment, OptimizerStep, Origins
 from ..._util.tensors import Memory
-from ..paths import Paths
+from ..names.paths import Paths
 
 
 class Name(NamedTuple):

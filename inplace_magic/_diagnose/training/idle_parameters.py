@@ -16,12 +16,19 @@ from ..._compat.torch_private import identity_of, own_parameters, version_of
 from ..._facts import DELIBERATE, Note
 from ..._record.reader import CallStack, CutPlace, Leaf, OptimizerStep, Passage, Reader, merged
 from ..._util.tensors import parameters_of
-from ..calls import is_in_layer, user_calls
-from ..cut_facts import among, describe_cuts, describe_parameters, leaves_behind, likeliest_first, listed_parameters
-from ..exported_values import exported_origins
+from ..cuts.cut_facts import (
+    among,
+    describe_cuts,
+    describe_parameters,
+    leaves_behind,
+    likeliest_first,
+    listed_parameters,
+)
+from ..cuts.exported_values import exported_origins
 from ..expressions import syntax_at
-from ..names import Names
-from ..sites import Sources
+from ..names.names import Names
+from ..sites.calls import is_in_layer, user_calls
+from ..sites.sites import Sources
 from .histories import Loss, ParameterHistory
 from .record import TrainingRecord
 

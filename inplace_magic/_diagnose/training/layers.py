@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..._facts import Parameters, TrainingRow, layers_of
-from ..cut_facts import listed_parameters
+from ..cuts.cut_facts import listed_parameters
 from .histories import ParameterHistory
 from .record import TrainingRecord
 

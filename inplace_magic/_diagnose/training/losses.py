@@ -11,13 +11,13 @@ from torch import Tensor
 from ..._compat.torch_private import TENSOR_HOOKS
 from ..._record.reader import Reader, moment_of
 from ..._util.tensors import root_of
-from ..backward_monitor import BackwardMonitor
-from ..calls import user_calls
-from ..cut_facts import origins_entering
+from ..backward.monitor import BackwardMonitor
+from ..cuts.cut_facts import origins_entering
 from ..expressions import syntax_at
-from ..live_graph import LiveGraph
-from ..names import Names
-from ..source_names import loss_name
+from ..graph.live_graph import LiveGraph
+from ..names.names import Names
+from ..names.source_names import loss_name
+from ..sites.calls import user_calls
 from .histories import Loss, LossGraph
 from .parameters import TrackedParameters
 

@@ -13,7 +13,7 @@ from ..._facts import Note, Parameters
 from ..._record.reader import CallStack
 from ..._util.snapshots import can_snapshot
 from ..._util.tensors import PLAIN_TENSORS, flat_view, layout_of
-from ..sites import Sources
+from ..sites.sites import Sources
 from .histories import ParameterHistory
 from .norms import as_numbers
 from .parameters import TrackedParameters

@@ -16,9 +16,9 @@ from ..._facts import Note, Site
 from ..._record.reader import OptimizerStep, Reader
 from ..._util.graphs import reachable, users_of
 from ..._util.tensors import parameters_of
-from ..cut_facts import leaves_behind
-from ..names import Names
-from ..sites import Sources
+from ..cuts.cut_facts import leaves_behind
+from ..names.names import Names
+from ..sites.sites import Sources
 from .histories import Loss, LossGraph, ParameterHistory
 from .layers import describe_layers
 from .record import TrainingRecord

@@ -19,8 +19,8 @@ from ..._compat.torch_private import identity_of, own_parameters
 from ..._record.reader import Leaf
 from ..._util.tensors import Memory, is_leaf, memory_of, parameters_of, version_or_none
 from ..._util.weak import dropping
-from ..names import Names
-from ..paths import has_private_part
+from ..names.names import Names
+from ..names.paths import has_private_part
 from .histories import Name, OptimizerHistory, ParameterHistory
 
 Tracked = list[tuple[ParameterHistory, Tensor]]  # it holds the user's tensors, so it must not be kept

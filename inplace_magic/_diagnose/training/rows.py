@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ..._facts import Site, TrainingRow, TrainingStatus
 from ..._record.reader import CutPlace, Leaf
-from ..cut_facts import leaves_behind
-from ..sites import Sources
+from ..cuts.cut_facts import leaves_behind
+from ..sites.sites import Sources
 from .histories import Loss, ParameterHistory
 from .losses import name_of_loss
 

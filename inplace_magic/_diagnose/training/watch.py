@@ -18,9 +18,9 @@ from ..._facts import Note, TrainingRow
 from ..._record.reader import BackwardCall, CallStack, OptimizerStep, Reader, running_frames
 from ..._util.tensors import PLAIN_TENSORS, parameters_of
 from ..._util.weak import WeakTable
-from ..backward_monitor import BackwardMonitor
-from ..names import GLANCE, THOROUGH, Names
-from ..sites import Sources
+from ..backward.monitor import BackwardMonitor
+from ..names.names import GLANCE, THOROUGH, Names
+from ..sites.sites import Sources
 from .discarded import discarded_notes
 from .histories import Loss
 from .idle_parameters import IdleParameters, Suspicion

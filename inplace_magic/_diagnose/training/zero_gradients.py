@@ -6,7 +6,7 @@ from ..._compat.torch_private import FLAT_NODES
 from ..._facts import Note
 from ..._record.reader import CallStack
 from ..._util.graphs import reachable
-from ..sites import Sources
+from ..sites.sites import Sources
 from .histories import LossGraph, ParameterHistory
 from .layers import describe_layers
 from .record import TrainingRecord

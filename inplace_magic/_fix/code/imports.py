@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterable
 from types import ModuleType
 
-from . import splices
-from .splices import Splice
+from ..editing import splices
+from ..editing.splices import Splice
 from .syntax import document_of, dotted, scope_of, statement_of
 from .variables import local_names
 

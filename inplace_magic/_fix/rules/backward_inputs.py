@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ast
 
-from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
-from ..code.extraction import statements_naming
-from ..code.splices import Splice
 from ..code.syntax import (
     FUNCTIONS,
     called,
     keyword,
     scope_of,
 )
+from ..editing import splices
+from ..editing.extraction import statements_naming
+from ..editing.splices import Splice
 from ..request import FixRequest
 from ..rule import Candidate, Example, GraphChange, rule
 

@@ -7,9 +7,7 @@ from collections.abc import Sequence
 
 from ..._facts import Container, Holder
 from ..._util.paths import root_name
-from ..code import splices
 from ..code.documents import NoEdit
-from ..code.splices import Splice
 from ..code.syntax import (
     FUNCTIONS,
     class_of,
@@ -18,6 +16,8 @@ from ..code.syntax import (
     statement_of,
 )
 from ..code.variables import feeding, is_read_after, reads, sets
+from ..editing import splices
+from ..editing.splices import Splice
 from ..request import FixRequest
 from ..rule import Candidate, listed, rule
 from .passes import (

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 
 from ..._util.paths import root_name
-from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
 from ..code.imports import receiver
 from ..code.syntax import (
@@ -18,6 +17,7 @@ from ..code.syntax import (
     statement_of,
 )
 from ..code.variables import feeding, local_names, reads, sets
+from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, GraphChange, listed, rule
 from .passes import (

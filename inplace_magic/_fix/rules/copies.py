@@ -5,15 +5,15 @@ from __future__ import annotations
 import ast
 import contextlib
 
-from ..code import splices
+from ..analysis.references import without_indices
+from ..analysis.write import inner_parts
 from ..code.documents import NoEdit, NotApplicable
 from ..code.imports import name_of_torch, receiver
-from ..code.splices import Splice
 from ..code.syntax import called, dotted, has_call, keyword, parent, source_of, statement_of
-from ..references import without_indices
+from ..editing import splices
+from ..editing.splices import Splice
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
-from ..write import inner_parts
 
 NOT_VALUES = ("shape", "size", "dim", "ndim", "numel", "item", "device", "dtype")
 _INPUT_SLOTS = ("self", "input", "mat1")  # in which a layer keeps its own input

@@ -6,11 +6,11 @@ import ast
 
 import torch
 
-from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
 from ..code.imports import calls_to
 from ..code.syntax import FUNCTIONS, called, class_of, document_of, dotted, scope_of, source_of, statement_of
 from ..code.variables import definition, local_names, reads, sets, value_of
+from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, Example, GraphChange, rule
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 
-from ..code import splices
+from ..analysis.old_graph import Edge
 from ..code.documents import NoEdit, NotApplicable
 from ..code.syntax import contains, dotted, source_of, statement_of
 from ..code.variables import feeding, sets
+from ..editing import splices
 from ..judge import require_harmless
-from ..old_graph import Edge
 from ..request import FixRequest
 from ..retain_graph import needless_retain_graph
 from ..rule import DETACH, Candidate, Example, GraphChange, listed, rule

@@ -7,7 +7,6 @@ import ast
 import torch
 
 from ..._facts import Cut, CutKind
-from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
 from ..code.imports import calls_to, name_of_torch, receiver
 from ..code.syntax import (
@@ -23,9 +22,10 @@ from ..code.syntax import (
     statement_of,
 )
 from ..code.variables import feeding, local_names, parameters
+from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, Example, GraphChange, rule
-from .cuts import require_no_later_use, require_no_other_obstacle
+from .no_gradient import require_no_later_use, require_no_other_obstacle
 
 _TRAIN = "\nloss.backward()\nopt.step()"
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection
 
-from ..code import splices
+from ..analysis.old_graph import Edge
 from ..code.documents import NoEdit
-from ..code.splices import Splice
 from ..code.syntax import contains, dotted, parent, scope_of, source_of, statement_of, statements_in
 from ..code.variables import sets, uses
-from ..old_graph import Edge
+from ..editing import splices
+from ..editing.splices import Splice
 from ..request import FixRequest
 from .carried_state import detached
 

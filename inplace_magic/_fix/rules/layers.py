@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from ..._facts import Switch
 from ..._util.paths import root_name
-from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
 from ..code.late_flags import late_flag
 from ..code.layer_builders import Flags, inplace_flags, variable_holding
 from ..code.syntax import class_of, contains, document_of, loops_around, parent, scope_of, source_of, statement_of
 from ..code.variables import definition, sets, value_of
+from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, Example, listed, rule
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 import itertools
 
-from ..code import splices
+from ..analysis.write import inner_parts
 from ..code.documents import NoEdit, NotApplicable
 from ..code.imports import name_of_torch
 from ..code.syntax import after, before, dotted, enclosing, is_true, keyword, scope_of, source_of, statements_in
 from ..code.variables import definition, reads, sets, value_of
+from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
-from ..write import inner_parts
 
 
 def is_step_of_forward(request: FixRequest) -> bool:

@@ -6,14 +6,14 @@ import ast
 
 import torch
 
-from ..code import splices
+from ..analysis.write import inner_parts
 from ..code.documents import NoEdit
 from ..code.imports import call_instead, calls_to
 from ..code.syntax import calls_in, dotted, scope_of, statement_of
 from ..code.variables import feeding
+from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
-from ..write import inner_parts
 
 
 @rule(

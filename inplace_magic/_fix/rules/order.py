@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 
 from ..._util.paths import root_name
-from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
 from ..code.syntax import between, called, calls_in, keyword, siblings, source_of, statement_of
 from ..code.variables import reads, sets
+from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import torch
 
-from ..code import splices
+from ..analysis.write import Write
 from ..code.documents import NoEdit, NotApplicable
 from ..code.imports import call_instead, imported_object, name_of_torch, receiver
-from ..code.splices import Splice
 from ..code.syntax import (
     FUNCTIONS,
     called,
@@ -28,9 +27,10 @@ from ..code.syntax import (
     statement_of,
 )
 from ..code.variables import is_read_after, local_names, parameters, sets, uses
+from ..editing import splices
+from ..editing.splices import Splice
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
-from ..write import Write
 from .copies import NOT_VALUES
 from .leaves import is_step_of_forward
 

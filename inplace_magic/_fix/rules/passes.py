@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from ..._facts import Holder
 from ..code.documents import NoEdit, NotApplicable
-from ..code.splices import Splice
 from ..code.syntax import (
     after,
     calls_in,
@@ -17,6 +16,7 @@ from ..code.syntax import (
     statement_of,
 )
 from ..code.variables import sets
+from ..editing.splices import Splice
 from ..request import FixRequest
 from ..retain_graph import needless_retain_graph
 from ..rule import DETACH, Example, GraphChange

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
-from ..code.splices import Splice
 from ..code.syntax import (
     before,
     between,
@@ -23,6 +21,8 @@ from ..code.syntax import (
     statement_of,
 )
 from ..code.variables import definition, reads, sets
+from ..editing import splices
+from ..editing.splices import Splice
 from ..judge import harms
 from ..request import FixRequest
 from ..retain_graph import needless_retain_graph

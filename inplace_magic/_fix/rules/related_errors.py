@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 
-from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
 from ..code.imports import receiver
-from ..code.splices import Splice
 from ..code.syntax import between, called, dotted, keyword, source_of, statement_of
 from ..code.variables import feeding
+from ..editing import splices
+from ..editing.splices import Splice
 from ..request import FixRequest
 from ..rule import RETAIN_GRAPH, Candidate, Example, GraphChange, rule
 from .copies import operands_of

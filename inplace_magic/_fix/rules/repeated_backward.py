@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
-from ..code.extraction import statements_naming
 from ..code.syntax import FUNCTIONS, called, enclosing, following, parent, scope_of, statement_of
+from ..editing import splices
+from ..editing.extraction import statements_naming
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
 

@@ -6,9 +6,7 @@ import ast
 from collections.abc import Sequence
 
 from ..._facts import OptimizerInfo
-from ..code import splices
 from ..code.documents import NoEdit, NotApplicable
-from ..code.extraction import Extraction, extract
 from ..code.imports import receiver
 from ..code.syntax import (
     after,
@@ -21,6 +19,8 @@ from ..code.syntax import (
     statement_of,
 )
 from ..code.variables import reads, sets
+from ..editing import splices
+from ..editing.extraction import Extraction, extract
 from ..request import FixRequest
 from ..rule import Candidate, Example, GraphChange, listed, rule
 from .backward_inputs import has_inputs, with_inputs

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from ..._compat.torch_private import base_of, without_torch_function
-from ..._diagnose.cut_facts import among
-from ..._diagnose.names import Names
+from ..._diagnose.cuts.cut_facts import among
+from ..._diagnose.names.names import Names
 from ..._fix.applying.cells import bound_by, read_before_assigned
-from ..._offers import Offer
 from ..._record.reader import moment_of
+from ..._session.offers import Offer
 from ..._util.paths import root_name
 from ..._util.tensors import is_broken_view, root_of
 

@@ -11,7 +11,7 @@ from torch.nn import Module
 
 from ..._compat.ipython_private import Shell, cell_files, file_for_fixed_cell, register_fixed_cell
 from ..._compat.torch_private import hook_tables_of
-from ..._diagnose.names import Names
+from ..._diagnose.names.names import Names
 from ..._diagnose.origins import actions_of
 from ..._facts import Cell, Fix, Outdated
 from ..._fix.applying.cells import DEFINITIONS

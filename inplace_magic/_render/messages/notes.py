@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..._facts import DELIBERATE, Note, Site
-from .cuts import HIDES_IT, advice_for, cut_excerpts, listed, quoted
 from .message import Excerpt, Message, Role
+from .no_gradient import HIDES_IT, advice_for, cut_excerpts, listed, quoted
 from .phrases import code_of, count, layer_list, named, place
 
 _IF_MEANT = (

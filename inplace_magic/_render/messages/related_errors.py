@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..._facts import Finding, Kind, Site
-from . import cuts
+from . import no_gradient
 from .advice import LEFT_BY_FAILURE, WATCH_IT, create_again, is_left_over, origin
 from .message import Excerpt, Message, Remedy, Role
 from .phrases import code_of, module, named, place
@@ -260,5 +260,5 @@ _WRITERS: dict[Kind, Callable[[Finding], Message]] = {
     "inference_tensor": _inference,
     "freed_graph": _freed,
     "nan_backward": _nan,
-    "no_gradient": cuts.message_for,
+    "no_gradient": no_gradient.message_for,
 }

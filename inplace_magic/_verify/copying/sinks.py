@@ -11,7 +11,7 @@ from .stand_ins import as_sink
 
 # What these packages make takes output.
 _SINK_PACKAGES = (
-    *("IPython", "ipykernel", "ipywidgets", "google.colab", "inplace_magic._check", "inplace_magic._report"),
+    *("IPython", "ipykernel", "ipywidgets", "google.colab", "inplace_magic._context_manager", "inplace_magic._report"),
     *("tensorboard", "tensorboardX", "torch.utils.tensorboard", "wandb", "mlflow", "comet_ml", "neptune", "visdom"),
     *("rich", "livelossplot", "fastprogress", "_csv"),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from ..._facts import Diagnosis, Finding, Mutation
-from ..._recording import Recording
+from ..._observer import Recording
 
 _IN_CUSTOM_FUNCTION = ("function forward", "function backward")  # its own backward accounts for its writes
 

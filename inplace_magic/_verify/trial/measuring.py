@@ -16,8 +16,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from ..._compat.torch_private import base_of, result_dtypes, unobserved, unwrapped
-from ..._diagnose.live_graph import LiveGraph
-from ..._diagnose.names import Names
+from ..._diagnose.graph.live_graph import LiveGraph
+from ..._diagnose.names.names import Names
 from ..._util.tensors import is_leaf, parameters_of
 from ..gradients import Digest, Gradients, Key, Measurement
 

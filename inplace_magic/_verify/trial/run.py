@@ -18,10 +18,10 @@ import psutil
 import torch
 
 from ..._compat.torch_private import RUN_BACKWARD, push_mode
-from ..._diagnose.sites import where_is
+from ..._diagnose.sites.sites import where_is
 from ..._facts import FixContext
+from ..._observer import Recording
 from ..._options import Options
-from ..._recording import Recording
 from ..._render.messages import verdicts
 from ..._util.ownership import is_users
 from ..copying.loading import LoadedCopy, load_copy

@@ -1,0 +1,1 @@
+"""Follows one backward call, and builds its findings."""

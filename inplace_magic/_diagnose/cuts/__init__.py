@@ -1,0 +1,1 @@
+"""Explains a loss that has lost its route to the parameters."""

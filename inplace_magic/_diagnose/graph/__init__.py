@@ -1,0 +1,1 @@
+"""Reads autograd's graph, its saved tensors and torch's messages about them."""

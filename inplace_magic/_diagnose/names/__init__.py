@@ -1,0 +1,1 @@
+"""What the user calls a tensor, a layer or an optimizer."""

@@ -1,0 +1,1 @@
+"""Finds the saved tensors that were overwritten, and the writes that did it."""

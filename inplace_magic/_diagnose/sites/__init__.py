@@ -1,0 +1,1 @@
+"""From recorded call stacks to the user's lines."""

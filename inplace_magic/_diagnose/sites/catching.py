@@ -1,0 +1,38 @@
+"""Tells an error that fails a test from one that the program swallows."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from ..._record.reader import Call, CallStack
+from ..._util.ownership import is_users
+from ..expressions import statements_on_line
+
+_TEST_RUNNER = re.compile(r"[/\\](_pytest[/\\]|unittest[/\\]case\.py$)")
+SWALLOWS = re.compile(r"raises|suppress", re.IGNORECASE)
+
+
+def reaches_a_test_runner(stack: CallStack) -> bool:
+    """Whether an error at this place gets to pytest or unittest, with no handler of the user's on the way."""
+    for call in stack.calls:
+        if _TEST_RUNNER.search(call.code.co_filename):
+            return True
+        if is_users(call.code) and _may_catch(call):
+            return False
+    return False
+
+
+def _may_catch(call: Call) -> bool:
+    statements = statements_on_line(call)
+    if not statements:  # its source is unknown
+        return True
+    inner = statements[0]
+    while not isinstance(inner, (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef)):
+        outer = inner.parent
+        if isinstance(outer, ast.Try) and outer.handlers and inner in outer.body:
+            return True
+        if isinstance(outer, ast.With) and any(SWALLOWS.search(ast.unparse(item)) for item in outer.items):
+            return True
+        inner = outer
+    return False

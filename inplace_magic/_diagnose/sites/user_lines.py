@@ -1,0 +1,125 @@
+"""The user's lines in a recorded stack, each with the scope whose variables it uses."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from torch.nn.parallel import DataParallel, DistributedDataParallel, parallel_apply
+
+from ..._compat.torch_private import MODULE_CALL, is_call_of_compiled_graph
+from ..._record.reader import Call, CallStack
+from ..._util.ownership import is_users, owner_of
+from ..expressions import statement_at, statements_on_line, syntax_at
+from ..origins import origin_of
+
+_DEEPEST = 200  # calls; comparing the scopes of a deep recursion would take quadratic time
+_PASSING_ON = (DataParallel.forward.__code__, DistributedDataParallel.forward.__code__)  # their module's result
+_Node = TypeVar("_Node", bound=ast.AST)
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """What one frame of the user's was running at some time."""
+
+    stack: CallStack
+    depth: int  # its position in the stack
+    tick: int
+
+    @property
+    def call(self) -> Call:
+        return self.stack.calls[self.depth]
+
+    @functools.cached_property
+    def caller(self) -> Line | None:
+        return first_line(self.stack, self.tick, start=self.depth + 1)
+
+    @functools.cached_property
+    def expression(self) -> ast.AST | None:
+        return _twin(syntax_at(self.call), ast.walk(self.statement) if self.statement else ())
+
+    @functools.cached_property
+    def statement(self) -> ast.stmt | None:
+        return _twin(statement_at(self.call), statements_on_line(self.call))
+
+    @property
+    def is_top_level(self) -> bool:
+        return not self.call.code.co_flags & inspect.CO_OPTIMIZED
+
+    @property
+    def is_called_directly(self) -> bool:
+        """Whether its caller hands it the arguments and gets its result, with no `Sequential` or the like between."""
+        if self.caller is None:
+            return False
+        between = [call.code for call in self.stack.calls[self.depth + 1 : self.caller.depth]]
+        if between and self.call.code.co_name != "forward":
+            return not any(code is MODULE_CALL or owner_of(code.co_filename) == "library" for code in between)
+        if parallel_apply.__code__ in between:  # a replica gives only a part of the result
+            return False
+        return sum(code is MODULE_CALL for code in between) <= 1 + sum(code in _PASSING_ON for code in between)
+
+    def outwards(self) -> list[Line]:
+        """This line and its callers."""
+        lines = [self]
+        while caller := lines[-1].caller:
+            lines.append(caller)
+        return lines
+
+    def in_same_function(self, other: Line) -> bool:
+        return self.call.code is other.call.code or (self.is_top_level and other.is_top_level)
+
+    def shares_variables(self, other: Line) -> bool:
+        """Whether both are at the top level, or in one function that was reached in one way."""
+        if not self.in_same_function(other):
+            return False
+        return self.is_top_level or self.stack.calls[self.depth + 1 :] == other.stack.calls[other.depth + 1 :]
+
+    def is_running_in(self, stack: CallStack) -> bool:
+        """Whether a place is within the call that this line is making."""
+        calls = self.stack.calls[self.depth :]
+        return stack.calls[-len(calls) :] == calls
+
+    def owns(self, variable: str) -> bool:
+        """Whether a variable is one of this scope's own."""
+        code = self.call.code
+        return self.is_top_level or variable in code.co_varnames or variable in code.co_cellvars
+
+    def mentions(self, name: str) -> bool:
+        """Whether the line spells out a variable, or a path such as `self.state`."""
+        return name in self._spelled
+
+    @functools.cached_property
+    def _spelled(self) -> set[str]:
+        parts = (part for statement in statements_on_line(self.call) for part in ast.walk(statement))
+        paths = (part for part in parts if isinstance(part, (ast.Name, ast.Attribute, ast.Subscript)))
+        number = origin_of(self.call).call.line
+        return {ast.unparse(path) for path in paths if path.lineno == number}
+
+
+def first_line(stack: CallStack, tick: int, start: int = 0) -> Line | None:
+    """The user's innermost line at a place, from one position in its stack outwards."""
+    calls = stack.calls
+    for depth in range(start, min(len(calls), _DEEPEST)):
+        is_compilers = depth > 0 and is_call_of_compiled_graph(calls[depth].code, callee=calls[depth - 1].code)
+        if is_users(calls[depth].code) and not is_compilers:
+            return Line(stack, depth, tick)
+    return None
+
+
+def lines_of(stack: CallStack, tick: int) -> list[Line]:
+    """The user's lines at a place, innermost first."""
+    line = first_line(stack, tick)
+    return line.outwards() if line else []
+
+
+def _twin(node: _Node | None, others: Iterable[Any]) -> _Node | None:
+    """The same node among others. A file may have been parsed twice, and nodes are compared by identity."""
+    return next((other for other in others if type(other) is type(node) and _extent(other) == _extent(node)), node)
+
+
+def _extent(node: Any) -> tuple[int, int, int, int]:
+    return node.lineno, node.col_offset, node.end_lineno, node.end_col_offset

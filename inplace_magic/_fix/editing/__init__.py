@@ -1,0 +1,1 @@
+"""Changes to source text: splices, differences and patches."""

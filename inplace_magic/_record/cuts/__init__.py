@@ -1,0 +1,1 @@
+"""Follows the values that leave the graph."""

@@ -1,0 +1,1 @@
+"""Finishes a check: its fixes, its trials and its report."""

@@ -1,0 +1,1 @@
+"""Chooses the trials, runs them and judges their results."""
