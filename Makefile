@@ -7,7 +7,7 @@ PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist loadfile
 
 BIN = .venv/bin
 COLAB_NOTEBOOK = ipython==7.34.0 ipywidgets==7.7.1 ipykernel==6.17.1
-QUICK_TESTS = tests/test_architecture.py tests/test_cases.py tests/test_docs.py tests/test_magic.py tests/render \
+QUICK_TESTS = tests/test_architecture.py tests/diagnosis/test_cases.py tests/report/test_docs.py tests/notebook/test_magic.py tests/render \
 	tests/diagnosis/test_names.py tests/diagnosis/test_silent.py tests/fix/test_rules.py
 DEMO = build/demo.html
 
@@ -35,7 +35,7 @@ test-quick: .venv/ready
 	$(BIN)/pytest $(PYTEST_FLAGS) $(QUICK_TESTS)
 
 test-device-thread: .venv/ready
-	$(BIN)/pytest $(PYTEST_FLAGS) -p device_thread tests/diagnosis tests/test_cases.py
+	$(BIN)/pytest $(PYTEST_FLAGS) -p device_thread tests/diagnosis
 
 lint: .venv/ready
 	$(BIN)/ruff check

@@ -2,7 +2,6 @@
 
 import os
 import random
-from pathlib import Path
 
 import case_files
 import cures
@@ -10,7 +9,7 @@ import pytest
 
 FAULTY = [name for name in case_files.NAMES if case_files.load(name).header["expect"] != "clean"]
 VERIFIED = FAULTY if os.environ.get("ALL_CASES") else random.Random(0).sample(FAULTY, 12)
-MESSY_FOLDER = Path(__file__).parent / "programs"
+MESSY_FOLDER = case_files.FOLDER / "messy"
 MESSY = sorted(path.stem for path in MESSY_FOLDER.glob("*.py") if not path.stem.endswith(".fixed"))
 
 

@@ -10,7 +10,7 @@ from support import run_cells
 from inplace_magic import last_report
 from inplace_magic._facts import Kind
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 IMPORTS = "import torch\nfrom torch import nn"
 
 
