@@ -1,8 +1,9 @@
 """What layers and their parameters are called, whatever other variables lead to them."""
 
 import pytest
-from inplace_magic._diagnose.names.names.names import Names
 from torch import nn
+
+from inplace_magic._diagnose.names.names import Names
 
 SETUP = """
 import torch

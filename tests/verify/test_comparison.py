@@ -3,9 +3,9 @@
 from collections import Counter
 
 import pytest
-from inplace_magic._verify.search.following.comparison import compare
 
 from inplace_magic._verify.gradients import Gradients, Measurement
+from inplace_magic._verify.search.comparison import compare
 
 
 def run(*steps):

@@ -4,7 +4,6 @@ import textwrap
 
 import pytest
 import torch
-from inplace_magic._verify.search.following.room import require_room
 from IPython.utils.capture import capture_output
 from support import BROKEN, W, first_fix, leaf, run_cells, the_finding
 
@@ -12,6 +11,7 @@ from inplace_magic import check, last_report
 from inplace_magic._facts.serial import from_data
 from inplace_magic._render.messages.remedies import remedy_among
 from inplace_magic._verify.obstacles import Obstacle
+from inplace_magic._verify.search.room import require_room
 
 
 def test_progress_names_the_fix(shell):

@@ -40,7 +40,7 @@ _PRELOADED = (
 # The user's folders come last, so that no file of theirs is imported outside the seal.
 _START_WORKER = (
     "import json, sys; settings = json.loads(sys.argv[1]); sys.path += settings.pop('import_path');"
-    f"from {__package__}.trial.worker import serve; serve(**settings)"
+    "from inplace_magic._verify.trial.worker import serve; serve(**settings)"
 )
 
 
