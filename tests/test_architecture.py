@@ -19,6 +19,7 @@ PARTS = [
     "_util",
     "_facts",
     "_options",
+    "_source",
     "_record",
     "_diagnose",
     "_render",
@@ -34,9 +35,6 @@ PARTS = [
 PARTS += ["__init__", "__main__"]
 # So may a folder of `_diagnose`.
 SUBJECTS = [
-    "origins",
-    "expressions",
-    "rebinding",
     "sites",
     "graph",
     "names",

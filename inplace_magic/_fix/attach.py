@@ -7,15 +7,16 @@ from pathlib import Path
 
 from .._facts import Cell, Diagnosis, Finding, with_each_fix
 from .._observer import Recording
+from .._source.documents import Document
 from .._util.collector import collector_paused
 from .._util.ownership import is_users_file
 from .applying.files import file_with
 from .applying.outdated import outdated
 from .applying.rebuilding import CodeRun, with_rebuilding
-from .code.documents import Document, Workspace
 from .editing.patch import patch_for
 from .proposals import Proposal, Proposals, combined, propose, shortlist
 from .request import FixRequest
+from .workspace import Workspace
 
 _MOST_FIXED = 20  # findings; the search for each one's fixes reads the whole graph and the whole file
 _TOO_MANY = f"only the first {_MOST_FIXED} problems get one. Fix those, and check again"

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from .._facts import BackwardInfo, Grade
-from .code.documents import NoEdit
-from .code.syntax import FUNCTIONS, contains, document_of, loops_around, scope_of
+from .._source.tree import FUNCTIONS, contains, document_of, loops_around, scope_of
 from .request import FixRequest
 from .rule import Candidate, GraphChange, listed
+from .workspace import NoEdit
 
 
 class Harmful(NoEdit):

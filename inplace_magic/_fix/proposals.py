@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 
 from .._facts import Edit, Fix
 from .._util.internal_errors import InternalErrors
-from .code.documents import NoEdit, NotApplicable, Workspace
 from .editing.differences import as_typed, edits_between
 from .editing.splices import Splice, spliced
 from .judge import Harmful, Verdict, judge
@@ -33,6 +32,7 @@ from .rules import (
     repeated_backward,
     steps,
 )
+from .workspace import NoEdit, NotApplicable, Workspace
 
 _MOST_FIXES = 3
 

@@ -13,7 +13,7 @@ from .analysis.old_graph import OldGraph
 from .analysis.references import References
 from .analysis.training import Training
 from .analysis.write import Write
-from .code.documents import NoEdit, NotApplicable, Workspace
+from .workspace import NoEdit, NotApplicable, Workspace
 
 
 @dataclass(frozen=True, eq=False)

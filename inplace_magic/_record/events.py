@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from types import CodeType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -21,6 +21,7 @@ from torch.optim import Optimizer
 
 from .._compat.torch_private import OPTIMIZER_STEP, revive, unobserved
 from .._facts import Route
+from .._source.compiled_code import Call
 from .._util.ownership import owner_of
 from .._util.snapshots import Snapshot
 from .._util.tensors import Layout, Memory, overlap
@@ -38,14 +39,6 @@ _LEVELS = {"user": 0, "library": 1, "machinery": 2}
 
 # One clock for all checks, since a graph can outlive the check that saw it made.
 next_tick = itertools.count(1).__next__
-
-
-class Call(NamedTuple):
-    """What one frame of a stack was running."""
-
-    code: CodeType
-    instruction: int
-    line: int
 
 
 @dataclass(slots=True, eq=False)

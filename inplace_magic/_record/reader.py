@@ -10,7 +10,7 @@ from .._compat.torch_private import identity_of
 from .._util.tensors import Memory, layout_of, memory_of
 from .cuts.cut_values import CutPlace, Origins, Passage, merged
 from .cuts.upstream import Leaf, Outline, moment_of
-from .events import BackwardCall, Call, CallStack, History, Moment, Operand, OptimizerStep, Write, next_tick
+from .events import BackwardCall, CallStack, History, Moment, Operand, OptimizerStep, Write, next_tick
 from .mode import FailedOp
 from .recorder import Recorder
 from .save_hooks import Kept, Opaque, Packed, is_our_hook, probing
@@ -18,7 +18,6 @@ from .stacks import running_frames, stack_of_error
 
 __all__ = [
     "BackwardCall",
-    "Call",
     "CallStack",
     "CutPlace",
     "FailedOp",

@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 from torch.nn import Module
 
 from .._compat.torch_private import MODULE_CALL, is_in_backward
-from .._util.file_versions import versions_of
+from .._source.compiled_code import Call
+from .._source.texts import versions_of
 from .._util.ownership import is_our_file, is_users_file
 from .._util.tracebacks import entries_of
-from .events import Call, CallStack, Moment, OptimizerStep, next_tick
+from .events import CallStack, Moment, OptimizerStep, next_tick
 
 _MOST_STACKS = 50_000  # code that is generated in a loop would fill the table for ever
 _LONGEST_KEY = 400  # those of a deep recursion would take more memory than all else

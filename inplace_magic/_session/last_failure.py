@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from .._diagnose.training.comparison import Comparison, FailedRun
 from .._facts import Diagnosis, Edit, Fix, Note
 from .._observer import Recording
-from .._util.file_versions import current_version
+from .._source.texts import current_version
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import weakref
 from dataclasses import dataclass
 
 from .._facts import Diagnosis
-from .._fix.code.documents import Workspace
+from .._fix.workspace import Workspace
 from .._record.reader import Leaf
 from .._report import Report
 

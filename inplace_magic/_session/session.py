@@ -10,9 +10,9 @@ from types import CodeType, FrameType
 
 from .._facts import Diagnosis, unverified_because
 from .._fix.attach import ready_to_apply, with_fixes, workspace_of
-from .._fix.code.documents import Workspace
 from .._fix.own_patch import OwnPatch
 from .._fix.proposals import Proposal
+from .._fix.workspace import Workspace
 from .._observer import Recording
 from .._options import Options
 from .._render.messages import verdicts

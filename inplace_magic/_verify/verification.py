@@ -10,10 +10,10 @@ from typing import IO
 
 from .._diagnose.sites.sites import where_is
 from .._facts import Diagnosis, Finding, Fix
-from .._fix.code.documents import NoEdit, Workspace
 from .._fix.editing.differences import edits_between
 from .._fix.own_patch import OwnPatch
 from .._fix.proposals import Proposal, combined, fix_for_all, shortlist
+from .._fix.workspace import NoEdit, Workspace
 from .._options import Options
 from .._render.messages import verdicts
 from .._util.internal_errors import InternalErrors

@@ -8,8 +8,8 @@ from support import IMPORTS, applied, run_cells
 
 from inplace_magic import last_report
 from inplace_magic._fix import attach, proposals, rules
-from inplace_magic._fix.code.documents import NoEdit
 from inplace_magic._fix.rule import Rule
+from inplace_magic._fix.workspace import NoEdit
 
 SETUP = """
 w, x = torch.randn(4, 4, requires_grad=True), torch.randn(4, 4)

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._record.reader import CallStack, CutPlace, Origins, Passage, Reader, merged
-from ..expressions import statement_at, syntax_at
-from ..rebinding import SCOPES
+from ..._source.rebinding import SCOPES
+from ..._source.running_code import statement_at, syntax_at
 from ..sites.calls import user_calls
 
 _COLLECTING = ("append", "extend", "insert")

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from ..._facts import Carrier, Site
 from ..._record.reader import Moment
+from ..._source.compiled_code import origin_of
+from ..._source.rebinding import assignments_between, assigns
 from ..graph.live_graph import LiveGraph
-from ..origins import origin_of
-from ..rebinding import assignments_between, assigns
 from ..sites.sites import Sources
 from ..sites.user_lines import Line, lines_of
 from .names import Names

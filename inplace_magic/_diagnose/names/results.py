@@ -6,8 +6,8 @@ import ast
 from collections.abc import Callable, Iterator
 
 from ..._compat.torch_private import result_dtypes
+from ..._source.rebinding import assignments_between, is_in_loop, returns_after
 from ..graph.live_graph import LiveGraph
-from ..rebinding import assignments_between, is_in_loop, returns_after
 from ..sites.calls import is_in_layer
 from ..sites.user_lines import Line, lines_of
 from .sightings import Sighting

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..._facts import Reference
+from ..._source.rebinding import assignments_before, assignments_between, assigns
 from ..._util.paths import root_name
-from ..rebinding import assignments_before, assignments_between, assigns
 from ..sites.calls import MOST_CALLERS
 from ..sites.user_lines import Line
 

@@ -6,7 +6,7 @@ import ast
 import re
 
 from ..._record.reader import CallStack
-from ..expressions import statement_at, syntax_at
+from ..._source.running_code import statement_at, syntax_at
 from ..sites.calls import is_in_layer, library_call, user_calls
 from ..sites.user_lines import first_line
 from .results import receivers

@@ -8,9 +8,10 @@ import itertools
 from collections.abc import Iterable
 
 from ..._compat.torch_private import MODULE_CALL, SINGLE_OP_FILE, is_call_of_compiled_graph
-from ..._record.reader import Call, CallStack
+from ..._record.reader import CallStack
+from ..._source.compiled_code import Call
+from ..._source.running_code import syntax_at
 from ..._util.ownership import is_users, owner_of
-from ..expressions import syntax_at
 
 MOST_CALLERS = 6  # that a report quotes under one line
 _DEEP = 25  # calls at each end of a stack

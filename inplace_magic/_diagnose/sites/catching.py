@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import re
 
-from ..._record.reader import Call, CallStack
+from ..._record.reader import CallStack
+from ..._source.compiled_code import Call
+from ..._source.running_code import statements_on_line
 from ..._util.ownership import is_users
-from ..expressions import statements_on_line
 
 _TEST_RUNNER = re.compile(r"[/\\](_pytest[/\\]|unittest[/\\]case\.py$)")
 SWALLOWS = re.compile(r"raises|suppress", re.IGNORECASE)

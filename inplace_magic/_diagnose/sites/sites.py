@@ -9,11 +9,11 @@ from typing import Any
 from ..._compat.ipython_private import CELL_MAGIC_CALL, TIMED_FILES, body_of_magic, cell_label
 from ..._compat.torch_private import name_before_compiling
 from ..._facts import Site
-from ..._record.reader import Call, CallStack, Moment, Reader
-from ..._util.file_versions import Version, current_version
+from ..._record.reader import CallStack, Moment, Reader
+from ..._source.compiled_code import Call, Origin, origin_of
+from ..._source.running_code import syntax_in
+from ..._source.texts import Version, current_version
 from ..._util.ownership import installed_path
-from ..expressions import syntax_in
-from ..origins import Origin, origin_of
 from .calls import MOST_CALLERS, compiled_call, is_in_layer, library_call, user_calls, visits_are_passes
 from .training_loops import TrainingLoops
 

@@ -17,9 +17,10 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NamedTuple
 
-from ..._record.reader import Call, CallStack, Moment, Reader, running_frames
+from ..._record.reader import CallStack, Moment, Reader, running_frames
+from ..._source.compiled_code import Call
+from ..._source.running_code import statement_at
 from ..._util.ownership import is_users
-from ..expressions import statement_at
 from .calls import user_calls, visits_are_passes
 from .catching import SWALLOWS
 from .scopes import is_hidden_name, locals_of

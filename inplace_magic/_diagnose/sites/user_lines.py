@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 from torch.nn.parallel import DataParallel, DistributedDataParallel, parallel_apply
 
 from ..._compat.torch_private import MODULE_CALL, is_call_of_compiled_graph
-from ..._record.reader import Call, CallStack
+from ..._record.reader import CallStack
+from ..._source.compiled_code import Call, origin_of
+from ..._source.running_code import statement_at, statements_on_line, syntax_at
 from ..._util.ownership import is_users, owner_of
-from ..expressions import statement_at, statements_on_line, syntax_at
-from ..origins import origin_of
 
 _DEEPEST = 200  # calls; comparing the scopes of a deep recursion would take quadratic time
 _PASSING_ON = (DataParallel.forward.__code__, DistributedDataParallel.forward.__code__)  # their module's result

@@ -15,6 +15,7 @@ from torch.nn import Module
 from ..._compat.torch_private import identity_of, own_parameters, version_of
 from ..._facts import DELIBERATE, Note
 from ..._record.reader import CallStack, CutPlace, Leaf, OptimizerStep, Passage, Reader, merged
+from ..._source.running_code import syntax_at
 from ..._util.tensors import parameters_of
 from ..cuts.cut_facts import (
     among,
@@ -25,7 +26,6 @@ from ..cuts.cut_facts import (
     listed_parameters,
 )
 from ..cuts.exported_values import exported_origins
-from ..expressions import syntax_at
 from ..names.names import Names
 from ..sites.calls import is_in_layer, user_calls
 from ..sites.sites import Sources

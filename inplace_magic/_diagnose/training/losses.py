@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ..._compat.torch_private import TENSOR_HOOKS
 from ..._record.reader import Reader, moment_of
+from ..._source.running_code import syntax_at
 from ..._util.tensors import root_of
 from ..backward.monitor import BackwardMonitor
 from ..cuts.cut_facts import origins_entering
-from ..expressions import syntax_at
 from ..graph.live_graph import LiveGraph
 from ..names.names import Names
 from ..names.source_names import loss_name

@@ -7,8 +7,8 @@ import functools
 from collections.abc import Collection, Iterable, Sequence
 
 from ..._facts import BackwardInfo, Finding, FixContext, Graph, StepInfo
-from ..code.documents import NoEdit, Workspace
-from ..code.syntax import contains, enclosing, loops_around
+from ..._source.tree import contains, enclosing, loops_around
+from ..workspace import NoEdit, Workspace
 
 Edge = tuple[int, int]  # a node and one of its inputs
 

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable
 
 from ..._facts import Frame, Reference
+from ..._source.dataflow import read_in
+from ..._source.tree import FUNCTIONS, document_of, kept_on_node, local_names, scope_of
 from ..._util.paths import root_name
-from ..code.documents import Workspace
-from ..code.syntax import FUNCTIONS, document_of, kept_on_node, scope_of
-from ..code.variables import local_names, read_in
+from ..workspace import Workspace
 
 _INDEX = re.compile(r"\[[^\[\]]*\]")
 

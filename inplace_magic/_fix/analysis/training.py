@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from ..._facts import FixContext, OptimizerInfo, StepInfo
+from ..._source.calls import called, calls_in, receiver
+from ..._source.dataflow import reads, sets
+from ..._source.tree import enclosing, following, local_names, scope_of, source_of
 from ..._util.paths import root_name
-from ..code.imports import receiver
-from ..code.syntax import called, calls_in, enclosing, following, scope_of, source_of
-from ..code.variables import local_names, reads, sets
 from .old_graph import Edge, OldGraph
 from .references import References
 

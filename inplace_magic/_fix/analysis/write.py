@@ -6,10 +6,10 @@ import ast
 from collections.abc import Iterable
 
 from ..._facts import Reference, WriteFacts
+from ..._source.calls import keyword, receiver
+from ..._source.dataflow import is_read_after, parameters, uses
+from ..._source.tree import FUNCTIONS, contains, local_names, scope_of, statement_of
 from ..._util.paths import root_name
-from ..code.imports import receiver
-from ..code.syntax import FUNCTIONS, contains, keyword, scope_of, statement_of
-from ..code.variables import is_read_after, local_names, parameters, uses
 from .references import References, without_indices
 
 

@@ -12,8 +12,9 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from ..._compat.ipython_private import running_shell
-from ..code.documents import Document, Workspace
-from ..code.syntax import FUNCTIONS
+from ..._source.documents import Document
+from ..._source.tree import FUNCTIONS
+from ..workspace import Workspace
 
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 

@@ -7,10 +7,11 @@ import copy
 from typing import NamedTuple
 
 from ..._facts import Finding, Outdated, Site
+from ..._source.dataflow import reads
+from ..._source.documents import Document
+from ..._source.tree import FUNCTIONS
 from ..._util.paths import root_name
-from ..code.documents import Document, Workspace
-from ..code.syntax import FUNCTIONS
-from ..code.variables import reads
+from ..workspace import Workspace
 from .cells import DEFINITIONS, cells_to_run_again, weights_lost_by
 from .reach import spent_changes
 

@@ -8,8 +8,8 @@ from collections.abc import Container, Sequence
 
 from ..._compat.ipython_private import running_shell
 from ..._facts import Cell, Edit
-from ..code.documents import Document
-from ..code.syntax import FUNCTIONS
+from ..._source.documents import Document
+from ..._source.tree import FUNCTIONS
 
 
 def edited_text(document: Document, edits: Sequence[Edit]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..._facts import Fix
-from ..code.documents import Workspace
+from ..workspace import Workspace
 from .cells import bound_by, cells_to_run_again, weights_lost_by
 from .reach import edited_text, spent_changes
 

@@ -8,7 +8,8 @@ import operator
 from collections.abc import Iterator
 
 from ..._facts import Edit
-from ..code.documents import Document, NoEdit
+from ..._source.documents import Document
+from ..workspace import NoEdit
 
 _NEAR = 3  # changes with no more lines than this between them read better as one
 

@@ -8,23 +8,23 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from ..code.documents import NoEdit, Workspace
-from ..code.syntax import (
+from ..._source.calls import called, has_call
+from ..._source.dataflow import reads, sets
+from ..._source.tree import (
     FUNCTIONS,
     after,
     between,
     block_of,
-    called,
     contains,
     document_of,
     enclosing,
-    has_call,
+    local_names,
     parent,
     scope_of,
     source_of,
     statement_of,
 )
-from ..code.variables import local_names, reads, sets
+from ..workspace import NoEdit, Workspace
 from . import splices
 from .constant_branches import is_literal, without_constant_branches
 from .splices import Splice

@@ -6,10 +6,13 @@ import ast
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from types import ModuleType
 
-from ..code.documents import Document, NoEdit, Workspace
-from ..code.syntax import after, before, block_of, document_of, parent, source_of
-from ..code.variables import reads, sets
+from ..._source.calls import imported_object, name_of_torch
+from ..._source.dataflow import reads, sets
+from ..._source.documents import Document
+from ..._source.tree import after, before, block_of, document_of, parent, source_of, statement_of
+from ..workspace import NoEdit, Workspace
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Constant)
 
@@ -215,3 +218,13 @@ def unused_name(wanted: str, node: ast.AST) -> str:
     while wanted in taken:
         wanted += "_"
     return wanted
+
+
+def call_instead(call: ast.Call, module: ModuleType, name: str) -> list[Splice]:
+    """Make a call of an imported function call this function of one of torch's modules."""
+    if isinstance(call.func, ast.Attribute) and hasattr(imported_object(call.func.value), name):
+        return [rename_call(call, name)]
+    torch_name = name_of_torch(call)
+    path = f"{torch_name or 'torch'}{module.__name__.removeprefix('torch')}.{name}"
+    importing = [] if torch_name else [insert_before(statement_of(call), ["import torch"])]
+    return [*importing, replace(call.func, path)]

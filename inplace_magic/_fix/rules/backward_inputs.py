@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import ast
 
-from ..code.documents import NoEdit, NotApplicable
-from ..code.syntax import (
-    FUNCTIONS,
-    called,
-    keyword,
-    scope_of,
-)
+from ..._source.calls import called, keyword
+from ..._source.tree import FUNCTIONS, scope_of
 from ..editing import splices
 from ..editing.extraction import statements_naming
 from ..editing.splices import Splice
 from ..request import FixRequest
 from ..rule import Candidate, Example, GraphChange, rule
+from ..workspace import NoEdit, NotApplicable
 
 
 @rule(

@@ -6,20 +6,14 @@ import ast
 from collections.abc import Sequence
 
 from ..._facts import Container, Holder
+from ..._source.dataflow import feeding, is_read_after, reads, sets
+from ..._source.tree import FUNCTIONS, class_of, contains, scope_of, statement_of
 from ..._util.paths import root_name
-from ..code.documents import NoEdit
-from ..code.syntax import (
-    FUNCTIONS,
-    class_of,
-    contains,
-    scope_of,
-    statement_of,
-)
-from ..code.variables import feeding, is_read_after, reads, sets
 from ..editing import splices
 from ..editing.splices import Splice
 from ..request import FixRequest
 from ..rule import Candidate, listed, rule
+from ..workspace import NoEdit
 from .passes import (
     carrying_holders,
     cut_between_passes,

@@ -4,22 +4,14 @@ from __future__ import annotations
 
 import ast
 
+from ..._source.calls import calls_in, receiver
+from ..._source.dataflow import feeding, reads, sets
+from ..._source.tree import contains, dotted, local_names, loops_around, scope_of, source_of, statement_of
 from ..._util.paths import root_name
-from ..code.documents import NoEdit, NotApplicable
-from ..code.imports import receiver
-from ..code.syntax import (
-    calls_in,
-    contains,
-    dotted,
-    loops_around,
-    scope_of,
-    source_of,
-    statement_of,
-)
-from ..code.variables import feeding, local_names, reads, sets
 from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, GraphChange, listed, rule
+from ..workspace import NoEdit, NotApplicable
 from .passes import (
     carrying_holders,
     cut_between_passes,

@@ -5,15 +5,15 @@ from __future__ import annotations
 import ast
 import contextlib
 
+from ..._source.calls import called, has_call, keyword, name_of_torch, receiver
+from ..._source.tree import dotted, parent, source_of, statement_of
 from ..analysis.references import without_indices
 from ..analysis.write import inner_parts
-from ..code.documents import NoEdit, NotApplicable
-from ..code.imports import name_of_torch, receiver
-from ..code.syntax import called, dotted, has_call, keyword, parent, source_of, statement_of
 from ..editing import splices
 from ..editing.splices import Splice
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
+from ..workspace import NoEdit, NotApplicable
 
 NOT_VALUES = ("shape", "size", "dim", "ndim", "numel", "item", "device", "dtype")
 _INPUT_SLOTS = ("self", "input", "mat1")  # in which a layer keeps its own input

@@ -6,13 +6,14 @@ import ast
 
 import torch
 
-from ..code.documents import NoEdit, NotApplicable
-from ..code.imports import calls_to
-from ..code.syntax import FUNCTIONS, called, class_of, document_of, dotted, scope_of, source_of, statement_of
-from ..code.variables import definition, local_names, reads, sets, value_of
+from ..._source.calls import called, calls_to
+from ..._source.dataflow import reads, sets
+from ..._source.tree import FUNCTIONS, class_of, document_of, dotted, local_names, scope_of, source_of, statement_of
+from ..analysis.definitions import definition, value_of
 from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, Example, GraphChange, rule
+from ..workspace import NoEdit, NotApplicable
 
 _MODEL = """
         class Shifted(nn.Module):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ast
 
+from ..._source.dataflow import feeding, sets
+from ..._source.tree import contains, dotted, source_of, statement_of
 from ..analysis.old_graph import Edge
-from ..code.documents import NoEdit, NotApplicable
-from ..code.syntax import contains, dotted, source_of, statement_of
-from ..code.variables import feeding, sets
 from ..editing import splices
 from ..judge import require_harmless
 from ..request import FixRequest
 from ..retain_graph import needless_retain_graph
 from ..rule import DETACH, Candidate, Example, GraphChange, listed, rule
+from ..workspace import NoEdit, NotApplicable
 from .handovers import detach_edges, is_one_tensor, operands_from, reads_of_value, variables_holding
 
 

@@ -7,24 +7,24 @@ import ast
 import torch
 
 from ..._facts import Cut, CutKind
-from ..code.documents import NoEdit, NotApplicable
-from ..code.imports import calls_to, name_of_torch, receiver
-from ..code.syntax import (
+from ..._source.calls import called, calls_to, name_of_torch, receiver
+from ..._source.dataflow import feeding, parameters
+from ..._source.tree import (
     FUNCTIONS,
     before,
-    called,
     contains,
     document_of,
+    local_names,
     loops_around,
     parent,
     scope_of,
     source_of,
     statement_of,
 )
-from ..code.variables import feeding, local_names, parameters
 from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, Example, GraphChange, rule
+from ..workspace import NoEdit, NotApplicable
 from .no_gradient import require_no_later_use, require_no_other_obstacle
 
 _TRAIN = "\nloss.backward()\nopt.step()"

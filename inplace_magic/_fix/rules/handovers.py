@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection
 
+from ..._source.dataflow import sets, uses
+from ..._source.tree import contains, dotted, parent, scope_of, source_of, statement_of, statements_in
 from ..analysis.old_graph import Edge
-from ..code.documents import NoEdit
-from ..code.syntax import contains, dotted, parent, scope_of, source_of, statement_of, statements_in
-from ..code.variables import sets, uses
 from ..editing import splices
 from ..editing.splices import Splice
 from ..request import FixRequest
+from ..workspace import NoEdit
 from .carried_state import detached
 
 _NOT_VALUES = ("detach", "shape", "size", "dim", "item", "device", "dtype")

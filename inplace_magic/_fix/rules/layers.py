@@ -6,15 +6,16 @@ import ast
 from collections.abc import Sequence
 
 from ..._facts import Switch
+from ..._source.dataflow import sets
+from ..._source.tree import class_of, contains, document_of, loops_around, parent, scope_of, source_of, statement_of
 from ..._util.paths import root_name
-from ..code.documents import NoEdit, NotApplicable
-from ..code.late_flags import late_flag
-from ..code.layer_builders import Flags, inplace_flags, variable_holding
-from ..code.syntax import class_of, contains, document_of, loops_around, parent, scope_of, source_of, statement_of
-from ..code.variables import definition, sets, value_of
+from ..analysis.definitions import definition, value_of
+from ..analysis.late_flags import late_flag
+from ..analysis.layer_builders import Flags, inplace_flags, variable_holding
 from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, Example, listed, rule
+from ..workspace import NoEdit, NotApplicable
 
 _TWO_LAYERS = """
         model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True), nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True))

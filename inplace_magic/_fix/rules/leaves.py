@@ -5,14 +5,15 @@ from __future__ import annotations
 import ast
 import itertools
 
+from ..._source.calls import is_true, keyword, name_of_torch
+from ..._source.dataflow import reads, sets
+from ..._source.tree import after, before, dotted, enclosing, scope_of, source_of, statements_in
+from ..analysis.definitions import definition, value_of
 from ..analysis.write import inner_parts
-from ..code.documents import NoEdit, NotApplicable
-from ..code.imports import name_of_torch
-from ..code.syntax import after, before, dotted, enclosing, is_true, keyword, scope_of, source_of, statements_in
-from ..code.variables import definition, reads, sets, value_of
 from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
+from ..workspace import NoEdit, NotApplicable
 
 
 def is_step_of_forward(request: FixRequest) -> bool:

@@ -7,13 +7,13 @@ import ast
 import torch
 
 from ..._facts import CutKind
-from ..code.documents import NoEdit, NotApplicable
-from ..code.imports import call_instead, calls_to, receiver
-from ..code.syntax import called, dotted, following, parent, statement_of
+from ..._source.calls import called, calls_to, receiver
+from ..._source.tree import dotted, following, parent, statement_of
 from ..editing import splices
-from ..editing.splices import Splice
+from ..editing.splices import Splice, call_instead
 from ..request import FixRequest
 from ..rule import Candidate, Example, GraphChange, rule
+from ..workspace import NoEdit, NotApplicable
 from .related_errors import with_own_graph
 
 

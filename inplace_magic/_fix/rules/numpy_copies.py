@@ -6,14 +6,15 @@ import ast
 
 import torch
 
+from ..._source.calls import calls_in, calls_to
+from ..._source.dataflow import feeding
+from ..._source.tree import dotted, scope_of, statement_of
 from ..analysis.write import inner_parts
-from ..code.documents import NoEdit
-from ..code.imports import call_instead, calls_to
-from ..code.syntax import calls_in, dotted, scope_of, statement_of
-from ..code.variables import feeding
 from ..editing import splices
+from ..editing.splices import call_instead
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
+from ..workspace import NoEdit
 
 
 @rule(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 
+from ..._source.calls import called, calls_in, keyword
+from ..._source.dataflow import reads, sets
+from ..._source.tree import between, source_of, statement_of
 from ..._util.paths import root_name
-from ..code.documents import NoEdit, NotApplicable
-from ..code.syntax import between, called, calls_in, keyword, siblings, source_of, statement_of
-from ..code.variables import reads, sets
 from ..editing import splices
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
+from ..workspace import NoEdit, NotApplicable, siblings
 
 
 def in_order(first: list[ast.AST], second: list[ast.AST]) -> tuple[ast.stmt, ast.stmt]:

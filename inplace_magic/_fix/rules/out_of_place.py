@@ -7,30 +7,26 @@ from dataclasses import dataclass
 
 import torch
 
-from ..analysis.write import Write
-from ..code.documents import NoEdit, NotApplicable
-from ..code.imports import call_instead, imported_object, name_of_torch, receiver
-from ..code.syntax import (
+from ..._source.calls import called, calls_in, has_call, imported_object, is_true, keyword, name_of_torch, receiver
+from ..._source.dataflow import is_read_after, parameters, sets, uses
+from ..._source.tree import (
     FUNCTIONS,
-    called,
-    calls_in,
     document_of,
     dotted,
     following,
-    has_call,
-    is_true,
-    keyword,
+    local_names,
     loops_around,
     parent,
     scope_of,
     source_of,
     statement_of,
 )
-from ..code.variables import is_read_after, local_names, parameters, sets, uses
+from ..analysis.write import Write
 from ..editing import splices
-from ..editing.splices import Splice
+from ..editing.splices import Splice, call_instead
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
+from ..workspace import NoEdit, NotApplicable
 from .copies import NOT_VALUES
 from .leaves import is_step_of_forward
 

@@ -6,20 +6,14 @@ import ast
 from collections.abc import Sequence
 
 from ..._facts import Holder
-from ..code.documents import NoEdit, NotApplicable
-from ..code.syntax import (
-    after,
-    calls_in,
-    contains,
-    following,
-    loops_around,
-    statement_of,
-)
-from ..code.variables import sets
+from ..._source.calls import calls_in
+from ..._source.dataflow import sets
+from ..._source.tree import after, contains, following, loops_around, statement_of
 from ..editing.splices import Splice
 from ..request import FixRequest
 from ..retain_graph import needless_retain_graph
 from ..rule import DETACH, Example, GraphChange
+from ..workspace import NoEdit, NotApplicable
 
 _LOOP = """
         for _ in range(3):

@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import ast
 
-from ..code.documents import NoEdit, NotApplicable
-from ..code.syntax import (
+from ..._source.calls import called, calls_in
+from ..._source.dataflow import reads, sets
+from ..._source.tree import (
     before,
     between,
-    called,
-    calls_in,
     class_of,
     contains,
     dotted,
     enclosing,
     parent,
     scope_of,
-    siblings,
     source_of,
     statement_of,
 )
-from ..code.variables import definition, reads, sets
+from ..analysis.definitions import definition
 from ..editing import splices
 from ..editing.splices import Splice
 from ..judge import harms
 from ..request import FixRequest
 from ..retain_graph import needless_retain_graph
 from ..rule import Candidate, Example, GraphChange, listed, rule
+from ..workspace import NoEdit, NotApplicable, siblings
 
 _TAKES_TURNS = "The two updates take turns."
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 
-from ..code.documents import NoEdit, NotApplicable
-from ..code.imports import receiver
-from ..code.syntax import between, called, dotted, keyword, source_of, statement_of
-from ..code.variables import feeding
+from ..._source.calls import called, keyword, receiver
+from ..._source.dataflow import feeding
+from ..._source.tree import between, dotted, source_of, statement_of
 from ..editing import splices
 from ..editing.splices import Splice
 from ..request import FixRequest
 from ..rule import RETAIN_GRAPH, Candidate, Example, GraphChange, rule
+from ..workspace import NoEdit, NotApplicable
 from .copies import operands_of
 from .order import in_order
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 
-from ..code.documents import NoEdit, NotApplicable
-from ..code.syntax import FUNCTIONS, called, enclosing, following, parent, scope_of, statement_of
+from ..._source.calls import called
+from ..._source.tree import FUNCTIONS, enclosing, following, parent, scope_of, statement_of
 from ..editing import splices
 from ..editing.extraction import statements_naming
 from ..request import FixRequest
 from ..rule import Candidate, Example, rule
+from ..workspace import NoEdit, NotApplicable
 
 _LOSS = "loss = net(x).sum()\n"
 

@@ -6,23 +6,14 @@ import ast
 from collections.abc import Sequence
 
 from ..._facts import OptimizerInfo
-from ..code.documents import NoEdit, NotApplicable
-from ..code.imports import receiver
-from ..code.syntax import (
-    after,
-    between,
-    called,
-    calls_in,
-    contains,
-    following,
-    source_of,
-    statement_of,
-)
-from ..code.variables import reads, sets
+from ..._source.calls import called, calls_in, receiver
+from ..._source.dataflow import reads, sets
+from ..._source.tree import after, between, contains, following, source_of, statement_of
 from ..editing import splices
 from ..editing.extraction import Extraction, extract
 from ..request import FixRequest
 from ..rule import Candidate, Example, GraphChange, listed, rule
+from ..workspace import NoEdit, NotApplicable
 from .backward_inputs import has_inputs, with_inputs
 from .order import in_order
 

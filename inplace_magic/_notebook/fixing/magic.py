@@ -13,11 +13,12 @@ from ..._facts import Cell, Diagnosis, Fix, grouped, numbered_fixes, problems_le
 from ..._fix.applying.cells import DEFINITIONS, training_touched_by, weights_lost_by
 from ..._fix.applying.files import CannotApply
 from ..._fix.applying.outdated import redefinition_behind
-from ..._fix.code.documents import Document, NoEdit, Workspace
+from ..._fix.workspace import NoEdit, Workspace
 from ..._render.messages.applied import Applied, FixedCell, guarded_cell
 from ..._render.text import applied_to_text
 from ..._report import last_report
 from ..._session.offers import Offer, offers
+from ..._source.documents import Document
 from .left_overs import clear_left_overs
 from .plan import Plan, plan_for_fix, plan_for_redefinition
 

@@ -12,7 +12,6 @@ from torch.nn import Module
 from ..._compat.ipython_private import Shell, cell_files, file_for_fixed_cell, register_fixed_cell
 from ..._compat.torch_private import hook_tables_of
 from ..._diagnose.names.names import Names
-from ..._diagnose.origins import actions_of
 from ..._facts import Cell, Fix, Outdated
 from ..._fix.applying.cells import DEFINITIONS
 from ..._fix.applying.files import CannotApply, FileChange, file_change, file_with, write_all
@@ -27,8 +26,10 @@ from ..._fix.applying.live_objects import (
 )
 from ..._fix.applying.outdated import Redefinition
 from ..._fix.applying.reach import edited_text
-from ..._fix.code.documents import Document, Workspace
-from ..._util.file_versions import current_version
+from ..._fix.workspace import Workspace
+from ..._source.compiled_code import actions_of
+from ..._source.documents import Document
+from ..._source.texts import current_version
 
 
 @dataclass

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from ..._facts import Finding, Switch
-from ..._fix.code.documents import Workspace
 from ..._fix.editing.splices import line_origins
 from ..._fix.proposals import Proposal
+from ..._fix.workspace import Workspace
 from ..._render.messages import verdicts
 from ..protocol import Ending
 

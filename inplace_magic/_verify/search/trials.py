@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from ..._facts import Site
-from ..._fix.code.documents import Workspace
+from ..._fix.workspace import Workspace
 from ..._render.messages import verdicts
 from ..copying.extras import Extras
 from ..copying.settings import Surroundings

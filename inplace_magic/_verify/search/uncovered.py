@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..._facts import Edit, Event, Finding, Fix, Graph, GraphNode, Site
-from ..._fix.code.documents import NoEdit, Workspace
 from ..._fix.editing.differences import as_typed, edits_between
+from ..._fix.workspace import NoEdit, Workspace
 from ..._render.messages import verdicts
 from .edited_program import EditedProgram
 from .following import Uncovered

@@ -7,10 +7,7 @@ import sys
 from collections.abc import Iterable
 from types import ModuleType
 
-from ..editing import splices
-from ..editing.splices import Splice
-from .syntax import document_of, dotted, scope_of, statement_of
-from .variables import local_names
+from .tree import document_of, dotted, local_names, scope_of
 
 
 def imported_object(expression: ast.AST | None) -> object | None:
@@ -35,16 +32,6 @@ def calls_to(nodes: Iterable[ast.AST], *functions: object) -> list[ast.Call]:
     return [call for call in calls if any(imported_object(call.func) is function for function in functions)]
 
 
-def call_instead(call: ast.Call, module: ModuleType, name: str) -> list[Splice]:
-    """Make a call of an imported function call this function of one of torch's modules."""
-    if isinstance(call.func, ast.Attribute) and hasattr(imported_object(call.func.value), name):
-        return [splices.rename_call(call, name)]
-    torch_name = name_of_torch(call)
-    path = f"{torch_name or 'torch'}{module.__name__.removeprefix('torch')}.{name}"
-    importing = [] if torch_name else [splices.insert_before(statement_of(call), ["import torch"])]
-    return [*importing, splices.replace(call.func, path)]
-
-
 def receiver(node: ast.AST | None) -> ast.expr | None:
     """The `x` of `x.method(...)`, unless that is a module."""
     if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)):
@@ -56,3 +43,29 @@ def name_of_torch(node: ast.AST) -> str | None:
     """What the user calls `torch` here; None if they have not imported it by itself."""
     names = [name for name, target in document_of(node).imports.items() if target == "torch"]
     return min(names, key=lambda name: name != "torch", default=None)
+
+
+def called(node: ast.AST | None) -> str:
+    """The own name of what a call calls, also where it was imported under another; empty for any other node."""
+    function = node.func if isinstance(node, ast.Call) else None
+    if not isinstance(function, ast.Name):
+        return function.attr if isinstance(function, ast.Attribute) else ""
+    return document_of(function).imports.get(function.id, function.id).rpartition(".")[2]
+
+
+def has_call(node: ast.AST) -> bool:
+    """Then evaluating it a second time may do something else."""
+    return any(isinstance(each, ast.Call) for each in ast.walk(node))
+
+
+def calls_in(nodes: Iterable[ast.AST], *names: str) -> list[ast.Call]:
+    return [each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Call) and called(each) in names]
+
+
+def keyword(call: ast.AST, name: str) -> ast.keyword | None:
+    return next((each for each in getattr(call, "keywords", ()) if each.arg == name), None)
+
+
+def is_true(node: ast.AST | None) -> bool:
+    value = node.value if isinstance(node, ast.keyword) else node
+    return isinstance(value, ast.Constant) and value.value is True

@@ -11,13 +11,20 @@ from typing import NamedTuple
 
 from .._compat.ipython_private import RELOADED_CLASS
 from .._compat.torch_private import is_rewritten_by_compiler, name_before_compiling
-from .._record.reader import Call
-from .._util.file_versions import Version, versions_of
+from .texts import Version, versions_of
 
 # Which of these the compiler emits depends on the layout of the text, and on the imports around a function.
 _LAYOUT_OPS = ("NOP", "EXTENDED_ARG", "PUSH_NULL", "JUMP", "NOT_TAKEN")
 _NAMING_OPS = {*dis.hasname, *dis.haslocal, *dis.hasfree}
 _PYTEST_PREFIX = "@py"  # of the names that pytest adds as it rewrites an `assert`
+
+
+class Call(NamedTuple):
+    """What one frame of a stack was running."""
+
+    code: CodeType
+    instruction: int
+    line: int
 
 
 class Origin(NamedTuple):

@@ -5,18 +5,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from .documents import NoEdit, Workspace
-from .syntax import (
+from .calls import calls_in
+from .tree import (
     FUNCTIONS,
     LOOPS,
     after,
     before,
     block_of,
-    calls_in,
-    class_of,
-    document_of,
     dotted,
     enclosing,
+    is_local_to_comprehension,
     kept_on_node,
     parent,
     scope_of,
@@ -51,15 +49,9 @@ def sets(*nodes: ast.AST) -> set[str]:
 def _set_in(node: ast.AST) -> frozenset[str]:
     found = [dotted(getattr(call.func, "value", None)) for call in calls_in([node], "append", "extend")]
     for each in ast.walk(node):
-        if isinstance(getattr(each, "ctx", None), ast.Store) and not _is_local_to_comprehension(each):
+        if isinstance(getattr(each, "ctx", None), ast.Store) and not is_local_to_comprehension(each):
             found.append(dotted(each.value if isinstance(each, ast.Subscript) else each))
     return frozenset(filter(None, found))
-
-
-def _is_local_to_comprehension(target: ast.AST | None) -> bool:
-    while isinstance(target, ast.expr):
-        target = parent(target)
-    return isinstance(target, ast.comprehension)
 
 
 def is_read_after(name: str, statement: ast.stmt) -> bool:
@@ -101,52 +93,3 @@ def parameters(scope: ast.AST) -> list[str]:
         return []
     names = [argument.arg for argument in (*scope.args.posonlyargs, *scope.args.args, *scope.args.kwonlyargs)]
     return names[1:] if names[:1] == ["self"] else names
-
-
-@kept_on_node
-def local_names(scope: ast.AST) -> frozenset[str]:
-    """The variables that are a function's own; none for a module."""
-    if not isinstance(scope, (*FUNCTIONS, ast.Lambda)):
-        return frozenset()
-    nodes = list(ast.walk(scope))
-    names = {node.arg for node in ast.walk(scope.args) if isinstance(node, ast.arg)}
-    for node in nodes:
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and not _is_local_to_comprehension(node):
-            names.add(node.id)
-    declared = {name for node in nodes if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
-    return frozenset(names - declared)
-
-
-def definition(name: str, used_at: ast.AST, workspace: Workspace) -> ast.Assign:
-    """The one assignment that gives a variable or an attribute of `self` its value."""
-    scope, owner = scope_of(used_at), class_of(used_at)
-    if name.split(".")[0] in parameters(scope):
-        raise NoEdit(f"`{name}` comes from a caller")
-    places: Iterable[Iterable[ast.AST]]
-    if name.startswith("self.") and owner:
-        places = [ast.walk(owner)]
-    else:
-        trees = (document.tree for document in workspace.sharing_globals(document_of(used_at)))
-        places = map(statements_in, (scope, *trees))
-    for nodes in places:
-        found = [node for node in nodes if isinstance(node, (ast.Assign, ast.For)) and name in _targets(node)]
-        if len(found) == 1 and isinstance(found[0], ast.Assign):
-            return found[0]
-        if found:
-            break
-    raise NoEdit(f"no single line sets `{name}`")
-
-
-def _targets(statement: ast.Assign | ast.For) -> set[str]:
-    return sets(*statement.targets) if isinstance(statement, ast.Assign) else sets(statement.target)
-
-
-def value_of(name: str, assignment: ast.Assign) -> ast.expr:
-    target, value = assignment.targets[0], assignment.value
-    pairs = [(target, value)]
-    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
-        pairs = list(zip(target.elts, value.elts, strict=False))
-    for left, right in pairs:
-        if dotted(left) == name:
-            return right
-    raise NoEdit(f"the line that sets `{name}` sets other variables too")

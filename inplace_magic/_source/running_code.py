@@ -10,9 +10,8 @@ from typing import Any
 
 import executing
 
-from .._record.reader import Call
-from .._util.file_versions import Version
-from .origins import Code, Origin, origin_of
+from .compiled_code import Call, Code, Origin, origin_of
+from .texts import Version
 
 _OPS = (ast.Call, ast.BinOp, ast.AugAssign, ast.Subscript)
 # How the names of the instructions start that run each kind of node on Python 3.10.

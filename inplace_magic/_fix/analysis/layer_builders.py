@@ -6,10 +6,11 @@ import ast
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from .documents import NoEdit, Workspace
-from .imports import imported_object
-from .syntax import FUNCTIONS, called, class_of, document_of, dotted, is_true, keyword, parent, scope_of, statements_in
-from .variables import definition, sets, value_of
+from ..._source.calls import called, imported_object, is_true, keyword
+from ..._source.dataflow import sets
+from ..._source.tree import FUNCTIONS, class_of, document_of, dotted, parent, scope_of, statements_in
+from ..workspace import NoEdit, Workspace
+from .definitions import definition, value_of
 
 _DEEPEST = 4  # helper functions and lists that a layer may come through
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from ..._source.calls import imported_object, is_true
+from ..._source.dataflow import parameters, reads, sets
+from ..._source.tree import ancestors, class_of, contains, document_of, loops_around, scope_of, source_of
 from ..._util.paths import root_name
-from .documents import Workspace
-from .imports import imported_object
-from .syntax import ancestors, class_of, contains, document_of, is_true, loops_around, scope_of, source_of
-from .variables import parameters, reads, sets
+from ..workspace import Workspace
 
 
 def late_flag(chain: Sequence[ast.AST], path: str, layer_type: str, workspace: Workspace) -> ast.stmt | None:

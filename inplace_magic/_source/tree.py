@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from .documents import Document, NotApplicable
+from .documents import Document
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.While)
@@ -101,25 +101,6 @@ def following(node: ast.AST) -> list[ast.stmt]:
     return [statement for outer in enclosing(node) for statement in after(outer)]
 
 
-def siblings(first: list[ast.AST], second: list[ast.AST]) -> tuple[ast.stmt, ast.stmt]:
-    """The two statements of one block at which two call chains part."""
-    for depth, ours in enumerate(first):
-        for other_depth, theirs in enumerate(second):
-            callers = zip(first[depth + 1 :], second[other_depth + 1 :], strict=False)
-            is_same_frame = scope_of(ours) is scope_of(theirs) and all(one is other for one, other in callers)
-            if is_same_frame and (parted := _parted(ours, theirs)):
-                return parted
-    raise NotApplicable("the write and the backward are not steps of one block")
-
-
-def _parted(first: ast.AST, second: ast.AST) -> tuple[ast.stmt, ast.stmt] | None:
-    for one in enclosing(first):
-        for other in enclosing(second):
-            if block_of(one) is block_of(other):
-                return None if one is other else (one, other)
-    return None
-
-
 @kept_on_node
 def statements_in(scope: ast.AST) -> tuple[ast.stmt, ...]:
     """In source order, without those of inner functions."""
@@ -140,27 +121,21 @@ def dotted(node: ast.AST | None) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
-def called(node: ast.AST | None) -> str:
-    """The own name of what a call calls, also where it was imported under another; empty for any other node."""
-    function = node.func if isinstance(node, ast.Call) else None
-    if not isinstance(function, ast.Name):
-        return function.attr if isinstance(function, ast.Attribute) else ""
-    return document_of(function).imports.get(function.id, function.id).rpartition(".")[2]
+def is_local_to_comprehension(target: ast.AST | None) -> bool:
+    while isinstance(target, ast.expr):
+        target = parent(target)
+    return isinstance(target, ast.comprehension)
 
 
-def has_call(node: ast.AST) -> bool:
-    """Then evaluating it a second time may do something else."""
-    return any(isinstance(each, ast.Call) for each in ast.walk(node))
-
-
-def calls_in(nodes: Iterable[ast.AST], *names: str) -> list[ast.Call]:
-    return [each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Call) and called(each) in names]
-
-
-def keyword(call: ast.AST, name: str) -> ast.keyword | None:
-    return next((each for each in getattr(call, "keywords", ()) if each.arg == name), None)
-
-
-def is_true(node: ast.AST | None) -> bool:
-    value = node.value if isinstance(node, ast.keyword) else node
-    return isinstance(value, ast.Constant) and value.value is True
+@kept_on_node
+def local_names(scope: ast.AST) -> frozenset[str]:
+    """The variables that are a function's own; none for a module."""
+    if not isinstance(scope, (*FUNCTIONS, ast.Lambda)):
+        return frozenset()
+    nodes = list(ast.walk(scope))
+    names = {node.arg for node in ast.walk(scope.args) if isinstance(node, ast.arg)}
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and not is_local_to_comprehension(node):
+            names.add(node.id)
+    declared = {name for node in nodes if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
+    return frozenset(names - declared)
