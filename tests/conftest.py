@@ -1,4 +1,6 @@
 import atexit
+import functools
+import math
 import sys
 import textwrap
 import warnings
@@ -12,8 +14,11 @@ from traitlets.config import Config
 pytest.register_assert_rewrite("support", "case_files", "cures")
 
 from support import IMPORTS, run_cells, torch_state  # noqa: E402
+from warm_workers import WarmInterpreter  # noqa: E402
 
 from inplace_magic import last_report  # noqa: E402
+from inplace_magic._verify import verification  # noqa: E402
+from inplace_magic._verify.search import runner  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -58,7 +63,7 @@ def shell(tmp_path, monkeypatch):
 def findings_of(shell):
     """Runs a cell, after an optional earlier one, and returns its findings."""
 
-    def run(cell, setup="", flags="--verify"):
+    def run(cell, setup="", flags=""):
         checked = f"%%autograd_check --text {flags}\n" + textwrap.dedent(cell).strip("\n")
         run_cells(shell, IMPORTS + textwrap.dedent(setup), checked)
         report = last_report().to_dict()
@@ -66,6 +71,26 @@ def findings_of(shell):
         return report["findings"]
 
     return run
+
+
+@pytest.fixture(scope="session")
+def warm_interpreter():
+    interpreter = WarmInterpreter()
+    yield interpreter
+    interpreter.close()
+
+
+@pytest.fixture
+def warm_workers(warm_interpreter, monkeypatch):
+    """For a test that runs trials, and is not about how their worker starts."""
+    monkeypatch.setattr(runner, "subprocess", warm_interpreter)
+    monkeypatch.setattr(runner, "_PRELOADED", ())  # or it would import each framework that an earlier test has
+    monkeypatch.setattr(verification, "_QUICK_SECONDS", math.inf)  # or a busy machine would try fewer fixes
+
+
+@pytest.fixture
+def verified_findings_of(findings_of, warm_workers):
+    return functools.partial(findings_of, flags="--verify")
 
 
 @pytest.fixture

@@ -140,7 +140,7 @@ def test_the_hidden_state_of_a_cudnn_rnn():
 
 
 @pytest.mark.parametrize("uses_autocast", [False, True])
-def test_the_fix_for_an_in_place_dropout_is_verified(findings_of, uses_autocast):
+def test_the_fix_for_an_in_place_dropout_is_verified(verified_findings_of, uses_autocast):
     """Torch's two forms of dropout draw different masks here, and an embedding's backward sums in any order."""
     setup = """
         layers = nn.Embedding(4, 64), nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU()
@@ -155,7 +155,7 @@ def test_the_fix_for_an_in_place_dropout_is_verified(findings_of, uses_autocast)
             loss.backward()
             optimizer.step()
     """
-    assert findings_of(cell, setup)[0]["fixes"][0]["gradients"] == "same"
+    assert verified_findings_of(cell, setup)[0]["fixes"][0]["gradients"] == "same"
 
 
 @contextlib.contextmanager

@@ -83,14 +83,14 @@ def passes(finding):
 @pytest.mark.parametrize("name", KNOWN)
 def test_passes_count_as_the_loop_does(findings_of, name):
     cell, expected = KNOWN[name]
-    (finding,) = findings_of(cell, SETUP, flags="")
+    (finding,) = findings_of(cell, SETUP)
     assert passes(finding) == expected
     assert f"pass {expected[-1]} of the loop on line" in str(last_report())
 
 
 @pytest.mark.parametrize("name", UNKNOWN)
 def test_no_pass_is_named_where_nothing_counts_them(findings_of, name):
-    (finding,) = findings_of(UNKNOWN[name], SETUP, flags="")
+    (finding,) = findings_of(UNKNOWN[name], SETUP)
     assert passes(finding) == [None] * 3
     assert "recorded runs" in str(last_report())
 
@@ -151,7 +151,7 @@ NESTED = {
 @pytest.mark.parametrize("name", NESTED)
 def test_nested_loops_go_by_their_own_variables(findings_of, name):
     cell, expected = NESTED[name]
-    findings_of(cell, SETUP, flags="")
+    findings_of(cell, SETUP)
     text = " ".join(str(last_report()).split())
     assert re.findall(r"· ((?:\w+=[^·]*· )?pass \d+ overall of the loop on line \d+)", text) == expected
 
@@ -168,7 +168,7 @@ def test_deep_recursions_from_two_lines_are_counted_apart(findings_of, depth):
         results[1] *= 2
         results[1].sum().backward()
         """
-    (finding,) = findings_of(cell, SETUP, flags="")
+    (finding,) = findings_of(cell, SETUP)
     site = finding["consumer"]["site"]
     assert (site["visit"], site["visits"]) == (2, 3)
     assert site["callers"][-1]["code"].startswith("results.append")

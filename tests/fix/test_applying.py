@@ -7,6 +7,7 @@ from inplace_magic import last_report
 
 
 @pytest.mark.parametrize("flags", ["", "--verify"])
+@pytest.mark.usefixtures("warm_workers")
 def test_several_findings_have_one_fix(shell, flags):
     cell = f"%%autograd_check --text {flags}\ny, z = w.exp(), w.tanh()\ny += 1\nz *= 2\n(y * z).sum().backward()"
     run_cells(shell, IMPORTS + W, cell)
@@ -16,4 +17,4 @@ def test_several_findings_have_one_fix(shell, flags):
 
 
 def test_a_fix_in_the_checked_cell_lists_none(findings_of):
-    assert findings_of(BROKEN, W, flags="")[0]["fixes"][0]["run_again"] == []
+    assert findings_of(BROKEN, W)[0]["fixes"][0]["run_again"] == []

@@ -134,7 +134,7 @@ def test_a_state_is_detached_only_in_the_passes_that_have_a_backward(findings_of
                 opt_g.step()
             h = new
     """
-    (edit,) = findings_of(cell, GAN, flags="")[0]["fixes"][0]["edits"]
+    (edit,) = findings_of(cell, GAN)[0]["fixes"][0]["edits"]
     assert edit["new"] == "        opt_g.step()\n        new = new.detach()"
 
 
@@ -152,7 +152,7 @@ def test_a_fake_batch_that_the_first_loss_should_not_go_through(first_fix):
     assert first_fix(cell, GAN)[0] == ["d_loss = D(fake.detach()).mean() - D(x).mean()"]
 
 
-def test_two_cures_that_are_different_algorithms_are_both_offered(findings_of):
+def test_two_cures_that_are_different_algorithms_are_both_offered(verified_findings_of):
     cell = """
         score = D(G(x)).mean()
         opt_d.zero_grad()
@@ -162,7 +162,7 @@ def test_two_cures_that_are_different_algorithms_are_both_offered(findings_of):
         (-score).backward()
         opt_g.step()
     """
-    together, in_turn = findings_of(cell, GAN)[0]["fixes"]
+    together, in_turn = verified_findings_of(cell, GAN)[0]["fixes"]
     assert together["edits"][0]["new"].endswith(
         "backward(inputs=list(G.parameters()))\nopt_d.step()  # the critic first"
     )
@@ -180,11 +180,11 @@ def test_a_step_is_not_delayed_past_its_own_zero_grad(findings_of):
         second.backward()
         opt_d.step()
     """
-    summaries = [fix["summary"] for fix in findings_of(cell, GAN, flags="")[0]["fixes"]]
+    summaries = [fix["summary"] for fix in findings_of(cell, GAN)[0]["fixes"]]
     assert summaries == ["Compute `second` after the update.", "Take one step for both losses."]
 
 
-def test_a_target_is_detached_and_not_computed_again(findings_of):
+def test_a_target_is_detached_and_not_computed_again(verified_findings_of):
     cell = """
         target = D(-x)
         for _ in range(2):
@@ -192,7 +192,7 @@ def test_a_target_is_detached_and_not_computed_again(findings_of):
             F.mse_loss(D(x), target).backward(retain_graph=True)
             opt_d.step()
     """
-    (fix,) = findings_of(cell, GAN)[0]["fixes"]
+    (fix,) = verified_findings_of(cell, GAN)[0]["fixes"]
     assert fix["edits"][0]["new"].strip() == "F.mse_loss(D(x), target.detach()).backward()"
 
 
@@ -201,10 +201,10 @@ def test_batch_norm_statistics(first_fix):
     assert first_fix(cell, X + "norm = nn.BatchNorm1d(3)") == ([], "same")
 
 
-def test_a_write_within_a_checkpoint(findings_of):
+def test_a_write_within_a_checkpoint(verified_findings_of):
     setup = X + "def block(t):\n    y = t.sigmoid()\n    y *= 2\n    return y * t"
     cell = "torch.utils.checkpoint.checkpoint(block, w, use_reentrant=False).sum().backward()"
-    fix = findings_of(cell, setup + "\nimport torch.utils.checkpoint")[0]["fixes"][0]
+    fix = verified_findings_of(cell, setup + "\nimport torch.utils.checkpoint")[0]["fixes"][0]
     assert (fix["edits"][0]["new"].strip(), fix["gradients"]) == ("y = y * 2", "same")
 
 
@@ -237,7 +237,7 @@ def test_the_neighbouring_errors(first_fix, cell, fixed):
 
 def test_an_edit_is_in_the_lines_that_the_user_typed(findings_of, shell):
     setup = X + "!true\ndef f():\n\ty = w.exp()\n\ty += 1\n\treturn y"
-    fix = findings_of("\n\n    %env A=1\n    z = f().sigmoid()\n    z *= 2\n    z.sum().backward()", setup, "")
+    fix = findings_of("\n\n    %env A=1\n    z = f().sigmoid()\n    z *= 2\n    z.sum().backward()", setup)
     assert fix[0]["fixes"][0]["edits"][0]["old"] == "z *= 2"
     assert fix[1]["fixes"][0]["edits"][0]["new"] == "\ty = y + 1"
     shell.run_cell("\n\n%%autograd_check\n  y = w.exp()\n  y[0] = 1\n  y.sum().backward()", store_history=True)
@@ -272,7 +272,7 @@ def test_consecutive_steps_are_one_problem(findings_of):
         opt_d.step()
         score.square().backward()
     """
-    (finding,) = findings_of(cell, GAN, flags="")
+    (finding,) = findings_of(cell, GAN)
     assert [site["code"] for site in finding["mutation"]["further_steps"]] == ["opt_g.step()"]
     assert finding["fixes"][0]["edits"][0]["new"].endswith("opt_d.step()\nscore = D(G(x)).sum()")
 
@@ -304,7 +304,7 @@ def test_a_saved_result_is_the_one_cloned_under_keep_going(findings_of):
 
 def test_only_the_first_twenty_problems_get_edits(findings_of):
     mistakes = "".join(f"h{n} = w.exp()\nh{n} += 1\nloss = loss + h{n}.sum()\n" for n in range(22))
-    found = findings_of(f"w, loss = torch.ones(3, requires_grad=True), 0\n{mistakes}loss.backward()", flags="")
+    found = findings_of(f"w, loss = torch.ones(3, requires_grad=True), 0\n{mistakes}loss.backward()")
     assert [bool(finding["fixes"]) for finding in found] == [True] * 20 + [False] * 2
     assert "check again" in found[-1]["declined"]
 
@@ -319,6 +319,6 @@ def test_a_deep_recursion_keeps_its_callers_and_its_fix(findings_of):
             return result
         down(torch.ones(3, requires_grad=True), 120).sum().backward()
         """
-    (finding,) = findings_of(cell, flags="")
+    (finding,) = findings_of(cell)
     assert finding["mutation"]["site"]["callers"][0]["line"] == 4
     assert finding["fixes"]

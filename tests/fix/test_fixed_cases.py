@@ -29,6 +29,7 @@ def test_the_default_first_fixes(shell, name):
 
 
 @pytest.mark.parametrize("name", VERIFIED)
+@pytest.mark.usefixtures("warm_workers")
 def test_the_verified_first_fixes(shell, name):
     original, known_good = programs(name)
     fixed, fixes = cures.cured(shell, original, "--verify")

@@ -37,7 +37,7 @@ def new_lines(fix):
 
 @pytest.fixture
 def finding_of(findings_of):
-    return lambda cell, setup=MODELS: findings_of(cell, setup, flags="")[0]
+    return lambda cell, setup=MODELS: findings_of(cell, setup)[0]
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ def numbers(cells):
     return [int(where.removeprefix("Cell In[").removesuffix("]")) for where in cells]
 
 
+@pytest.mark.usefixtures("warm_workers")
 @pytest.mark.parametrize("flags", ["", "--verify"])
 def test_a_method_gets_its_new_code(shell, handed, capsys, flags):
     run_cells(shell, IMPORTS, NET, BUILD, LOAD, OPTIMIZER, STEP.replace("--text", f"--text {flags}"))

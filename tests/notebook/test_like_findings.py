@@ -39,6 +39,7 @@ def findings_after(shell, monkeypatch):
     return findings_after
 
 
+@pytest.mark.usefixtures("warm_workers")
 @pytest.mark.parametrize("flags", ["", "--verify"])
 def test_four_like_writes_are_one_problem(check, findings_after, flags):
     text = check(RESIDUALS, flags)

@@ -59,6 +59,7 @@ def interruptible():
 
 
 @pytest.mark.parametrize("step", ["with_fixes", "remember"])
+@pytest.mark.usefixtures("warm_workers")
 def test_interrupts_around_the_trials(shell, capsys, monkeypatch, interruptible, step):
     original = getattr(_session, step)
     monkeypatch.setattr(_session, step, lambda *given: signal.raise_signal(signal.SIGINT) or original(*given))
@@ -68,6 +69,7 @@ def test_interrupts_around_the_trials(shell, capsys, monkeypatch, interruptible,
     assert (printed.count("error[activation]"), printed.count(" fix: ")) == (1, 1)
 
 
+@pytest.mark.usefixtures("warm_workers")
 def test_trials_find_a_cell_that_shares_its_number_with_silent_code(shell):
     run_cells(shell, SETUP)
     for number in range(20):  # as a variable inspector does

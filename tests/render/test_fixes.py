@@ -42,6 +42,7 @@ def test_the_static_form_has_the_whole_cell_with_its_tabs(shell):
     assert source.replace("y += 1", "y = y + 1") in static
 
 
+@pytest.mark.usefixtures("warm_workers")
 def test_among_several_problems_only_the_joint_fix_looks_like_a_cure(shell):
     diagnosis = of_cell(shell, TWO_BUGS, "--verify")
     static, interactive = forms(diagnosis)
@@ -78,6 +79,7 @@ def test_a_model_of_an_old_class_is_named_and_gets_no_other_advice(shell):
         (TWO_BUGS, "", False),
     ],
 )
+@pytest.mark.usefixtures("warm_workers")
 def test_keep_going_is_mentioned_where_more_may_follow(shell, source, flags, is_mentioned):
     for words in wordings(of_cell(shell, source, flags)):
         assert ("more may follow. --keep-going" in words) == is_mentioned

@@ -4,6 +4,9 @@ import sys
 
 import pytest
 
+from inplace_magic._verify.search import runner
+
+PRELOADED = runner._PRELOADED
 MODEL = """
     from torch.utils.data import DataLoader
 
@@ -83,10 +86,11 @@ def files_in(folder):
 
 
 @pytest.mark.parametrize("package", PROGRAMS)
-def test_a_verdict(findings_of, folder, package):
+def test_a_verdict(verified_findings_of, folder, monkeypatch, package):
     pytest.importorskip(package)
+    monkeypatch.setattr(runner, "_PRELOADED", set(PRELOADED) & {package})
     setup, cell = PROGRAMS[package]
-    fix = findings_of(cell, MODEL + setup)[0]["fixes"][0]
+    fix = verified_findings_of(cell, MODEL + setup)[0]["fixes"][0]
     assert (fix["gradients"], fix["unverified"]) == ("same", None)
     assert fix["trial"]["backwards"] is None, "the trial stopped before the end"
     assert not list(folder.rglob("*.ckpt"))
@@ -125,7 +129,7 @@ def colab(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("colab", "process_group", "folder")
-def test_an_everyday_loop_in_colab_gets_a_verdict(findings_of, monkeypatch):
+def test_an_everyday_loop_in_colab_gets_a_verdict(verified_findings_of, monkeypatch):
     """With a started generator, a submodule from an earlier cell, and DistributedDataParallel in one process."""
     monkeypatch.setenv("TOKEN", "")
     cell = """
@@ -143,6 +147,6 @@ def test_an_everyday_loop_in_colab_gets_a_verdict(findings_of, monkeypatch):
         assert gathered == [loss]
     files.download("weights.pt")
     """
-    fix = findings_of(cell, MODEL + EVERYDAY)[0]["fixes"][0]
+    fix = verified_findings_of(cell, MODEL + EVERYDAY)[0]["fixes"][0]
     assert (fix["gradients"], fix["unverified"]) == ("same", None)
     assert fix["trial"]["backwards"] is None, "the trial stopped before the end"

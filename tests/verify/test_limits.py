@@ -20,14 +20,14 @@ IN_TRIAL = W + "import os, signal, threading, time\nours = os.getpid()\nin_trial
 
 
 @pytest.fixture(autouse=True)
-def leaves_nothing_behind(scratch):
+def leaves_nothing_behind(scratch, warm_interpreter):
     children = psutil.Process().children(recursive=True)
     yield
     assert psutil.Process().children(recursive=True) == children
     assert not list(scratch.glob("inplace-magic-*"))
 
 
-def test_an_endless_loop_with_a_bare_except(findings_of):
+def test_an_endless_loop_with_a_bare_except(verified_findings_of):
     cell = """
         done = 0
         while done < 2 or in_trial():
@@ -39,13 +39,13 @@ def test_an_endless_loop_with_a_bare_except(findings_of):
             except:
                 continue
     """
-    fix = findings_of(cell, IN_TRIAL)[0]["fixes"][0]
+    fix = verified_findings_of(cell, IN_TRIAL)[0]["fixes"][0]
     assert (fix["trial"]["has_true_gradient"], fix["trial"]["backwards"]) == (True, 25)
 
 
-def test_a_trial_that_hangs_names_the_line(findings_of, monkeypatch):
+def test_a_trial_that_hangs_names_the_line(verified_findings_of, monkeypatch):
     monkeypatch.setattr(trials, "TRIAL_LIMIT", (1, 0))
-    fix = findings_of("if in_trial(): time.sleep(600)\n" + BROKEN, IN_TRIAL)[0]["fixes"][0]
+    fix = verified_findings_of("if in_trial(): time.sleep(600)\n" + BROKEN, IN_TRIAL)[0]["fixes"][0]
     assert fix["unverified"] == "in a trial, line 2 of Cell In[2] was still running at a trial's time limit of 1 s"
 
 
@@ -71,24 +71,24 @@ def take(**timeout):
     ],
     ids=["beside a progress bar", "in a pool", "in a thread"],
 )
-def test_a_trial_that_waits_for_a_thread_which_it_lacks(findings_of, wait, place):
-    fix = findings_of(f"{wait}\n{BROKEN}", IN_TRIAL + PRODUCER)[0]["fixes"][0]
+def test_a_trial_that_waits_for_a_thread_which_it_lacks(verified_findings_of, wait, place):
+    fix = verified_findings_of(f"{wait}\n{BROKEN}", IN_TRIAL + PRODUCER)[0]["fixes"][0]
     assert fix["unverified"].startswith(f"in a trial, {place or 'line 2 of Cell In[2]'} waits for another thread")
 
 
-def test_a_trial_waits_for_a_thread_of_its_own(findings_of):
+def test_a_trial_waits_for_a_thread_of_its_own(verified_findings_of):
     cell = "done = threading.Event()\nif in_trial(): threading.Timer(0.5, done.set).start(), done.wait()\n" + BROKEN
-    assert findings_of(cell, IN_TRIAL)[0]["fixes"][0]["gradients"] == "same"
+    assert verified_findings_of(cell, IN_TRIAL)[0]["fixes"][0]["gradients"] == "same"
 
 
-def test_the_search_has_a_time_limit(findings_of, monkeypatch):
+def test_the_search_has_a_time_limit(verified_findings_of, monkeypatch):
     monkeypatch.setattr(trials, "SEARCH_LIMIT", (0, 0))
-    assert "the trials reached their time limit" in findings_of(BROKEN, W)[0]["fixes"][0]["unverified"]
+    assert "the trials reached their time limit" in verified_findings_of(BROKEN, W)[0]["fixes"][0]["unverified"]
 
 
-def test_a_trial_that_crashes(findings_of):
+def test_a_trial_that_crashes(verified_findings_of):
     cell = "if in_trial(): os.fork() and os.kill(os.getpid(), signal.SIGKILL) or time.sleep(600)\n" + BROKEN
-    assert findings_of(cell, IN_TRIAL)[0]["fixes"][0]["unverified"] == "the trial crashed"
+    assert verified_findings_of(cell, IN_TRIAL)[0]["fixes"][0]["unverified"] == "the trial crashed"
 
 
 # The second fix, a clone of the result, makes its trial wait.

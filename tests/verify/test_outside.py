@@ -67,12 +67,12 @@ def contents(folder):
     return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def assert_as_a_plain_run_leaves_it(findings_of, shell, folder, scratch):
+def assert_as_a_plain_run_leaves_it(verified_findings_of, shell, folder, scratch):
     assert "inplace" in run_cells(shell, IMPORTS + SETUP, TRAINING)
     wanted = contents(folder)
     for path in folder.iterdir():
         shutil.rmtree(path) if path.is_dir() else path.unlink()
-    fix = findings_of(TRAINING, SETUP)[0]["fixes"][0]
+    fix = verified_findings_of(TRAINING, SETUP)[0]["fixes"][0]
     assert contents(folder) == wanted
     assert (fix["gradients"], fix["unverified"]) == ("same", None)
     assert fix["trial"]["backwards"] is None, "the trial stopped before the end"
@@ -80,22 +80,22 @@ def assert_as_a_plain_run_leaves_it(findings_of, shell, folder, scratch):
 
 
 @pytest.mark.parametrize("seal", ["namespaces"], indirect=True)
-def test_files(findings_of, shell, folder, scratch, seal):
-    assert_as_a_plain_run_leaves_it(findings_of, shell, folder, scratch)
+def test_files(verified_findings_of, shell, folder, scratch, seal):
+    assert_as_a_plain_run_leaves_it(verified_findings_of, shell, folder, scratch)
 
 
 @pytest.mark.parametrize("seal", ["seccomp"], indirect=True)
-def test_files_with_no_namespaces_and_no_fork(findings_of, shell, folder, scratch, seal, without_fork):
-    assert_as_a_plain_run_leaves_it(findings_of, shell, folder, scratch)
+def test_files_with_no_namespaces_and_no_fork(verified_findings_of, shell, folder, scratch, seal, without_fork):
+    assert_as_a_plain_run_leaves_it(verified_findings_of, shell, folder, scratch)
 
 
-def test_with_no_seal_a_trial_runs_only_if_the_risk_is_accepted(findings_of, folder, monkeypatch):
+def test_with_no_seal_a_trial_runs_only_if_the_risk_is_accepted(verified_findings_of, folder, monkeypatch):
     monkeypatch.setattr(runner, "SEALS", ())
     cell = BROKEN + "torch.save(w, 'best.pt')"
-    refused = findings_of(cell, W)[0]["fixes"][0]
+    refused = verified_findings_of(cell, W)[0]["fixes"][0]
     assert refused["gradients"] is None
     assert "--allow-unsealed" in refused["unverified"]
-    assert findings_of(cell, W, "--verify --allow-unsealed")[0]["fixes"][0]["gradients"] == "same"
+    assert verified_findings_of(cell, W, flags="--verify --allow-unsealed")[0]["fixes"][0]["gradients"] == "same"
     assert not list(folder.iterdir())
 
 
@@ -120,9 +120,9 @@ for step in range(3):
 """
 
 
-def test_a_loop_with_a_row_a_lock_and_a_logger_runs_to_its_end(findings_of, folder):
+def test_a_loop_with_a_row_a_lock_and_a_logger_runs_to_its_end(verified_findings_of, folder):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        fix = findings_of(EVERYDAY_LOOP, f"{W}{EVERYDAY_SETUP}port = {server.getsockname()[1]}")[0]["fixes"][0]
+        fix = verified_findings_of(EVERYDAY_LOOP, f"{W}{EVERYDAY_SETUP}port = {server.getsockname()[1]}")[0]["fixes"][0]
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
@@ -130,7 +130,7 @@ def test_a_loop_with_a_row_a_lock_and_a_logger_runs_to_its_end(findings_of, fold
 
 
 @pytest.mark.parametrize("setup", ["", "torch.save(9, 'last.pt')"])
-def test_a_finished_run_that_resumes_from_its_checkpoint_starts_again_in_a_trial(findings_of, folder, setup):
+def test_a_finished_run_that_resumes_from_its_checkpoint_starts_again_in_a_trial(verified_findings_of, folder, setup):
     cell = """
         first = torch.load("last.pt") + 1 if os.path.exists("last.pt") else 0
         for step in range(first, 40):
@@ -139,10 +139,10 @@ def test_a_finished_run_that_resumes_from_its_checkpoint_starts_again_in_a_trial
             y.sum().backward()
             torch.save(step, "last.pt")
     """
-    assert findings_of(cell, W + "import os\n" + setup)[0]["fixes"][0]["gradients"] == "same"
+    assert verified_findings_of(cell, W + "import os\n" + setup)[0]["fixes"][0]["gradients"] == "same"
     assert torch.load(folder / "last.pt") == 39
 
 
-def test_a_file_that_the_real_run_has_replaced_is_read_as_it_is_now(findings_of, folder):
+def test_a_file_that_the_real_run_has_replaced_is_read_as_it_is_now(verified_findings_of, folder):
     cell = "w.data = torch.load('w.pt')\ntorch.save(w.data, 'new.pt')\nos.replace('new.pt', 'w.pt')\n" + BROKEN
-    assert findings_of(cell, W + "import os\ntorch.save(w.data, 'w.pt')")[0]["fixes"][0]["gradients"] == "same"
+    assert verified_findings_of(cell, W + "import os\ntorch.save(w.data, 'w.pt')")[0]["fixes"][0]["gradients"] == "same"

@@ -7,6 +7,7 @@ import threading
 import zipfile
 
 import psutil
+import pytest
 from IPython.utils.capture import capture_output
 from support import BROKEN, W, first_fix, run_cells, trained_state
 
@@ -79,6 +80,7 @@ def left_by(shell, first_line, cell):
     return error, trained_state(shell), eval(SUMMARY, shell.user_ns), captured.stdout.count("step 0")
 
 
+@pytest.mark.usefixtures("warm_workers")
 def test_variables_weights_and_generators(shell):
     assert left_by(shell, "%%autograd_check --verify --text", LOOP) == left_by(shell, "pass", LOOP)
     assert (first_fix()["gradients"], first_fix()["unverified"]) == ("same", None)
@@ -118,10 +120,12 @@ os.write(1, b"native output")
 """
 
 
-def test_data_frames_handles_loggers_threads_and_the_environment(findings_of, shell, folder, monkeypatch, capfd):
+def test_data_frames_handles_loggers_threads_and_the_environment(
+    verified_findings_of, shell, folder, monkeypatch, capfd
+):
     monkeypatch.setenv("RUNS", "")
     threads, children = set(threading.enumerate()), psutil.Process().children()
-    assert findings_of(USES + BROKEN, W + HANDLES)[0]["fixes"][0]["gradients"] == "same"
+    assert verified_findings_of(USES + BROKEN, W + HANDLES)[0]["fixes"][0]["gradients"] == "same"
     names = shell.user_ns
     assert set(threading.enumerate()) - threads == {names["thread"]}
     assert psutil.Process().children() == children
@@ -137,9 +141,9 @@ def test_data_frames_handles_loggers_threads_and_the_environment(findings_of, sh
     assert capfd.readouterr().out.count("native output") == 1
 
 
-def test_an_open_database(findings_of, shell, folder):
+def test_an_open_database(verified_findings_of, shell, folder):
     setup = "import sqlite3\ndatabase = sqlite3.connect('runs.db')\ndatabase.execute('create table runs (n unique)')"
-    (finding,) = findings_of("database.execute('insert into runs values (1)')\n" + BROKEN, f"{W}\n{setup}")
+    (finding,) = verified_findings_of("database.execute('insert into runs values (1)')\n" + BROKEN, f"{W}\n{setup}")
     can_be_copied = sys.version_info >= (3, 11)
     assert finding["fixes"][0]["gradients"] == ("same" if can_be_copied else None)
     assert shell.user_ns["database"].execute("select * from runs").fetchall() == [(1,)]
@@ -168,10 +172,12 @@ TRAINING = """
 """
 
 
-def test_a_module_of_the_users_keeps_its_state_and_gives_it_to_the_trials(findings_of, shell, folder, monkeypatch):
+def test_a_module_of_the_users_keeps_its_state_and_gives_it_to_the_trials(
+    verified_findings_of, shell, folder, monkeypatch
+):
     (folder / "model_of_the_user.py").write_text(MODEL)
     monkeypatch.syspath_prepend(folder)
-    fix = findings_of(TRAINING, "import model_of_the_user\nmodel_of_the_user.SCALE = 2")[0]["fixes"][0]
+    fix = verified_findings_of(TRAINING, "import model_of_the_user\nmodel_of_the_user.SCALE = 2")[0]["fixes"][0]
     assert (fix["edits"][0]["new"].strip(), fix["gradients"]) == ("y = y * SCALE", "same")
     assert shell.user_ns["steps"] == [0]
     assert (folder / "model_of_the_user.py").read_text() == MODEL
