@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from .._facts import BackwardInfo, Grade
 from .._source.tree import FUNCTIONS, contains, document_of, loops_around, scope_of
+from .candidate import Candidate, GraphChange, listed
 from .request import FixRequest
-from .rule import Candidate, GraphChange, listed
 from .workspace import NoEdit
 
 

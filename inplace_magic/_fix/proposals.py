@@ -8,28 +8,29 @@ from dataclasses import dataclass, field, replace
 
 from .._facts import Edit, Fix
 from .._util.internal_errors import InternalErrors
+from .candidate import DETACH, RETAIN_GRAPH, Candidate
 from .editing.differences import as_typed, edits_between
 from .editing.splices import Splice, spliced
 from .judge import Harmful, Verdict, judge
 from .request import FixRequest
-from .rule import DETACH, RETAIN_GRAPH, Candidate, Rule
 from .rules import (
+    Rule,
     backward_inputs,
     carried_state,
     collected_results,
     copies,
+    cutting_ops,
     derived_parameter,
     detach,
+    freed_graph,
     gradients_off,
     layers,
     leaves,
-    no_gradient,
-    numpy_copies,
     order,
     out_of_place,
     recompute,
-    related_errors,
     repeated_backward,
+    shared_arrays,
     steps,
 )
 from .workspace import NoEdit, NotApplicable, Workspace
@@ -217,7 +218,7 @@ def _rules_for(request: FixRequest) -> Sequence[Rule]:
         return ()
     match finding.kind:
         case _ if finding.mutation.route == "numpy":
-            return (numpy_copies.copy_from_numpy, numpy_copies.copy_to_numpy, *_AT_THE_SAVE)
+            return (shared_arrays.copy_from_numpy, shared_arrays.copy_to_numpy, *_AT_THE_SAVE)
         case "activation" | "input":
             return (*_AT_THE_WRITE, *_AT_THE_SAVE, order.write_after_backward)
         case "buffer":
@@ -226,25 +227,25 @@ def _rules_for(request: FixRequest) -> Sequence[Rule]:
             in_place = (order.write_after_backward, order.take_gradient_first, copies.clone_operand)
             return (*_FOR_CARRIED_STATE, *in_place, *_FOR_AN_OLD_FORWARD, steps.step_once, copies.run_on_copies)
         case "freed_graph":
-            first = (related_errors.add_losses, detach.detach_for_earlier_loss, related_errors.create_graph)
-            rules = (*_FOR_CARRIED_STATE, *first, *_FOR_AN_OLD_FORWARD, related_errors.retain_graph)
+            first = (freed_graph.add_losses, detach.detach_for_earlier_loss, freed_graph.create_graph)
+            rules = (*_FOR_CARRIED_STATE, *first, *_FOR_AN_OLD_FORWARD, freed_graph.retain_graph)
             return (repeated_backward.remove_backward, *rules)
         case "leaf_inplace":
             return (leaves.drop_requires_grad, leaves.update_without_gradients, *_AT_THE_WRITE)
         case "no_gradient":
             switches = (gradients_off.leave_block, gradients_off.switch_on, gradients_off.unfreeze)
             return (
-                no_gradient.remove_detach,
-                no_gradient.stack_tensors,
-                no_gradient.graph_for_gradient,
+                cutting_ops.remove_detach,
+                cutting_ops.stack_tensors,
+                cutting_ops.graph_for_gradient,
                 gradients_off.bypass_helper,
                 *switches,
             )
         case "nan_backward":
-            return (related_errors.clamp_input,)
+            return (freed_graph.clamp_input,)
         case _ if finding.detail == "partial":
-            return (related_errors.clone_source,)
+            return (copies.clone_source,)
         case _ if finding.detail == "saved":
-            return (related_errors.clone_inference_tensor,)
+            return (copies.clone_inference_tensor,)
         case _:
             return _AT_THE_WRITE

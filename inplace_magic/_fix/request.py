@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from .._facts import Finding, FixContext, Graph, Reference, Site
 from .._facts.training import TrainingRow, layers_of
 from .analysis.old_graph import OldGraph
-from .analysis.references import References
+from .analysis.resolver import Resolver
 from .analysis.training import Training
-from .analysis.write import Write
+from .analysis.writing_line import WritingLine
 from .workspace import NoEdit, NotApplicable, Workspace
 
 
@@ -39,15 +39,15 @@ class FixRequest:
         return self.workspace.chain(self.finding.backward.site)
 
     @functools.cached_property
-    def references(self) -> References:
-        return References(self.workspace, self.context.indices)
+    def resolver(self) -> Resolver:
+        return Resolver(self.workspace, self.context.indices)
 
     @functools.cached_property
-    def write(self) -> Write:
+    def write(self) -> WritingLine:
         visits = [facts for facts in self.context.writes if _is_same_call(facts.site, self.finding.mutation.site)]
         if not visits:
             raise NotApplicable("the check did not see what else holds this tensor")
-        return Write(self.write_chain, visits, self.references)
+        return WritingLine(self.write_chain, visits, self.resolver)
 
     @functools.cached_property
     def aliases(self) -> list[Reference]:
@@ -58,7 +58,7 @@ class FixRequest:
         return list(dict.fromkeys([*at_write, *(alias for save in saves for alias in save.aliases)]))
 
     @property
-    def own_write(self) -> Write:
+    def own_write(self) -> WritingLine:
         """The write, where the user's line makes it by itself."""
         site = self.finding.mutation.site
         if site is None or site.in_layer or site.library or self.finding.mutation.optimizer:
@@ -73,7 +73,7 @@ class FixRequest:
 
     @functools.cached_property
     def training(self) -> Training:
-        return Training(self.old_graph, self.backward_chain, self.context, self.references)
+        return Training(self.old_graph, self.backward_chain, self.context, self.resolver)
 
     def layers(self, parameters: Collection[str]) -> list[str]:
         """The shortest names for these parameters: `model.head` for its weight and its bias."""

@@ -26,7 +26,7 @@ from .progress import ShowProgress
 from .search import patch_trial
 from .search.edited_program import EditedProgram
 from .search.following import Cure, Search
-from .search.reference import Reference
+from .search.reference import ReferenceRun
 from .search.room import memory_in_use, require_room
 from .search.runner import TrialRunner
 from .search.trials import LimitReached, RealRun, Trials
@@ -85,7 +85,7 @@ class Verification:
                 with TrialRunner.started(self._copy, self._allows_unsealed) as runner:
                     show("running your code on a copy, for the gradients to compare with...")
                     trials, program = Trials(runner, real, workspace), EditedProgram(workspace)
-                    search = Search(Reference.run(trials, real, program, diagnosis.findings[0]), internal_errors)
+                    search = Search(ReferenceRun.run(trials, real, program, diagnosis.findings[0]), internal_errors)
                     if own_patch:
                         show(f"trying your patch, {own_patch.name}")
                         patch_verdict = patch_trial.tried(own_patch, diagnosis.findings, proposals, search, workspace)

@@ -8,7 +8,7 @@ from support import IMPORTS, applied, run_cells
 
 from inplace_magic import last_report
 from inplace_magic._fix import attach, proposals, rules
-from inplace_magic._fix.rule import Rule
+from inplace_magic._fix.rules import Rule
 from inplace_magic._fix.workspace import NoEdit
 
 SETUP = """

@@ -13,7 +13,7 @@ from ..._source.dataflow import reads, sets
 from ..._source.tree import enclosing, following, local_names, scope_of, source_of
 from ..._util.paths import root_name
 from .old_graph import Edge, OldGraph
-from .references import References
+from .resolver import Resolver
 
 # Nodes by the start of their names. The first kind only adds terms up; the second weighs or compares two values.
 _SUMS = ("Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Stack", "Cat", "ToCopy", "Clone", "View", "Squeeze", "Unsqueeze")
@@ -29,8 +29,8 @@ class NextStep(NamedTuple):
 
 
 class Training:
-    def __init__(self, old: OldGraph, backward: list[ast.AST], context: FixContext, references: References) -> None:
-        self._old, self._backward, self._context, self._references = old, backward, context, references
+    def __init__(self, old: OldGraph, backward: list[ast.AST], context: FixContext, resolver: Resolver) -> None:
+        self._old, self._backward, self._context, self._resolver = old, backward, context, resolver
 
     @functools.cached_property
     def next_steps(self) -> list[NextStep]:
@@ -108,7 +108,7 @@ class Training:
         """Whether this calls a method of the optimizer, of its scheduler, or of a model with its parameters."""
         owner = receiver(call)
         holders = (*optimizer.references, *optimizer.companions, *optimizer.containers)
-        return owner is not None and self._references.denotes(owner, holders)
+        return owner is not None and self._resolver.denotes(owner, holders)
 
     def _steps_after(self, node: ast.AST) -> Iterator[NextStep]:
         has_found = False
@@ -142,14 +142,14 @@ class Training:
     def _optimizers_within(self, expression: ast.expr) -> list[OptimizerInfo]:
         names, found = reads(expression), []
         for optimizer in self._context.optimizers:
-            paths = [each.path for each in self._references.visible(optimizer.references, expression)]
+            paths = [each.path for each in self._resolver.visible(optimizer.references, expression)]
             if any(path.partition("[")[0] in names for path in paths):
                 found.append(optimizer)
         return found
 
     def optimizer_at(self, expression: ast.AST) -> OptimizerInfo | None:
         optimizers = self._context.optimizers
-        return next((each for each in optimizers if self._references.denotes(expression, each.references)), None)
+        return next((each for each in optimizers if self._resolver.denotes(expression, each.references)), None)
 
     def parameters_text(self, step: NextStep, node: ast.AST) -> str | None:
         """An expression for the optimizer's parameters at this node, through its model where that is sure to hold."""
@@ -157,10 +157,10 @@ class Training:
         if step.expression is not None and scope_of(step.expression) is scope_of(node):
             name: str | None = source_of(step.expression)
         else:
-            name = self._references.spelling(optimizer.references, node)
+            name = self._resolver.spelling(optimizer.references, node)
         if name is None:
             return None
-        owners = [each.path for each in self._references.visible(optimizer.owner, node)]
+        owners = [each.path for each in self._resolver.visible(optimizer.owner, node)]
         # In a loop over agents, or in a helper, the same words mean another optimizer each time.
         if self._varies(name, node):
             owners = [path for path in owners if root_name(path) == root_name(name) and "[" not in name + path]

@@ -6,12 +6,13 @@ import ast
 
 from ..._source.calls import called, keyword
 from ..._source.tree import FUNCTIONS, scope_of
+from ..candidate import Candidate, GraphChange
 from ..editing import splices
 from ..editing.extraction import statements_naming
 from ..editing.splices import Splice
 from ..request import FixRequest
-from ..rule import Candidate, Example, GraphChange, rule
 from ..workspace import NoEdit, NotApplicable
+from . import Example, rule
 
 
 @rule(

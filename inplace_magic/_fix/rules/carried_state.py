@@ -5,23 +5,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from ..._facts import Container, Holder
+from ..._facts import Holder
 from ..._source.dataflow import feeding, is_read_after, reads, sets
 from ..._source.tree import FUNCTIONS, class_of, contains, scope_of, statement_of
 from ..._util.paths import root_name
+from ..analysis.handovers import detached
+from ..analysis.passes import carrying_holders, cut_between_passes, end_of_pass, frames_from_loop, needless_once_cut
+from ..candidate import Candidate, listed
 from ..editing import splices
 from ..editing.splices import Splice
 from ..request import FixRequest
-from ..rule import Candidate, listed, rule
 from ..workspace import NoEdit
-from .passes import (
-    carrying_holders,
-    cut_between_passes,
-    end_of_pass,
-    frames_from_loop,
-    loop_example,
-    needless_once_cut,
-)
+from . import loop_example, rule
 
 
 @rule(
@@ -78,7 +73,7 @@ def _carrying_at(place: ast.stmt, holders: Sequence[Holder], request: FixRequest
     by_slot: dict[int, Holder] = {}
     for holder in sorted(holders, key=awkwardness):
         reference = holder.reference
-        if not (holder.is_assignable and request.references.visible([reference], place)):
+        if not (holder.is_assignable and request.resolver.visible([reference], place)):
             continue
         is_plain_variable = reference.path.isidentifier()
         is_global = reference.frame.line is None and isinstance(scope_of(place), FUNCTIONS)
@@ -120,23 +115,6 @@ def _detaching(path: str, holder: Holder, request: FixRequest) -> list[str]:
         entry = f"{path}[index]"
         return [f"for index in range(len({path})):", f"    {entry} = {detached(entry, holder.nesting[1:], method)}"]
     return [f"{path} = {detached(path, holder.nesting, method)}"]
-
-
-def detached(path: str, nesting: Sequence[Container], method: str = "detach()") -> str:
-    """An expression for the same structure, with every tensor in it detached."""
-    if not nesting:
-        return f"{path}.{method}"
-    item = "t" if len(nesting) == 1 else f"part{len(nesting) - 1}".removesuffix("1")
-    inner = detached(item, nesting[1:], method)
-    match nesting[0]:
-        case "tuple":
-            return f"tuple({inner} for {item} in {path})"
-        case "named tuple":
-            return f"{path}._make({inner} for {item} in {path})"
-        case "dict":
-            return f"{{key: {inner} for key, {item} in {path}.items()}}"
-        case _:
-            return f"[{inner} for {item} in {path}]"
 
 
 def _detach_in_method(holders: Sequence[Holder], request: FixRequest) -> tuple[list[Splice], list[str]]:

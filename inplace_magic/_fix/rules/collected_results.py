@@ -8,18 +8,12 @@ from ..._source.calls import calls_in, receiver
 from ..._source.dataflow import feeding, reads, sets
 from ..._source.tree import contains, dotted, local_names, loops_around, scope_of, source_of, statement_of
 from ..._util.paths import root_name
+from ..analysis.passes import carrying_holders, cut_between_passes, end_of_pass, frames_from_loop, needless_once_cut
+from ..candidate import Candidate, GraphChange, listed
 from ..editing import splices
 from ..request import FixRequest
-from ..rule import Candidate, GraphChange, listed, rule
 from ..workspace import NoEdit, NotApplicable
-from .passes import (
-    carrying_holders,
-    cut_between_passes,
-    end_of_pass,
-    frames_from_loop,
-    loop_example,
-    needless_once_cut,
-)
+from . import loop_example, rule
 
 _APPENDS = ("append", "appendleft")
 
@@ -37,7 +31,7 @@ def _appends(request: FixRequest) -> dict[ast.Call, str]:
             owner, dot, attributes = path.partition(".")
             for holder in holders:
                 container = holder.reference.path.partition("[")[0]
-                is_same = container == path and request.references.visible([holder.reference], call)
+                is_same = container == path and request.resolver.visible([holder.reference], call)
                 if is_same or (owner == "self" and container.endswith(dot + attributes)):
                     found[call] = path
     if not found:
@@ -101,7 +95,7 @@ def _as_seen_from(node: ast.AST, append: ast.Call, request: FixRequest) -> str:
     if scope_of(append) is scope_of(node) or root_name(path) not in local_names(scope_of(append)):
         return path
     holders = [holder for holder in carrying_holders(request) if "." in holder.reference.path]
-    spelled = request.references.spelling([holder.reference for holder in holders], node)
+    spelled = request.resolver.spelling([holder.reference for holder in holders], node)
     if not owner or spelled is None:
         raise NoEdit(f"the loop has no name for `{path}`")
     return f"{spelled.partition('[')[0].rpartition('.')[0]}.{attribute}"

@@ -7,13 +7,14 @@ import contextlib
 
 from ..._source.calls import called, has_call, keyword, name_of_torch, receiver
 from ..._source.tree import dotted, parent, source_of, statement_of
-from ..analysis.references import without_indices
-from ..analysis.write import inner_parts
+from ..analysis.resolver import without_indices
+from ..analysis.writing_line import inner_parts
+from ..candidate import Candidate
 from ..editing import splices
 from ..editing.splices import Splice
 from ..request import FixRequest
-from ..rule import Candidate, Example, rule
 from ..workspace import NoEdit, NotApplicable
+from . import Example, rule
 
 NOT_VALUES = ("shape", "size", "dim", "ndim", "numel", "item", "device", "dtype")
 _INPUT_SLOTS = ("self", "input", "mat1")  # in which a layer keeps its own input
@@ -131,7 +132,7 @@ def _holds_tensor(expression: ast.AST, request: FixRequest) -> bool:
     if not isinstance(expression, (ast.Name, ast.Attribute, ast.Subscript)):
         return False
     aliases = request.aliases
-    if request.references.matching(expression, aliases):
+    if request.resolver.matching(expression, aliases):
         return True
     # The saving method has returned, so its `self` was not recorded. Its attributes are still there.
     owner, dot, attributes = without_indices(ast.unparse(expression)).partition(".")
@@ -227,3 +228,26 @@ def _on_copies(call: ast.AST, members: str, request: FixRequest) -> list[Splice]
         ),
         splices.replace(call, f"{module}.func.functional_call({layer}, {name}, ({arguments}))"),
     ]
+
+
+@rule(Example("y = w * 1\ny[1:] = y[:-1]\ny.sum().backward()", adds="y[1:] = y[:-1].clone()"))
+def clone_source(request: FixRequest) -> Candidate:
+    write = request.own_write.node
+    sources = write.args if isinstance(write, ast.Call) else [getattr(write, "value", None)]
+    if len(sources) != 1 or sources[0] is None:
+        raise NoEdit("the write has several sources")
+    return Candidate("Read from a copy.", [splices.call_method(sources[0], "clone()")])
+
+
+@rule(
+    Example(
+        "with torch.inference_mode():\n    t = x + 1\n(w * t).sum().backward()", adds="(w * t.clone()).sum().backward()"
+    )
+)
+def clone_inference_tensor(request: FixRequest) -> Candidate:
+    names = request.finding.tensor.names
+    operands = [each for each in operands_of(request.write_chain[0]) if dotted(each) in names]
+    if not operands:
+        raise NoEdit("the inference tensor is not a variable on that line")
+    changes = [splices.call_method(operand, "clone()") for operand in operands]
+    return Candidate(f"Use a copy of `{source_of(operands[0])}`, which is an ordinary tensor.", changes)

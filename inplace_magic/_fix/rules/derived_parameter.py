@@ -10,10 +10,11 @@ from ..._source.calls import called, calls_to
 from ..._source.dataflow import reads, sets
 from ..._source.tree import FUNCTIONS, class_of, document_of, dotted, local_names, scope_of, source_of, statement_of
 from ..analysis.definitions import definition, value_of
+from ..candidate import Candidate, GraphChange
 from ..editing import splices
 from ..request import FixRequest
-from ..rule import Candidate, Example, GraphChange, rule
 from ..workspace import NoEdit, NotApplicable
+from . import Example, rule
 
 _MODEL = """
         class Shifted(nn.Module):

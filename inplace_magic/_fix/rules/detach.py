@@ -6,14 +6,15 @@ import ast
 
 from ..._source.dataflow import feeding, sets
 from ..._source.tree import contains, dotted, source_of, statement_of
+from ..analysis.handovers import detach_edges, is_one_tensor, operands_from, reads_of_value, variables_holding
 from ..analysis.old_graph import Edge
+from ..analysis.retained_graph import needless_retain_graph
+from ..candidate import DETACH, Candidate, GraphChange, listed
 from ..editing import splices
 from ..judge import require_harmless
 from ..request import FixRequest
-from ..retain_graph import needless_retain_graph
-from ..rule import DETACH, Candidate, Example, GraphChange, listed, rule
 from ..workspace import NoEdit, NotApplicable
-from .handovers import detach_edges, is_one_tensor, operands_from, reads_of_value, variables_holding
+from . import Example, rule
 
 
 @rule(

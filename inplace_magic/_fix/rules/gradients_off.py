@@ -21,11 +21,12 @@ from ..._source.tree import (
     source_of,
     statement_of,
 )
+from ..candidate import Candidate, GraphChange
 from ..editing import splices
 from ..request import FixRequest
-from ..rule import Candidate, Example, GraphChange, rule
 from ..workspace import NoEdit, NotApplicable
-from .no_gradient import require_no_later_use, require_no_other_obstacle
+from . import Example, rule
+from .cutting_ops import require_no_later_use, require_no_other_obstacle
 
 _TRAIN = "\nloss.backward()\nopt.step()"
 
@@ -175,7 +176,7 @@ def unfreeze(request: FixRequest) -> Candidate:
     cut = _the_cut(request, "frozen")
     backward = request.backward_chain[0]
     stepped = request.context.cut.optimizers
-    layer = request.references.spelling(stepped[0].owner, backward) if len(stepped) == 1 else None
+    layer = request.resolver.spelling(stepped[0].owner, backward) if len(stepped) == 1 else None
     if layer is None or not stepped[0].containers or not stepped[0].has_frozen:
         raise NoEdit("it is not known which layers are meant to learn")
     forward = [node for node in request.workspace.chain(cut.site) if scope_of(node) is scope_of(backward)]

@@ -12,10 +12,11 @@ from ..._util.paths import root_name
 from ..analysis.definitions import definition, value_of
 from ..analysis.late_flags import late_flag
 from ..analysis.layer_builders import Flags, inplace_flags, variable_holding
+from ..candidate import Candidate, listed
 from ..editing import splices
 from ..request import FixRequest
-from ..rule import Candidate, Example, listed, rule
 from ..workspace import NoEdit, NotApplicable
+from . import Example, rule
 
 _TWO_LAYERS = """
         model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True), nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True))
@@ -78,7 +79,7 @@ def switch_inplace_off(request: FixRequest) -> Candidate:
     layers = [layer for layer in request.context.layers if writing & set(layer.paths)]
     setter = _late_flag(request)
     for node in _after_flag(request.write_chain, setter):
-        paths = [path for layer in layers if (path := request.references.spelling(layer.references, node))]
+        paths = [path for layer in layers if (path := request.resolver.spelling(layer.references, node))]
         if layers and len(paths) == len(layers):
             roots = set(map(root_name, paths))
             loops = [loop for loop in loops_around(node) if not sets(loop) & roots]

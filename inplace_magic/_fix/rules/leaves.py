@@ -9,11 +9,12 @@ from ..._source.calls import is_true, keyword, name_of_torch
 from ..._source.dataflow import reads, sets
 from ..._source.tree import after, before, dotted, enclosing, scope_of, source_of, statements_in
 from ..analysis.definitions import definition, value_of
-from ..analysis.write import inner_parts
+from ..analysis.writing_line import inner_parts
+from ..candidate import Candidate
 from ..editing import splices
 from ..request import FixRequest
-from ..rule import Candidate, Example, rule
 from ..workspace import NoEdit, NotApplicable
+from . import Example, rule
 
 
 def is_step_of_forward(request: FixRequest) -> bool:

@@ -8,10 +8,11 @@ from ..._source.calls import called, calls_in, keyword
 from ..._source.dataflow import reads, sets
 from ..._source.tree import between, source_of, statement_of
 from ..._util.paths import root_name
+from ..candidate import Candidate
 from ..editing import splices
 from ..request import FixRequest
-from ..rule import Candidate, Example, rule
 from ..workspace import NoEdit, NotApplicable, siblings
+from . import Example, rule
 
 
 def in_order(first: list[ast.AST], second: list[ast.AST]) -> tuple[ast.stmt, ast.stmt]:
@@ -34,7 +35,7 @@ def write_after_backward(request: FixRequest) -> Candidate:
     has_backward = calls_in([write], "backward", "grad") or old.was_in_earlier_backward(request.finding.path[-1])
     if write in old.statements(old.ops) or has_backward:
         raise NotApplicable("the write is part of the forward pass, or of an update")
-    aliases = request.references.visible(request.aliases, write)
+    aliases = request.resolver.visible(request.aliases, write)
     touched = sets(write) | {root_name(alias.path) for alias in aliases if "." not in alias.path}
     is_in_model = request.finding.kind in ("buffer", "stale_parameter") or any("." in each.path for each in aliases)
     runs_more_forward = any(

@@ -21,12 +21,13 @@ from ..._source.tree import (
     source_of,
     statement_of,
 )
-from ..analysis.write import Write
+from ..analysis.writing_line import WritingLine
+from ..candidate import Candidate
 from ..editing import splices
 from ..editing.splices import Splice, call_instead
 from ..request import FixRequest
-from ..rule import Candidate, Example, rule
 from ..workspace import NoEdit, NotApplicable
+from . import Example, rule
 from .copies import NOT_VALUES
 from .leaves import is_step_of_forward
 
@@ -151,7 +152,7 @@ def _is_own_piece(request: FixRequest, rebound: ast.expr | None) -> bool:
         return False
     if isinstance(parent(write.chain[1]), ast.Expr) or rebound.id in parameters(scope_of(write.node)):
         return False
-    others = {alias.path for alias in request.references.visible(write.aliases, write.node)} - {rebound.id}
+    others = {alias.path for alias in request.resolver.visible(write.aliases, write.node)} - {rebound.id}
     later = [*following(write.statement), *loops_around(write.statement)]
     later_uses = [use for path in others for statement in later for use in uses(path, statement)]
     reads_only_shapes = all(getattr(parent(use), "attr", None) in NOT_VALUES for use in later_uses)
@@ -159,7 +160,7 @@ def _is_own_piece(request: FixRequest, rebound: ast.expr | None) -> bool:
 
 
 def _handing_on(
-    request: FixRequest, write: Write, rebound: ast.expr | None, is_new_tensor: bool = False
+    request: FixRequest, write: WritingLine, rebound: ast.expr | None, is_new_tensor: bool = False
 ) -> list[Splice]:
     """What else it takes for the new tensor to get wherever the written one got. Declines where nothing would."""
     scope = scope_of(write.node)
@@ -210,7 +211,7 @@ def _without_data(target: ast.expr) -> ast.expr:
     return target.value if isinstance(target, ast.Attribute) and target.attr == "data" else target
 
 
-def _augmented(write: Write, node: ast.AugAssign) -> _Rewrite:
+def _augmented(write: WritingLine, node: ast.AugAssign) -> _Rewrite:
     target, document = _without_data(node.target), document_of(node)
     if has_call(target):
         raise NoEdit("its target would be computed twice")
@@ -227,7 +228,7 @@ def _augmented(write: Write, node: ast.AugAssign) -> _Rewrite:
     return _Rewrite([splices.replace(node, f"{name} = {result}")], target, is_rebound=True)
 
 
-def _call(write: Write) -> _Rewrite:
+def _call(write: WritingLine) -> _Rewrite:
     call, target, statement = write.node, write.target, write.statement
     if not isinstance(call, ast.Call) or target is None:
         raise NotApplicable("a write to part of a tensor has no out-of-place form")

@@ -19,13 +19,14 @@ from ..._source.tree import (
     statement_of,
 )
 from ..analysis.definitions import definition
+from ..analysis.retained_graph import needless_retain_graph
+from ..candidate import Candidate, GraphChange, listed
 from ..editing import splices
 from ..editing.splices import Splice
 from ..judge import harms
 from ..request import FixRequest
-from ..retain_graph import needless_retain_graph
-from ..rule import Candidate, Example, GraphChange, listed, rule
 from ..workspace import NoEdit, NotApplicable, siblings
+from . import Example, rule
 
 _TAKES_TURNS = "The two updates take turns."
 
@@ -142,7 +143,7 @@ def _last_update(request: FixRequest) -> tuple[ast.stmt, ast.stmt]:
         if statement in old.statements(old.ops):
             break
         is_loop = isinstance(statement, (ast.For, ast.With))
-        if is_loop and any(request.references.denotes(node, own) for node in ast.walk(statement) if dotted(node)):
+        if is_loop and any(request.resolver.denotes(node, own) for node in ast.walk(statement) if dotted(node)):
             update = statement
     return update, backward
 

@@ -6,11 +6,12 @@ import ast
 
 from ..._source.calls import called
 from ..._source.tree import FUNCTIONS, enclosing, following, parent, scope_of, statement_of
+from ..candidate import Candidate
 from ..editing import splices
 from ..editing.extraction import statements_naming
 from ..request import FixRequest
-from ..rule import Candidate, Example, rule
 from ..workspace import NoEdit, NotApplicable
+from . import Example, rule
 
 _LOSS = "loss = net(x).sum()\n"
 

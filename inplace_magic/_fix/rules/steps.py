@@ -9,11 +9,12 @@ from ..._facts import OptimizerInfo
 from ..._source.calls import called, calls_in, receiver
 from ..._source.dataflow import reads, sets
 from ..._source.tree import after, between, contains, following, source_of, statement_of
+from ..candidate import Candidate, GraphChange, listed
 from ..editing import splices
 from ..editing.extraction import Extraction, extract
 from ..request import FixRequest
-from ..rule import Candidate, Example, GraphChange, listed, rule
 from ..workspace import NoEdit, NotApplicable
+from . import Example, rule
 from .backward_inputs import has_inputs, with_inputs
 from .order import in_order
 
@@ -94,9 +95,7 @@ def delay_step(request: FixRequest) -> Candidate:
     changes.append(splices.insert_after(moves.backward, lines))
     if not has_inputs(request):
         changes.append(with_inputs(request))
-    names = listed(
-        [request.references.spelling(each.references, moves.backward) or "the optimizer" for each in stepped]
-    )
+    names = listed([request.resolver.spelling(each.references, moves.backward) or "the optimizer" for each in stepped])
     effect = f"Both losses see the weights from before the update, and `inputs=` keeps this loss out of {names}."
     change = GraphChange("`inputs=`", is_limited=True, rescheduled=updated if moves.ends_a_leak else ())
     return Candidate(f"Step {names} after the second backward.", changes, effect, change)
@@ -163,7 +162,7 @@ def _expressions(statement: ast.stmt) -> list[ast.AST]:
 
 def _mentions(statement: ast.stmt, optimizer: OptimizerInfo, request: FixRequest) -> bool:
     own = (*optimizer.references, *optimizer.companions)
-    return any(request.references.denotes(node, own) for node in _expressions(statement))
+    return any(request.resolver.denotes(node, own) for node in _expressions(statement))
 
 
 def _goes_with_step(statement: ast.stmt, step: ast.stmt, stepped: Sequence[OptimizerInfo], request: FixRequest) -> bool:

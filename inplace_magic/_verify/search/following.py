@@ -12,7 +12,7 @@ from ..._util.internal_errors import InternalErrors
 from ..protocol import TrialResult
 from .edited_program import Cause, EditedProgram
 from .judging import judged
-from .reference import Reference
+from .reference import ReferenceRun
 
 _MOST_BUGS = 8  # behind one another
 
@@ -43,7 +43,7 @@ class Cure:
 
 
 class Search:
-    def __init__(self, reference: Reference, internal_errors: InternalErrors) -> None:
+    def __init__(self, reference: ReferenceRun, internal_errors: InternalErrors) -> None:
         self._reference = reference
         self._internal_errors = internal_errors
         self._results: dict[object, TrialResult] = {}

@@ -11,11 +11,11 @@ from ..learning import Learning
 from ..protocol import TrialResult
 from .comparison import Comparison
 from .edited_program import EditedProgram
-from .reference import Reference
+from .reference import ReferenceRun
 
 
 def judged(
-    fix: Fix, proposals: Sequence[Proposal], program: EditedProgram, result: TrialResult, reference: Reference
+    fix: Fix, proposals: Sequence[Proposal], program: EditedProgram, result: TrialResult, reference: ReferenceRun
 ) -> Fix | None:
     """The fix with its verdict; None if it changes gradients that it was meant to keep.
 
@@ -73,7 +73,7 @@ def _with_learning(trial: Trial, ours: Learning, failed: Learning) -> Trial:
 
 
 def _beside_true_gradient(
-    fix: Fix, trial: Trial, as_written: Comparison, result: TrialResult, reference: Reference
+    fix: Fix, trial: Trial, as_written: Comparison, result: TrialResult, reference: ReferenceRun
 ) -> Fix:
     """The verdict where the code hides a write from autograd, so that its own gradients are not the true ones."""
     if as_written.verdict == "same":
@@ -86,7 +86,7 @@ def _is_meant_to_differ(proposals: Sequence[Proposal]) -> bool:
     return any(proposal.verdict.grade == "changes" for proposal in proposals)
 
 
-def _may_change_later(proposals: Sequence[Proposal], result: TrialResult, reference: Reference) -> bool:
+def _may_change_later(proposals: Sequence[Proposal], result: TrialResult, reference: ReferenceRun) -> bool:
     """Whether the fixes make a change that equal gradients do not disprove.
 
     One that the graph shows is there even while its term of the loss has a weight of zero. One of values is disproved

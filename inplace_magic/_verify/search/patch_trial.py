@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from ..._diagnose.sites.sites import where_is
 from ..._facts import Finding, Fix, PatchVerdict
+from ..._fix.candidate import Candidate
 from ..._fix.editing.differences import edits_between
 from ..._fix.editing.splices import Splice
 from ..._fix.judge import Verdict
 from ..._fix.own_patch import OwnPatch
 from ..._fix.proposals import Proposal
-from ..._fix.rule import Candidate
 from ..._fix.workspace import NoEdit, Workspace
 from ..._source.documents import Document
 from ..obstacles import Obstacle

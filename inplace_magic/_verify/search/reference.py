@@ -20,7 +20,7 @@ _OBSERVED_CALLS = 8  # backward calls before the first that went wrong
 
 
 @dataclass
-class Reference:
+class ReferenceRun:
     trials: Trials
     program: EditedProgram  # with no edit
     failing_call: int
@@ -28,7 +28,7 @@ class Reference:
     result: TrialResult
 
     @classmethod
-    def run(cls, trials: Trials, real: RealRun, program: EditedProgram, finding: Finding) -> Reference:
+    def run(cls, trials: Trials, real: RealRun, program: EditedProgram, finding: Finding) -> ReferenceRun:
         """It also checks the copy: if the problem does not come back, no trial can show that it is gone."""
         references = []
         for start in _starts(real):

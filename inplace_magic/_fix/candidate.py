@@ -1,15 +1,13 @@
-"""What a rule is, and what it proposes."""
+"""What a rule proposes: an edit, and what that edit does to the graph."""
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from .._facts import Switch
 from .analysis.old_graph import Edge
 from .editing.splices import Splice
-from .request import FixRequest
 
 DETACH = "a `.detach()`"
 RETAIN_GRAPH = "`retain_graph=True`"
@@ -43,32 +41,6 @@ class Candidate:
     changes_training: bool = False  # in a way that no graph shows, such as an op's values; `effect` says how
     switch: Switch | None = None
     last_resort: bool = False  # offered only where there is nothing else
-
-
-@dataclass(frozen=True)
-class Example:
-    """A faulty cell, and what a rule makes of it. Each runs as a test, after the setup in tests/fix/test_rules.py."""
-
-    code: str
-    adds: str | None = None  # a line of the fixed cell
-    declines: str | None = None  # part of the reason
-    flags: str = ""
-
-    @property
-    def cell(self) -> str:
-        return textwrap.dedent(self.code).strip("\n")
-
-
-@dataclass(frozen=True)
-class Rule:
-    """One kind of fix. `propose` raises `NoEdit`, with a reason, where that kind would not be safe."""
-
-    propose: Callable[[FixRequest], Candidate]
-    examples: tuple[Example, ...]
-
-
-def rule(*examples: Example) -> Callable[[Callable[[FixRequest], Candidate]], Rule]:
-    return lambda propose: Rule(propose, examples)
 
 
 def listed(names: Sequence[str]) -> str:

@@ -22,7 +22,7 @@ def without_indices(path: str) -> str:
     return path.replace("\0", "[]")
 
 
-class References:
+class Resolver:
     def __init__(self, workspace: Workspace, indices: Iterable[tuple[Frame, str, str]]) -> None:
         self._workspace, self._indices = workspace, list(indices)
         self._cell_files = {workspace.filenames[where] for where in workspace.cells}

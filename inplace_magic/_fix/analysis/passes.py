@@ -9,24 +9,11 @@ from ..._facts import Holder
 from ..._source.calls import calls_in
 from ..._source.dataflow import sets
 from ..._source.tree import after, contains, following, loops_around, statement_of
+from ..candidate import DETACH, GraphChange
 from ..editing.splices import Splice
 from ..request import FixRequest
-from ..retain_graph import needless_retain_graph
-from ..rule import DETACH, Example, GraphChange
 from ..workspace import NoEdit, NotApplicable
-
-_LOOP = """
-        for _ in range(3):
-            {}
-            opt.zero_grad()
-            loss.backward(retain_graph=True)
-            opt.step()
-"""
-
-
-def loop_example(setup: str, *body: str, adds: str | None = None, declines: str | None = None) -> Example:
-    lines = [f"        {line}" for line in setup.split("\n")]
-    return Example("\n".join(lines) + _LOOP.format("\n            ".join(body)), adds, declines)
+from .retained_graph import needless_retain_graph
 
 
 def carrying_holders(request: FixRequest) -> list[Holder]:

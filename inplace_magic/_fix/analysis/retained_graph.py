@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from .._source.calls import calls_in, is_true, keyword
-from .._source.tree import following, loops_around
-from .editing import splices
-from .editing.splices import Splice
-from .request import FixRequest
-from .workspace import NoEdit
+from ..._source.calls import calls_in, is_true, keyword
+from ..._source.tree import following, loops_around
+from ..editing import splices
+from ..editing.splices import Splice
+from ..request import FixRequest
+from ..workspace import NoEdit
 
 
 def needless_retain_graph(request: FixRequest, still_used: Iterable[int]) -> list[Splice]:

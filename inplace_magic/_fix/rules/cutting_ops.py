@@ -9,12 +9,13 @@ import torch
 from ..._facts import CutKind
 from ..._source.calls import called, calls_to, receiver
 from ..._source.tree import dotted, following, parent, statement_of
+from ..candidate import Candidate, GraphChange
 from ..editing import splices
 from ..editing.splices import Splice, call_instead
 from ..request import FixRequest
-from ..rule import Candidate, Example, GraphChange, rule
 from ..workspace import NoEdit, NotApplicable
-from .related_errors import with_own_graph
+from . import Example, rule
+from .freed_graph import with_own_graph
 
 
 def _the_cut(request: FixRequest, kind: CutKind) -> ast.AST:

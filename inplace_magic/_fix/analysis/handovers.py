@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from ..._facts import Container
 from ..._source.dataflow import sets, uses
 from ..._source.tree import contains, dotted, parent, scope_of, source_of, statement_of, statements_in
-from ..analysis.old_graph import Edge
 from ..editing import splices
 from ..editing.splices import Splice
 from ..request import FixRequest
 from ..workspace import NoEdit
-from .carried_state import detached
+from .old_graph import Edge
 
 _NOT_VALUES = ("detach", "shape", "size", "dim", "item", "device", "dtype")
 
@@ -76,7 +76,7 @@ def operands_from(source: int, user: int, request: FixRequest) -> list[ast.expr]
 def variables_holding(number: int, reader: ast.stmt, request: FixRequest) -> set[str]:
     """The variables that have the node's result when the statement runs."""
     holders = [holder for holder in request.context.holders if number in holder.nodes]
-    visible = request.references.visible([holder.reference for holder in holders], reader)
+    visible = request.resolver.visible([holder.reference for holder in holders], reader)
     if names := {each.path for each in visible if uses(each.path, reader)}:
         return names
     # The statement's frame is gone, or the variable has been given another value since.
@@ -104,3 +104,20 @@ def reads_of_value(name: str, node: ast.AST) -> list[ast.expr]:
     parts = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt)]
     found = [use for part in parts for use in uses(name, part) if isinstance(getattr(use, "ctx", None), ast.Load)]
     return [use for use in found if getattr(parent(use), "attr", None) not in _NOT_VALUES]
+
+
+def detached(path: str, nesting: Sequence[Container], method: str = "detach()") -> str:
+    """An expression for the same structure, with every tensor in it detached."""
+    if not nesting:
+        return f"{path}.{method}"
+    item = "t" if len(nesting) == 1 else f"part{len(nesting) - 1}".removesuffix("1")
+    inner = detached(item, nesting[1:], method)
+    match nesting[0]:
+        case "tuple":
+            return f"tuple({inner} for {item} in {path})"
+        case "named tuple":
+            return f"{path}._make({inner} for {item} in {path})"
+        case "dict":
+            return f"{{key: {inner} for key, {item} in {path}.items()}}"
+        case _:
+            return f"[{inner} for {item} in {path}]"

@@ -10,13 +10,13 @@ from ..._source.calls import keyword, receiver
 from ..._source.dataflow import is_read_after, parameters, uses
 from ..._source.tree import FUNCTIONS, contains, local_names, scope_of, statement_of
 from ..._util.paths import root_name
-from .references import References, without_indices
+from .resolver import Resolver, without_indices
 
 
-class Write:
-    def __init__(self, chain: list[ast.AST], visits: list[WriteFacts], references: References) -> None:
+class WritingLine:
+    def __init__(self, chain: list[ast.AST], visits: list[WriteFacts], resolver: Resolver) -> None:
         self.chain, self.node, self.statement = chain, chain[0], statement_of(chain[0])
-        self._references = references
+        self._resolver = resolver
         self.aliases = [alias for facts in visits for alias in facts.aliases]
         self._targets = [target for facts in visits for target in facts.target]
         self.within = visits[0].within
@@ -41,12 +41,12 @@ class Write:
 
     def is_whole_tensor(self, expression: ast.expr) -> bool:
         """Whether the expression is a variable or an entry that holds the very tensor, and not a slice of one."""
-        return bool(self._references.matching(expression, self._targets))
+        return bool(self._resolver.matching(expression, self._targets))
 
     def variable_in(self, expression: ast.expr | None) -> ast.expr | None:
         """The part of the expression that holds an alias: `h` in `h[b][t]`, but `levels[i]` in `levels[i][0]`."""
         for part in inner_parts(expression):
-            if self._references.matching(part, self.aliases):
+            if self._resolver.matching(part, self.aliases):
                 return part
         return None
 
@@ -57,19 +57,19 @@ class Write:
         """
         if self.within == "function backward":  # nothing is meant to see a write there
             return None
-        renewed = {alias.slot for alias in self._references.matching(rebound, self.aliases)} if rebound else set()
+        renewed = {alias.slot for alias in self._resolver.matching(rebound, self.aliases)} if rebound else set()
         for node in self.chain:
             for target in _assigned_by(statement_of(node)):
                 is_written_to = node is self.node and target is self.target
                 if not is_written_to:
-                    renewed |= {alias.slot for alias in self._references.matching(target, self.aliases)}
+                    renewed |= {alias.slot for alias in self._resolver.matching(target, self.aliases)}
         for alias in self.aliases:
             if self._is_read_beside_the_write(alias) or (alias.slot not in renewed and self._is_read_later(alias)):
                 return alias.path
         return None
 
     def _running_in(self, alias: Reference) -> list[ast.AST]:
-        return [node for node in self.chain if self._references.visible([alias], node)]
+        return [node for node in self.chain if self._resolver.visible([alias], node)]
 
     def _is_read_beside_the_write(self, alias: Reference) -> bool:
         """As `x` is in `relu_(x) + x`, where even what the statement assigns comes too late."""

@@ -9,12 +9,13 @@ import torch
 from ..._source.calls import calls_in, calls_to
 from ..._source.dataflow import feeding
 from ..._source.tree import dotted, scope_of, statement_of
-from ..analysis.write import inner_parts
+from ..analysis.writing_line import inner_parts
+from ..candidate import Candidate
 from ..editing import splices
 from ..editing.splices import call_instead
 from ..request import FixRequest
-from ..rule import Candidate, Example, rule
 from ..workspace import NoEdit
+from . import Example, rule
 
 
 @rule(

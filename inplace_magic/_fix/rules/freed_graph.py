@@ -1,4 +1,4 @@
-"""Fixes that only the neighbouring errors need."""
+"""Fixes for a second backward through a graph that the first has freed."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import ast
 
 from ..._source.calls import called, keyword, receiver
 from ..._source.dataflow import feeding
-from ..._source.tree import between, dotted, source_of, statement_of
+from ..._source.tree import between, statement_of
+from ..candidate import RETAIN_GRAPH, Candidate, GraphChange
 from ..editing import splices
 from ..editing.splices import Splice
 from ..request import FixRequest
-from ..rule import RETAIN_GRAPH, Candidate, Example, GraphChange, rule
 from ..workspace import NoEdit, NotApplicable
-from .copies import operands_of
+from . import Example, rule
 from .order import in_order
 
 # What keeps the derivative of each op finite.
@@ -20,29 +20,6 @@ _SAFE_RANGES = {
     **dict.fromkeys(("sqrt", "rsqrt", "log", "log2", "log10", "pow"), "min=1e-12"),
     **dict.fromkeys(("acos", "asin", "arccos", "arcsin", "atanh"), "-1 + 1e-6, 1 - 1e-6"),
 }
-
-
-@rule(Example("y = w * 1\ny[1:] = y[:-1]\ny.sum().backward()", adds="y[1:] = y[:-1].clone()"))
-def clone_source(request: FixRequest) -> Candidate:
-    write = request.own_write.node
-    sources = write.args if isinstance(write, ast.Call) else [getattr(write, "value", None)]
-    if len(sources) != 1 or sources[0] is None:
-        raise NoEdit("the write has several sources")
-    return Candidate("Read from a copy.", [splices.call_method(sources[0], "clone()")])
-
-
-@rule(
-    Example(
-        "with torch.inference_mode():\n    t = x + 1\n(w * t).sum().backward()", adds="(w * t.clone()).sum().backward()"
-    )
-)
-def clone_inference_tensor(request: FixRequest) -> Candidate:
-    names = request.finding.tensor.names
-    operands = [each for each in operands_of(request.write_chain[0]) if dotted(each) in names]
-    if not operands:
-        raise NoEdit("the inference tensor is not a variable on that line")
-    changes = [splices.call_method(operand, "clone()") for operand in operands]
-    return Candidate(f"Use a copy of `{source_of(operands[0])}`, which is an ordinary tensor.", changes)
 
 
 @rule(
