@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FOLDER = Path(__file__).parent / "cases"
-NAMES = sorted(path.stem for path in FOLDER.glob("*.py") if not path.stem.endswith(".fixed"))
-
 _MARK = re.compile(r"\s*# <- (.*)$", re.MULTILINE)
 
 
@@ -30,8 +28,8 @@ class Case:
         return values[bug - 1].strip("-") if bug <= len(values) else ""
 
 
-def load(name, folder=FOLDER):
-    head, setup, check = re.split(r"^# %% \w+\n", (folder / f"{name}.py").read_text(), flags=re.MULTILINE)
+def load(name):
+    head, setup, check = re.split(r"^# %% \w+\n", (FOLDER / f"{name}.py").read_text(), flags=re.MULTILINE)
     cells = [setup, "\n" + check]
     marked = {}
     for cell in cells:
@@ -40,3 +38,13 @@ def load(name, folder=FOLDER):
                 marked.setdefault(mark.removesuffix(":1"), []).append((number, _MARK.sub("", line).strip()))
     header = dict(line[2:].split(": ", 1) for line in head.splitlines() if re.match(r"# \w+: ", line))
     return Case(header, *(_MARK.sub("", cell) for cell in cells), marked)
+
+
+def _names(pattern):
+    names = (path.relative_to(FOLDER).with_suffix("").as_posix() for path in FOLDER.glob(pattern))
+    return sorted(name for name in names if not name.endswith(".fixed"))
+
+
+NAMES = _names("*.py")
+FAULTY = [name for name in NAMES if load(name).header["expect"] != "clean"]
+MESSY = _names("messy/*.py")  # all are faulty

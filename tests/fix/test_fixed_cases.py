@@ -6,17 +6,14 @@ import random
 import case_files
 import cures
 import pytest
+from case_files import FAULTY, MESSY
 
-FAULTY = [name for name in case_files.NAMES if case_files.load(name).header["expect"] != "clean"]
 VERIFIED = FAULTY if os.environ.get("ALL_CASES") else random.Random(0).sample(FAULTY, 12)
-MESSY_FOLDER = case_files.FOLDER / "messy"
-MESSY = sorted(path.stem for path in MESSY_FOLDER.glob("*.py") if not path.stem.endswith(".fixed"))
 
 
 def programs(name):
     """The faulty program and the correct one."""
-    folder = MESSY_FOLDER if name in MESSY else case_files.FOLDER
-    return [cures.Program.of(case_files.load(each, folder)) for each in (name, f"{name}.fixed")]
+    return [cures.Program.of(case_files.load(each)) for each in (name, f"{name}.fixed")]
 
 
 @pytest.mark.parametrize("name", FAULTY + MESSY)

@@ -7,8 +7,8 @@ import case_files
 import cures
 import pytest
 import respellings
+from case_files import FAULTY
 
-FAULTY = [name for name in case_files.NAMES if case_files.load(name).header["expect"] != "clean"]
 RANDOM = random.Random(0)
 SINGLE = [(name, (respelling,)) for name in FAULTY for respelling in respellings.ALL]
 MIXED = [(name, tuple(each for each in respellings.ALL if RANDOM.random() < 0.5)) for name in FAULTY]

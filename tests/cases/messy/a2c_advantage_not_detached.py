@@ -24,7 +24,7 @@ class Agent:
         opt.step()  # <- mutation
 
     def learn(self, s, a, r, s2):
-        td = r + 0.9 * critic(s2).detach() - critic(s)
+        td = r + 0.9 * critic(s2).detach() - critic(s)  # <- consumer
         self.optimise(self.c_opt, critic, td.pow(2).mean(), keep=True)
         logp = actor(s).gather(1, a).log()
         self.optimise(self.a_opt, actor, -(logp * td).mean())

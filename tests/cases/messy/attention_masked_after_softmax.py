@@ -21,7 +21,7 @@ class Attention(nn.Module):
         scores /= math.sqrt(q.size(-1))
         if pad is not None:
             scores.masked_fill_(pad[:, None, :], -1e9)
-        w = scores.softmax(-1)
+        w = scores.softmax(-1)  # <- consumer
         if pad is not None:
             w.masked_fill_(  # <- mutation
                 pad[:, :, None], 0.0

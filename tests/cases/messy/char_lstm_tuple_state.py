@@ -18,7 +18,7 @@ class CharModel(nn.Module):
     def forward(self, ids, state):
         logits = []
         for t in range(ids.size(1)):
-            state = self.cell(self.emb(ids[:, t]), state)
+            state = self.cell(self.emb(ids[:, t]), state)  # <- consumer
             logits.append(self.out(state[0]))
         return torch.stack(logits, 2), state
 

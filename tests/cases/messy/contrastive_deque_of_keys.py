@@ -25,7 +25,7 @@ def info_nce(q, k, tau=0.2):
 # %% check
 for x in torch.randn(4, 3, 6):
     q = F.normalize(backbone(augment(x)), dim=1)
-    k = F.normalize(backbone(augment(x)), dim=1)
+    k = F.normalize(backbone(augment(x)), dim=1)  # <- consumer
     loss = info_nce(q, k)
     opt.zero_grad()
     loss.backward()  # <- mutation

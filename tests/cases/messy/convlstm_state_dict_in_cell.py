@@ -20,8 +20,8 @@ class ConvLSTMCell(nn.Module):
             z = x.new_zeros(x.size(0), self.ch, *x.shape[2:])
             self.state = {"h": z, "c": z}
         i, f, o, g = self.gates(torch.cat([x, self.state["h"]], 1)).chunk(4, 1)
-        self.state["c"] = f.sigmoid() * self.state["c"] + i.sigmoid() * g.tanh()
-        self.state["h"] = o.sigmoid() * self.state["c"].tanh()
+        self.state["c"] = f.sigmoid() * self.state["c"] + i.sigmoid() * g.tanh()  # <- consumer
+        self.state["h"] = o.sigmoid() * self.state["c"].tanh()  # <- consumer
         return self.state["h"]
 
 net = nn.Sequential(ConvLSTMCell(1, 2), nn.Conv2d(2, 1, 1))

@@ -27,7 +27,7 @@ class Block(nn.Module):
 
     def forward(self, x):
         h = self.a(x)
-        branch = self.b(Swish.apply(h))
+        branch = self.b(Swish.apply(h))  # <- consumer
         h.mul_(0.5).add_(branch)  # <- mutation
         return h
 

@@ -24,7 +24,7 @@ def query(images):
 
 # %% check
 for real_A, real_B in torch.randn(3, 2, 4, 3):
-    fake_B = G_AB(real_A)
+    fake_B = G_AB(real_A)  # <- consumer
     loss_G = ((D_B(fake_B) - 1) ** 2).mean() \
         + 10 * F.l1_loss(G_BA(fake_B), real_A)
     opt_G.zero_grad()

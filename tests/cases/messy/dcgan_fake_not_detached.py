@@ -22,7 +22,7 @@ for i, real in enumerate(torch.rand(3, 4, 1, 4, 4)):
     D.zero_grad()
     errD_real = adv_loss(real, True)
     errD_real.backward()
-    fake = G(torch.randn(4, 3, 1, 1))
+    fake = G(torch.randn(4, 3, 1, 1))  # <- consumer
     errD_fake = adv_loss(fake, False)
     errD_fake.backward()  # <- mutation
     optD.step()

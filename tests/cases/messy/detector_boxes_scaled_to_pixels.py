@@ -14,8 +14,8 @@ cfg = dict(width=5, height=5, box_weight=0.5)
 
 def decode(raw):
     pred = raw.permute(0, 2, 3, 1).flatten(1, 2)
-    pred = torch.sigmoid(pred)
-    pred[..., [0, 2]] *= cfg["width"]
+    pred = torch.sigmoid(pred)  # <- consumer
+    pred[..., [0, 2]] *= cfg["width"]  # <- mutation
     pred[..., [1, 3]] *= cfg["height"]  # <- mutation
     return pred[..., :4], pred[..., 4]
 

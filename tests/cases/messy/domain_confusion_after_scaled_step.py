@@ -20,7 +20,7 @@ domains = torch.tensor([0, 0, 0, 1, 1, 1])
 for it in range(3):
     x, y = torch.randn(6, 4) + domains[:, None], torch.randint(3, (3,))
     f = features(x)
-    dom_logits = domain_head(f)
+    dom_logits = domain_head(f)  # <- consumer
 
     dom_opt.zero_grad()
     scaler.scale(F.cross_entropy(dom_logits, domains)).backward(retain_graph=True)

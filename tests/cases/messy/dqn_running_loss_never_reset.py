@@ -21,7 +21,7 @@ def env_step(s, a):
 s = torch.randn(3)
 td_loss = 0
 for step in range(1, 10):
-    q = online(s)
+    q = online(s)  # <- consumer
     a = int(q.argmax())
     s2, r = env_step(s, a)
     with torch.no_grad():

@@ -18,7 +18,7 @@ class TwoTower(nn.Module):
     def forward(self, batch):
         emb = {k: self.towers[k](v) for k, v in batch.items()}
         for k in emb:
-            emb[k] /= emb[k].norm(dim=-1, keepdim=True)  # <- mutation
+            emb[k] /= emb[k].norm(dim=-1, keepdim=True)  # <- mutation, consumer
         return self.log_scale.exp() * emb["img"] @ emb["txt"].T
 
 clip = TwoTower()

@@ -29,7 +29,7 @@ class Env:
 for episode in range(2):
     env, terms = Env(), []
     for t in range(4):
-        dist = torch.distributions.Categorical(logits=policy(env.observe()))
+        dist = torch.distributions.Categorical(logits=policy(env.observe()))  # <- consumer
         a = dist.sample()
         terms.append(-dist.log_prob(a) * env.step(a.item()))
     opt.zero_grad()

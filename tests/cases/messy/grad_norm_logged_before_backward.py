@@ -23,7 +23,7 @@ for step in range(1, 5):
     x, age, sex = torch.randn(5, 4), torch.rand(5, 1), torch.randint(2, (5,))
     h = trunk(x)
     parts = {
-        "age": F.l1_loss(heads["age"](h), age),
+        "age": F.l1_loss(heads["age"](h), age),  # <- consumer
         "sex": F.cross_entropy(heads["sex"](h), sex),
     }
     if step % 2 == 0:

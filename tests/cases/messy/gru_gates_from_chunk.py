@@ -17,7 +17,7 @@ class MyGRU(nn.Module):
     def forward(self, seq):
         h = seq.new_zeros(seq.size(1), self.fc.in_features)
         for x in seq:
-            xr, xz, xn = self.x2h(x).chunk(3, 1)
+            xr, xz, xn = self.x2h(x).chunk(3, 1)  # <- consumer
             hr, hz, hn = self.h2h(h).chunk(3, 1)
             r, z = torch.sigmoid(xr + hr), torch.sigmoid(xz + hz)
             xn += r * hn  # <- mutation

@@ -10,7 +10,7 @@ torch.manual_seed(0)
 
 net = nn.Sequential(
     nn.Conv2d(1, 3, 3),
-    nn.ReLU(inplace=True),  # <- mutation
+    nn.ReLU(inplace=True),
     nn.Flatten(),
     nn.Linear(27, 2),
 )
@@ -18,7 +18,7 @@ penalties = {}
 
 def watch(name):
     def hook(module, inputs, output):
-        penalties[name] = output.pow(2).mean()
+        penalties[name] = output.pow(2).mean()  # <- consumer
     return hook
 
 for name, m in net.named_modules():
@@ -29,7 +29,7 @@ opt = torch.optim.SGD(net.parameters(), lr=0.1)
 # %% check
 for _ in range(3):
     x, y = torch.randn(4, 1, 5, 5), torch.randint(2, (4,))
-    loss = F.cross_entropy(net(x), y)
+    loss = F.cross_entropy(net(x), y)  # <- mutation
     loss += 0.1 * sum(penalties.values())
     opt.zero_grad()
     loss.backward()

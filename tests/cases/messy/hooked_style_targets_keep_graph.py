@@ -21,7 +21,7 @@ class Canvas(nn.Module):
 def grams(img):
     cnn(img)
     flat = {k: v[0].flatten(1) for k, v in acts.items()}
-    return {k: f @ f.t() / f.size(1) for k, f in flat.items()}
+    return {k: f @ f.t() / f.size(1) for k, f in flat.items()}  # <- consumer
 
 canvas = Canvas()
 opt = torch.optim.Adam(canvas.parameters(), lr=0.05)

@@ -24,7 +24,7 @@ class MoCo(nn.Module):
     def forward(self, a, b):
         q, k = F.normalize(self.enc_q(a)), F.normalize(self.enc_k(b))
         l_pos = torch.einsum("nc,nc->n", [q, k]).unsqueeze(-1)
-        l_neg = torch.einsum("nc,ck->nk", [q, self.queue.detach()])
+        l_neg = torch.einsum("nc,ck->nk", [q, self.queue.detach()])  # <- consumer
         self.enqueue(k)
         return torch.cat([l_pos, l_neg], 1) / 0.1
 

@@ -19,7 +19,7 @@ batches = [(torch.randn(4, 5), torch.randint(3, (4,))) for _ in range(3)]
 def train_epoch():
     meters = [0.0, 0.0]
     for x, y in batches:
-        outs = [net(x) for net in students]
+        outs = [net(x) for net in students]  # <- consumer
         for i, opt in enumerate(opts):
             loss = F.cross_entropy(outs[i], y) + kl(
                 F.log_softmax(outs[i], dim=1),

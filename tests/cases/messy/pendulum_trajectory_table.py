@@ -18,9 +18,9 @@ def rollout(theta0):
     traj[0][0] = theta0
     for t in range(T):
         s = traj[t]
-        torque = controller(s)[0]
-        acc = -9.8 * torch.sin(s[0]) + torque
-        traj[t + 1][1] = s[1] + DT * acc
+        torque = controller(s)[0]  # <- consumer
+        acc = -9.8 * torch.sin(s[0]) + torque  # <- consumer
+        traj[t + 1][1] = s[1] + DT * acc  # <- mutation
         traj[t + 1][0] = s[0] + DT * s[1]  # <- mutation
     return traj
 

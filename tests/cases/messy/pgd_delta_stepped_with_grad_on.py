@@ -1,6 +1,7 @@
 # about: The perturbation is stepped with grad mode on.
 # expect: related
 # kind: leaf_inplace
+# unnamed: consumer
 # %% setup
 import torch
 import torch.nn as nn

@@ -15,8 +15,8 @@ plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(opt, patience=1)
 t = torch.linspace(0, 1, 6).view(-1, 1).requires_grad_()
 
 def physics_loss():
-    u = u_net(t)
-    du = G(u, t, torch.ones_like(u), create_graph=True)[0]
+    u = u_net(t)  # <- consumer
+    du = G(u, t, torch.ones_like(u), create_graph=True)[0]  # <- consumer
     return ((du + 2 * u) ** 2).mean()
 
 def boundary_loss():

@@ -21,7 +21,7 @@ class Trainer:
     def fit_batch(self, src, dst):
         fake = self.G(src)
         p_real = self.D(torch.cat((src, dst), 1))
-        p_fake = self.D(torch.cat((src, fake), 1))
+        p_fake = self.D(torch.cat((src, fake), 1))  # <- consumer
         ones, zeros = torch.ones_like(p_real), torch.zeros_like(p_real)
         d_loss = 0.5 * (self.bce(p_real, ones) + self.bce(p_fake, zeros))
         self.opt["d"].zero_grad()

@@ -20,7 +20,7 @@ class Pointer(nn.Module):
         cur, logps, tour = e.mean(1), [], []
         for _ in range(e.size(1)):
             u = torch.bmm(e, self.query(cur).unsqueeze(2)).squeeze(2)
-            logp = u.masked_fill(visited, -1e9).log_softmax(1)
+            logp = u.masked_fill(visited, -1e9).log_softmax(1)  # <- consumer
             pick = logp.exp().multinomial(1).squeeze(1)
             visited[rows, pick] = True  # <- mutation
             cur = e[rows, pick]

@@ -16,7 +16,7 @@ optimizer = torch.optim.Adam(policy.parameters(), lr=1e-2)
 memory = []
 
 def act(obs):
-    dist = Categorical(logits=policy(obs))
+    dist = Categorical(logits=policy(obs))  # <- consumer
     a = dist.sample()
     return a, dist.log_prob(a)
 

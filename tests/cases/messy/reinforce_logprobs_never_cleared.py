@@ -15,9 +15,9 @@ class Policy(nn.Module):
         self.saved_log_probs, self.rewards = [], []
 
     def forward(self, s):
-        m = torch.distributions.Categorical(logits=self.body(s))
+        m = torch.distributions.Categorical(logits=self.body(s))  # <- consumer
         a = m.sample()
-        self.saved_log_probs.append(m.log_prob(a))
+        self.saved_log_probs.append(m.log_prob(a))  # <- consumer
         return a.item()
 
 policy = Policy()

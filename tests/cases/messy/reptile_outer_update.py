@@ -1,6 +1,7 @@
 # about: Reptile's outer update adds into the parameters with grad mode on.
 # expect: related
 # kind: leaf_inplace
+# unnamed: consumer
 # %% setup
 import torch
 import torch.nn as nn

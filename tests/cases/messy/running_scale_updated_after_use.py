@@ -15,7 +15,7 @@ class RunningScale(nn.Module):
         self.register_buffer("scale", torch.ones(n))
 
     def forward(self, x):
-        y = x / self.scale
+        y = x / self.scale  # <- consumer
         if self.training:
             with torch.no_grad():
                 self.scale.lerp_(  # <- mutation

@@ -28,7 +28,7 @@ def learn(s, a, r):
     sa = torch.cat([s, a], 1)
     q_loss = F.mse_loss(q1(sa), r) + F.mse_loss(q2(sa), r)
     pi_loss = (0.2 * dist.log_prob(u)
-               - torch.min(q1(new_sa), q2(new_sa))).mean()
+               - torch.min(q1(new_sa), q2(new_sa))).mean()  # <- consumer
     update(q_opt, q_loss)
     update(pi_opt, pi_loss)
     return q_loss.item(), pi_loss.item()

@@ -18,7 +18,7 @@ class Forecaster(nn.Module):
     def forward(self, window):
         for x in window:
             for n, cell in enumerate(self.cells):
-                x = self.hidden[n] = cell(x, self.hidden[n])
+                x = self.hidden[n] = cell(x, self.hidden[n])  # <- consumer
         return self.fc(x)
 
 model = Forecaster()

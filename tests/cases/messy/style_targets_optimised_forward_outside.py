@@ -22,7 +22,7 @@ content_target = vgg(content)
 style_target = gram(vgg(style))
 
 # %% check
-stylised = painter(content)
+stylised = painter(content)  # <- consumer
 for step in range(3):
     feats = vgg(stylised)
     c_loss = F.mse_loss(feats, content_target)

@@ -26,7 +26,7 @@ class UNet(nn.Module):
             x = F.max_pool2d(skips[-1], 2)
         x = self.mid(x)
         for u in self.up:
-            x = u(F.interpolate(x, scale_factor=2))
+            x = u(F.interpolate(x, scale_factor=2))  # <- consumer
             x += skips.pop()  # <- mutation
         return self.head(x)
 

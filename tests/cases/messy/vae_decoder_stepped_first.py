@@ -17,7 +17,7 @@ loader = torch.rand(12, 6).split(4)
 def losses(x):
     mu, logvar = encoder(x).chunk(2, 1)
     z = mu + torch.randn_like(mu) * (0.5 * logvar).exp()
-    rec = F.binary_cross_entropy_with_logits(decoder(z), x)
+    rec = F.binary_cross_entropy_with_logits(decoder(z), x)  # <- consumer
     kld = -0.5 * torch.mean(1 + logvar - mu ** 2 - logvar.exp())
     return {"dec": rec, "enc": rec + 0.5 * kld}
 

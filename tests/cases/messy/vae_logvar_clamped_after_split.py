@@ -16,7 +16,7 @@ class VAE(nn.Module):
         self.dec = nn.Linear(z, 6)
 
     def encode(self, x):
-        mu, logvar = torch.split(self.enc(x), self.z, dim=1)
+        mu, logvar = torch.split(self.enc(x), self.z, dim=1)  # <- consumer
         logvar.clamp_(min=-4.0, max=0.1)  # <- mutation
         return mu, logvar
 

@@ -22,7 +22,7 @@ def clip_weights(net, c=0.2):
 for it in range(4):
     real = torch.randn(5, 3) + 1
     fake = gen(torch.randn(5, 2)).detach()
-    loss_c = critic(fake).mean() - critic(real).mean()
+    loss_c = critic(fake).mean() - critic(real).mean()  # <- consumer
     clip_weights(critic)
     opt_c.zero_grad()
     loss_c.backward()
