@@ -2,6 +2,8 @@
 
 import importlib
 import pkgutil
+import re
+import textwrap
 
 import pytest
 from support import IMPORTS, applied, run_cells
@@ -33,25 +35,35 @@ def requests(monkeypatch):
     return asked
 
 
-@pytest.mark.parametrize("name", RULES)
-def test_a_rule_has_an_example_of_its_edit(name):
-    assert any(example.declines is None for example in RULES[name].examples)
+def sides_of(example):
+    """The example's cell before its fix, and after it."""
+
+    def side(kept, dropped):
+        lines = [line for line in example.diff.split("\n") if not line.lstrip().startswith(dropped)]
+        unmarked = [line.replace(kept, "  ", 1) if line.lstrip().startswith(kept) else line for line in lines]
+        return f"%%autograd_check --text {example.flags}\n" + textwrap.dedent("\n".join(unmarked)).strip()
+
+    return side(kept="- ", dropped="+ "), side(kept="+ ", dropped="- ")
+
+
+def test_every_rule_has_an_example_of_its_edit():
+    assert [name for name, rule in RULES.items() if all(example.declines for example in rule.examples)] == []
 
 
 @pytest.mark.parametrize(("rule", "example"), EXAMPLES)
 def test_an_example(shell, requests, rule, example):
-    cell = f"%%autograd_check --text {example.flags}\n{example.cell}"
+    cell, expected = sides_of(example)
+    assert (expected != cell) != bool(example.declines), "an example expects either an edit or a refusal"
     run_cells(shell, IMPORTS + SETUP, cell)
     request = requests[0]
     if example.declines:
-        with pytest.raises(NoEdit, match=example.declines.replace("[", r"\[")):
+        with pytest.raises(NoEdit, match=re.escape(example.declines)):
             proposals.apply(rule, request)
         return
     fix = proposals.apply(rule, request).as_fix(request.workspace)
     assert (fix.grade == "keeps") or fix.effect or fix.restores, "it must say how it changes the training"
-    fixed = applied([vars(edit) for edit in fix.edits], cell)
-    assert example.adds in [line.strip() for line in fixed.split("\n")], fixed
-    assert run_cells(shell, IMPORTS + SETUP, fixed) is None, fixed
+    assert applied([vars(edit) for edit in fix.edits], cell).strip() == expected
+    assert run_cells(shell, IMPORTS + SETUP, expected) is None
     assert last_report().to_dict()["outcome"] == "clean"
 
 

@@ -2,34 +2,20 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..candidate import Candidate
 from ..request import FixRequest
 
-_LOOP = """
-        for _ in range(3):
-            {}
-            opt.zero_grad()
-            loss.backward(retain_graph=True)
-            opt.step()
-"""
-
 
 @dataclass(frozen=True)
 class Example:
     """A faulty cell, and what a rule makes of it. Each runs as a test, after the setup in tests/fix/test_rules.py."""
 
-    code: str
-    adds: str | None = None  # a line of the fixed cell
-    declines: str | None = None  # part of the reason
+    diff: str  # the cell, with `-` before each line that the fix removes, and `+` before each that it adds
+    declines: str | None = None  # part of the reason for making no edit
     flags: str = ""
-
-    @property
-    def cell(self) -> str:
-        return textwrap.dedent(self.code).strip("\n")
 
 
 @dataclass(frozen=True)
@@ -42,8 +28,3 @@ class Rule:
 
 def rule(*examples: Example) -> Callable[[Callable[[FixRequest], Candidate]], Rule]:
     return lambda propose: Rule(propose, examples)
-
-
-def loop_example(setup: str, *body: str, adds: str | None = None, declines: str | None = None) -> Example:
-    lines = [f"        {line}" for line in setup.split("\n")]
-    return Example("\n".join(lines) + _LOOP.format("\n            ".join(body)), adds, declines)

@@ -16,16 +16,14 @@ from . import Example, rule
 
 
 @rule(
-    Example(
-        """
+    Example("""
         loss = (G(x) * D(x)).sum()
         loss.backward(retain_graph=True)
         opt_d.step()
-        loss.backward()
+      - loss.backward()
+      + loss.backward(inputs=list(G.parameters()))
         opt_g.step()
-        """,
-        adds="loss.backward(inputs=list(G.parameters()))",
-    ),
+    """),
     Example(
         "loss = D(G(x)).sum()\nloss.backward(retain_graph=True)\nopt_d.step()\nloss.backward()\nopt_g.step()",
         declines="through",

@@ -16,24 +16,67 @@ from ..editing import splices
 from ..editing.splices import Splice
 from ..request import FixRequest
 from ..workspace import NoEdit
-from . import loop_example, rule
+from . import Example, rule
 
 
 @rule(
-    loop_example("h = x", "h = net(h)", "loss = h.sum()", adds="h = h.detach()"),
-    loop_example(
-        "s = (x, x)", "s = net(s[0]), net(s[1])", "loss = sum(s).sum()", adds="s = tuple(t.detach() for t in s)"
+    Example("""
+        h = x
+        for _ in range(3):
+            h = net(h)
+            loss = h.sum()
+            opt.zero_grad()
+      -     loss.backward(retain_graph=True)
+      +     loss.backward()
+            opt.step()
+      +     h = h.detach()
+    """),
+    Example("""
+        s = (x, x)
+        for _ in range(3):
+            s = net(s[0]), net(s[1])
+            loss = sum(s).sum()
+            opt.zero_grad()
+      -     loss.backward(retain_graph=True)
+      +     loss.backward()
+            opt.step()
+      +     s = tuple(t.detach() for t in s)
+    """),
+    Example("""
+        s = {'h': x, 'n': 0}
+        for _ in range(3):
+            s['h'] = net(s['h'])
+            loss = s['h'].sum()
+            opt.zero_grad()
+      -     loss.backward(retain_graph=True)
+      +     loss.backward()
+            opt.step()
+      +     s['h'] = s['h'].detach()
+    """),
+    Example("""
+        def keep(layer, inputs, out):
+            layer.v = out + getattr(layer, 'v', 0)
+            return layer.v
+        net[1].register_forward_hook(keep)
+        for _ in range(3):
+            loss = net(net(x)).sum()
+            opt.zero_grad()
+      -     loss.backward(retain_graph=True)
+      +     loss.backward()
+            opt.step()
+      +     net[1].v = net[1].v.detach()
+    """),
+    Example(
+        """
+        old = net(x)
+        for _ in range(3):
+            loss = net(old).sum()
+            opt.zero_grad()
+            loss.backward(retain_graph=True)
+            opt.step()
+        """,
+        declines="earlier pass",
     ),
-    loop_example(
-        "s = {'h': x, 'n': 0}", "s['h'] = net(s['h'])", "loss = s['h'].sum()", adds="s['h'] = s['h'].detach()"
-    ),
-    loop_example(
-        "def keep(layer, inputs, out):\n    layer.v = out + getattr(layer, 'v', 0)\n    return layer.v\n"
-        "net[1].register_forward_hook(keep)",
-        "loss = net(net(x)).sum()",
-        adds="net[1].v = net[1].v.detach()",
-    ),
-    loop_example("old = net(x)", "loss = net(old).sum()", declines="earlier pass"),
 )
 def detach_state(request: FixRequest) -> Candidate:
     holders = carrying_holders(request)

@@ -13,7 +13,7 @@ from ..candidate import Candidate, GraphChange, listed
 from ..editing import splices
 from ..request import FixRequest
 from ..workspace import NoEdit, NotApplicable
-from . import loop_example, rule
+from . import Example, rule
 
 _APPENDS = ("append", "appendleft")
 
@@ -40,16 +40,33 @@ def _appends(request: FixRequest) -> dict[ast.Call, str]:
 
 
 @rule(
-    loop_example(
-        "scores, rewards, log = [], [], []",
-        "for step in range(2):",
-        "    scores.append(net(x).sum())",
-        "    rewards.append(step)",
-        "    log.append(step)",
-        "loss = sum(score * reward for score, reward in zip(scores, rewards))",
-        adds="rewards.clear()",
+    Example("""
+        scores, rewards, log = [], [], []
+        for _ in range(3):
+            for step in range(2):
+                scores.append(net(x).sum())
+                rewards.append(step)
+                log.append(step)
+            loss = sum(score * reward for score, reward in zip(scores, rewards))
+            opt.zero_grad()
+      -     loss.backward(retain_graph=True)
+      +     loss.backward()
+            opt.step()
+      +     rewards.clear()
+      +     scores.clear()
+    """),
+    Example(
+        """
+        bank = []
+        for _ in range(3):
+            bank.append(net(x))
+            loss = sum(bank).sum()
+            opt.zero_grad()
+            loss.backward(retain_graph=True)
+            opt.step()
+        """,
+        declines="inner loop",
     ),
-    loop_example("bank = []", "bank.append(net(x))", "loss = sum(bank).sum()", declines="inner loop"),
 )
 def empty_lists(request: FixRequest) -> Candidate:
     """An inner loop fills lists that nothing empties, as with the log-probabilities of an episode."""
@@ -106,14 +123,31 @@ def _is_bounded(request: FixRequest) -> bool:
 
 
 @rule(
-    loop_example(
-        "import collections\nbank = collections.deque([(x, 0)], maxlen=2)",
-        "key = net(x)",
-        "loss = sum((key * old).sum() for old, _ in bank)",
-        "bank.append((key, 1))",
-        adds="bank.append((key.detach(), 1))",
+    Example("""
+        import collections
+        bank = collections.deque([(x, 0)], maxlen=2)
+        for _ in range(3):
+            key = net(x)
+            loss = sum((key * old).sum() for old, _ in bank)
+      -     bank.append((key, 1))
+      +     bank.append((key.detach(), 1))
+            opt.zero_grad()
+      -     loss.backward(retain_graph=True)
+      +     loss.backward()
+            opt.step()
+    """),
+    Example(
+        """
+        bank = []
+        for _ in range(3):
+            bank.append(net(x))
+            loss = sum(bank).sum()
+            opt.zero_grad()
+            loss.backward(retain_graph=True)
+            opt.step()
+        """,
+        declines="own pass",
     ),
-    loop_example("bank = []", "bank.append(net(x))", "loss = sum(bank).sum()", declines="own pass"),
 )
 def detach_when_stored(request: FixRequest) -> Candidate:
     """For a memory bank or a replay buffer."""

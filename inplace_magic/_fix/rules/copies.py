@@ -21,8 +21,19 @@ _INPUT_SLOTS = ("self", "input", "mat1")  # in which a layer keeps its own input
 
 
 @rule(
-    Example("y = w.exp()\nrow = y[0]\nrow += 1\ny.sum().backward()", adds="y = w.exp().clone()"),
-    Example("u, s, v = torch.linalg.svd(w)\ns += 1\ns.sum().backward()", adds="s = s.clone()"),
+    Example("""
+      - y = w.exp()
+      + y = w.exp().clone()
+        row = y[0]
+        row += 1
+        y.sum().backward()
+    """),
+    Example("""
+        u, s, v = torch.linalg.svd(w)
+      + s = s.clone()
+        s += 1
+        s.sum().backward()
+    """),
     Example("t = w * 2\ny = t.sin()\nt += 1\ny.sum().backward()", declines="input"),
 )
 def clone_result(request: FixRequest) -> Candidate:
@@ -64,19 +75,23 @@ def _saves_own_result(request: FixRequest) -> bool:
 
 
 @rule(
-    Example("t = w * 2\ny = t.sin()\nt += 1\n(y * t).sum().backward()", adds="y = t.clone().sin()"),
-    Example(
-        """
+    Example("""
+        t = w * 2
+      - y = t.sin()
+      + y = t.clone().sin()
+        t += 1
+        (y * t).sum().backward()
+    """),
+    Example("""
         def mix(rows):
             return rows @ w
         h = (x @ w).view(2, 2, 4)
         for b in range(2):
             for t in range(2):
-                h[b][t] = mix(h[b][t])
+      -         h[b][t] = mix(h[b][t])
+      +         h[b][t] = mix(h[b][t].clone())
         h.sum().backward()
-        """,
-        adds="h[b][t] = mix(h[b][t].clone())",
-    ),
+    """),
     Example("y = D(x)\nwith torch.no_grad():\n    D[2].weight += 1\ny.sum().backward()", declines="not an operand"),
 )
 def clone_operand(request: FixRequest) -> Candidate:
@@ -166,16 +181,15 @@ def _arguments_of(call: ast.Call) -> list[ast.expr]:
 
 
 @rule(
-    Example(
-        """
+    Example("""
         start, total = {name: p.clone() for name, p in D.state_dict().items()}, 0
         for scale in (1, 2):
-            total = total + D(x * scale).sum()
+      -     total = total + D(x * scale).sum()
+      +     copies = {name: tensor.clone() for name, tensor in D.named_parameters()}
+      +     total = total + torch.func.functional_call(D, copies, (x * scale,)).sum()
             D.load_state_dict(start)
         total.backward()
-        """,
-        adds="copies = {name: tensor.clone() for name, tensor in D.named_parameters()}",
-    ),
+    """),
     Example("y = x @ w @ w\nwith torch.no_grad():\n    w += 1\ny.sum().backward()", declines="layer"),
 )
 def run_on_copies(request: FixRequest) -> Candidate:
@@ -230,7 +244,14 @@ def _on_copies(call: ast.AST, members: str, request: FixRequest) -> list[Splice]
     ]
 
 
-@rule(Example("y = w * 1\ny[1:] = y[:-1]\ny.sum().backward()", adds="y[1:] = y[:-1].clone()"))
+@rule(
+    Example("""
+        y = w * 1
+      - y[1:] = y[:-1]
+      + y[1:] = y[:-1].clone()
+        y.sum().backward()
+    """),
+)
 def clone_source(request: FixRequest) -> Candidate:
     write = request.own_write.node
     sources = write.args if isinstance(write, ast.Call) else [getattr(write, "value", None)]
@@ -240,9 +261,12 @@ def clone_source(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example(
-        "with torch.inference_mode():\n    t = x + 1\n(w * t).sum().backward()", adds="(w * t.clone()).sum().backward()"
-    )
+    Example("""
+        with torch.inference_mode():
+            t = x + 1
+      - (w * t).sum().backward()
+      + (w * t.clone()).sum().backward()
+    """),
 )
 def clone_inference_tensor(request: FixRequest) -> Candidate:
     names = request.finding.tensor.names

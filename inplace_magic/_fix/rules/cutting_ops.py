@@ -66,8 +66,15 @@ def require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) -> 
 
 
 @rule(
-    Example("y = net(x).detach()\ny.sum().backward()", adds="y = net(x)"),
-    Example("net(x).data.sum().backward()", adds="net(x).sum().backward()"),
+    Example("""
+      - y = net(x).detach()
+      + y = net(x)
+        y.sum().backward()
+    """),
+    Example("""
+      - net(x).data.sum().backward()
+      + net(x).sum().backward()
+    """),
     Example(
         "k = (x - net(x)).detach()\n(x * k).sum().backward()\nopt.step(), opt_g.step()", declines="other parameters"
     ),
@@ -98,10 +105,12 @@ def remove_detach(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example(
-        "y = net(x)\nloss = torch.tensor([y.sum(), y.mean()])\nloss.sum().backward()",
-        adds="loss = torch.stack([y.sum(), y.mean()])",
-    ),
+    Example("""
+        y = net(x)
+      - loss = torch.tensor([y.sum(), y.mean()])
+      + loss = torch.stack([y.sum(), y.mean()])
+        loss.sum().backward()
+    """),
     Example("y = net(x)[0]\nloss = torch.tensor([y[:1], y[1:2]])\nloss.sum().backward()", declines="shape"),
 )
 def stack_tensors(request: FixRequest) -> Candidate:
@@ -117,10 +126,11 @@ def stack_tensors(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example(
-        "(slope,) = torch.autograd.grad(net(w).sum(), w)\nslope.square().sum().backward()",
-        adds="(slope,) = torch.autograd.grad(net(w).sum(), w, create_graph=True)",
-    )
+    Example("""
+      - (slope,) = torch.autograd.grad(net(w).sum(), w)
+      + (slope,) = torch.autograd.grad(net(w).sum(), w, create_graph=True)
+        slope.square().sum().backward()
+    """),
 )
 def graph_for_gradient(request: FixRequest) -> Candidate:
     call = _the_cut(request, "gradient")

@@ -16,25 +16,34 @@ from ..request import FixRequest
 from ..workspace import NoEdit, NotApplicable
 from . import Example, rule
 
-_MODEL = """
+
+@rule(
+    Example("""
         class Shifted(nn.Module):
             def __init__(self):
                 super().__init__()
-                {}
+      -         self.shift = 0.1 * nn.Parameter(x + 1).double()
+      +         self.shift = nn.Parameter(0.1 * (x + 1).double())
             def forward(self, x):
                 return x + self.shift
         model = Shifted()
         for _ in range(2):
             model(x).sum().backward()
-"""
-
-
-@rule(
+    """),
     Example(
-        _MODEL.format("self.shift = 0.1 * nn.Parameter(x + 1).double()"),
-        adds="self.shift = nn.Parameter(0.1 * (x + 1).double())",
+        """
+        class Shifted(nn.Module):
+            def __init__(self):
+                super().__init__()
+                raw = nn.Parameter(x); self.shift = raw * 0.1
+            def forward(self, x):
+                return x + self.shift
+        model = Shifted()
+        for _ in range(2):
+            model(x).sum().backward()
+        """,
+        declines="`self.shift`",
     ),
-    Example(_MODEL.format("raw = nn.Parameter(x); self.shift = raw * 0.1"), declines="`self.shift`"),
 )
 def wrap_result(request: FixRequest) -> Candidate:
     name, assignment = _assignment(request.finding.tensor.maker, request)
@@ -57,10 +66,32 @@ def wrap_result(request: FixRequest) -> Candidate:
 
 
 @rule(
+    Example("""
+        class Shifted(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.log = nn.Parameter(x); self.shift = self.log.exp()
+            def forward(self, x):
+      +         self.shift = self.log.exp()
+                return x + self.shift
+        model = Shifted()
+        for _ in range(2):
+            model(x).sum().backward()
+    """),
     Example(
-        _MODEL.format("self.log = nn.Parameter(x); self.shift = self.log.exp()"), adds="self.shift = self.log.exp()"
+        """
+        class Shifted(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.log = nn.Parameter(x); self.shift = self.log * torch.rand(4)
+            def forward(self, x):
+                return x + self.shift
+        model = Shifted()
+        for _ in range(2):
+            model(x).sum().backward()
+        """,
+        declines="again",
     ),
-    Example(_MODEL.format("self.log = nn.Parameter(x); self.shift = self.log * torch.rand(4)"), declines="again"),
 )
 def compute_when_used(request: FixRequest) -> Candidate:
     """For `self.std = self.log_std.exp()` in `__init__`."""

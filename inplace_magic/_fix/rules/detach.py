@@ -18,15 +18,13 @@ from . import Example, rule
 
 
 @rule(
-    Example(
-        """
-        data = nn.Linear(4, 4)(x)
+    Example("""
+      - data = nn.Linear(4, 4)(x)
+      + data = nn.Linear(4, 4)(x).detach()
         for i in range(2):
             net(data[i]).sum().backward()
             opt.step()
-        """,
-        adds="data = nn.Linear(4, 4)(x).detach()",
-    ),
+    """),
     Example("z = G(x)\nfor _ in range(2):\n    D(z).sum().backward()\n    opt_d.step()", declines="trains"),
 )
 def detach_data(request: FixRequest) -> Candidate:
@@ -71,28 +69,26 @@ def _outermost_making(number: int, request: FixRequest) -> ast.expr:
 
 
 @rule(
-    Example(
-        """
+    Example("""
         fake = G(x)
-        D(fake).mean().backward(retain_graph=True)
+      - D(fake).mean().backward(retain_graph=True)
+      + D(fake).mean().backward()
         opt_g.step()
-        loss = D(fake).mean() - D(x).mean()
+      - loss = D(fake).mean() - D(x).mean()
+      + loss = D(fake.detach()).mean() - D(x).mean()
         loss.backward()
         opt_d.step()
-        """,
-        adds="loss = D(fake.detach()).mean() - D(x).mean()",
-    ),
-    Example(
-        """
+    """),
+    Example("""
         advantage = 1 - D(x)
-        critic_loss, actor_loss = advantage.square().mean(), (G(x) * advantage).mean()
-        critic_loss.backward(retain_graph=True)
+      - critic_loss, actor_loss = advantage.square().mean(), (G(x) * advantage).mean()
+      - critic_loss.backward(retain_graph=True)
+      + critic_loss, actor_loss = advantage.square().mean(), (G(x) * advantage.detach()).mean()
+      + critic_loss.backward()
         opt_d.step()
         actor_loss.backward()
         opt_g.step()
-        """,
-        adds="critic_loss, actor_loss = advantage.square().mean(), (G(x) * advantage.detach()).mean()",
-    ),
+    """),
     Example(
         "score = D(G(x)).mean()\nscore.backward(retain_graph=True)\nopt_d.step()\n(1 - score).backward()\nopt_g.step()",
         declines="learn",
@@ -120,16 +116,14 @@ def _edges_to_constants(request: FixRequest) -> list[Edge]:
 
 
 @rule(
-    Example(
-        """
+    Example("""
         moves, optimizers = [G(x), net(x)], [opt_g, opt]
         for i in range(2):
-            joint = torch.cat(moves)
+      -     joint = torch.cat(moves)
+      +     joint = torch.cat([t if n == i else t.detach() for n, t in enumerate(moves)])
             D(joint).sum().backward(retain_graph=True)
             optimizers[i].step()
-        """,
-        adds="joint = torch.cat([t if n == i else t.detach() for n, t in enumerate(moves)])",
-    )
+    """),
 )
 def detach_others(request: FixRequest) -> Candidate:
     """For a list with one result for each agent, in a loop that trains one agent in each pass."""
@@ -157,10 +151,13 @@ def detach_others(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example(
-        "target = net(-x)\nfor _ in range(2):\n    F.mse_loss(net(x), target).backward()\n    opt.step()",
-        adds="F.mse_loss(net(x), target.detach()).backward()",
-    ),
+    Example("""
+        target = net(-x)
+        for _ in range(2):
+      -     F.mse_loss(net(x), target).backward()
+      +     F.mse_loss(net(x), target.detach()).backward()
+            opt.step()
+    """),
     Example(
         "u = net(-x)\nfor _ in range(2):\n    (net(x).sum() + (u - 1).square().sum()).backward()\n    opt.step()",
         declines="term of the loss",
@@ -187,18 +184,16 @@ def detach_target(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example(
-        """
+    Example("""
         fake = G(x)
-        d_loss = D(fake).mean() - D(x).mean()
+      - d_loss = D(fake).mean() - D(x).mean()
+      + d_loss = D(fake.detach()).mean() - D(x).mean()
         d_loss.backward()
         opt_d.step()
         opt_g.zero_grad()
         (-D(fake).mean()).backward()
         opt_g.step()
-        """,
-        adds="d_loss = D(fake.detach()).mean() - D(x).mean()",
-    ),
+    """),
     Example("z = G(x)\nz.sum().backward()\nopt_g.step()\nD(z).sum().backward()\nopt_g.step()", declines="trains"),
 )
 def detach_for_earlier_loss(request: FixRequest) -> Candidate:

@@ -23,7 +23,12 @@ _SAFE_RANGES = {
 
 
 @rule(
-    Example("y = w.exp()\ny.sum().backward()\ny.mean().backward()", adds="(y.sum() + y.mean()).backward()"),
+    Example("""
+        y = w.exp()
+      - y.sum().backward()
+      - y.mean().backward()
+      + (y.sum() + y.mean()).backward()
+    """),
     Example("y = w.exp()\ny.sum().backward()\nw.grad = None\ny.mean().backward()", declines="straight"),
 )
 def add_losses(request: FixRequest) -> Candidate:
@@ -65,10 +70,12 @@ def with_own_graph(call: ast.AST) -> list[Splice]:
 
 
 @rule(
-    Example(
-        "u = w.tanh()\ndu = torch.autograd.grad(u.sum(), w)[0]\n(du - u).sum().backward()",
-        adds="du = torch.autograd.grad(u.sum(), w, create_graph=True)[0]",
-    )
+    Example("""
+        u = w.tanh()
+      - du = torch.autograd.grad(u.sum(), w)[0]
+      + du = torch.autograd.grad(u.sum(), w, create_graph=True)[0]
+        (du - u).sum().backward()
+    """),
 )
 def create_graph(request: FixRequest) -> Candidate:
     call = request.write_chain[0]
@@ -79,7 +86,13 @@ def create_graph(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example("y = w.exp()\ny.sum().backward()\nx += 1\ny.mean().backward()", adds="y.sum().backward(retain_graph=True)"),
+    Example("""
+        y = w.exp()
+      - y.sum().backward()
+      + y.sum().backward(retain_graph=True)
+        x += 1
+        y.mean().backward()
+    """),
     Example("y = net(x)\ny.sum().backward()\nopt.step()\ny.mean().backward()", declines="in-place error"),
 )
 def retain_graph(request: FixRequest) -> Candidate:
@@ -98,7 +111,14 @@ def retain_graph(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example("y = (w * 0).sqrt()\n(y * 0).sum().backward()", adds="y = (w * 0).clamp(min=1e-12).sqrt()", flags="--nan")
+    Example(
+        """
+      - y = (w * 0).sqrt()
+      + y = (w * 0).clamp(min=1e-12).sqrt()
+        (y * 0).sum().backward()
+        """,
+        flags="--nan",
+    ),
 )
 def clamp_input(request: FixRequest) -> Candidate:
     finding = request.finding

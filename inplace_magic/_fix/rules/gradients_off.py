@@ -28,8 +28,6 @@ from ..workspace import NoEdit, NotApplicable
 from . import Example, rule
 from .cutting_ops import require_no_later_use, require_no_other_obstacle
 
-_TRAIN = "\nloss.backward()\nopt.step()"
-
 
 def _the_cut(request: FixRequest, *kinds: CutKind) -> Cut:
     cut = next(iter(request.finding.cuts), None)
@@ -40,16 +38,34 @@ def _the_cut(request: FixRequest, *kinds: CutKind) -> Cut:
 
 
 @rule(
+    Example("""
+        def predict(t):
+            return net(t).detach()
+        goal = predict(-x)
+      - loss = predict(x).sum()
+      + loss = net(x).sum()
+        loss.backward()
+        opt.step()
+    """),
+    Example("""
+        @torch.no_grad()
+        def predict(t):
+            return net(t) * 2
+      - loss = predict(x + 1).sum()
+      + loss = (net(x + 1) * 2).sum()
+        loss.backward()
+        opt.step()
+    """),
     Example(
-        "def predict(t):\n    return net(t).detach()\ngoal = predict(-x)\nloss = predict(x).sum()" + _TRAIN,
-        adds="loss = net(x).sum()",
-    ),
-    Example(
-        "@torch.no_grad()\ndef predict(t):\n    return net(t) * 2\nloss = predict(x + 1).sum()" + _TRAIN,
-        adds="loss = (net(x + 1) * 2).sum()",
-    ),
-    Example(
-        "@torch.no_grad()\ndef predict(t):\n    net.eval()\n    return net(t)\nloss = predict(x).sum()" + _TRAIN,
+        """
+        @torch.no_grad()
+        def predict(t):
+            net.eval()
+            return net(t)
+        loss = predict(x).sum()
+        loss.backward()
+        opt.step()
+        """,
         declines="does more",
     ),
 )
@@ -117,8 +133,25 @@ def _with_arguments(value: ast.expr, helper: ast.FunctionDef | ast.AsyncFunction
 
 
 @rule(
-    Example("with torch.no_grad():\n    y = net(x)\nloss = y.sum()" + _TRAIN, adds="y = net(x)"),
-    Example("with torch.no_grad():\n    y = net(x)\n    z = D(x)\nloss = y.sum()" + _TRAIN, declines="other things"),
+    Example("""
+      - with torch.no_grad():
+      -     y = net(x)
+      + y = net(x)
+        loss = y.sum()
+        loss.backward()
+        opt.step()
+    """),
+    Example(
+        """
+        with torch.no_grad():
+            y = net(x)
+            z = D(x)
+        loss = y.sum()
+        loss.backward()
+        opt.step()
+        """,
+        declines="other things",
+    ),
 )
 def leave_block(request: FixRequest) -> Candidate:
     """For a `with torch.no_grad():` around nothing but the forward pass."""
@@ -140,10 +173,15 @@ def leave_block(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example(
-        "def validate():\n    torch.set_grad_enabled(False)\nvalidate()\nloss = net(x).sum()" + _TRAIN,
-        adds="torch.set_grad_enabled(True)",
-    )
+    Example("""
+        def validate():
+            torch.set_grad_enabled(False)
+        validate()
+      + torch.set_grad_enabled(True)
+        loss = net(x).sum()
+        loss.backward()
+        opt.step()
+    """),
 )
 def switch_on(request: FixRequest) -> Candidate:
     """For a `torch.set_grad_enabled(False)` that nothing undoes."""
@@ -164,12 +202,25 @@ def switch_on(request: FixRequest) -> Candidate:
     return Candidate("Switch gradients on again before the forward pass.", [line], change=change)
 
 
-_FROZEN = "net.requires_grad_(False)\nopt = torch.optim.SGD({}.parameters())\nloss = net(x).sum()" + _TRAIN
-
-
 @rule(
-    Example(_FROZEN.format("net[2]"), adds="net[2].requires_grad_(True)"),
-    Example(_FROZEN.format("net"), declines="which layers"),
+    Example("""
+        net.requires_grad_(False)
+        opt = torch.optim.SGD(net[2].parameters())
+      + net[2].requires_grad_(True)
+        loss = net(x).sum()
+        loss.backward()
+        opt.step()
+    """),
+    Example(
+        """
+        net.requires_grad_(False)
+        opt = torch.optim.SGD(net.parameters())
+        loss = net(x).sum()
+        loss.backward()
+        opt.step()
+        """,
+        declines="which layers",
+    ),
 )
 def unfreeze(request: FixRequest) -> Candidate:
     """For an optimizer that was given one part of a model, which was then frozen with the rest."""

@@ -18,16 +18,13 @@ from ..request import FixRequest
 from ..workspace import NoEdit, NotApplicable
 from . import Example, rule
 
-_TWO_LAYERS = """
-        model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True), nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True))
-"""
-
 
 @rule(
-    Example(
-        _TWO_LAYERS + "        model(x).sum().backward()",
-        adds="model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(), nn.Linear(4, 4), nn.Tanh(), nn.ReLU())",
-    ),
+    Example("""
+      - model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True), nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True))
+      + model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(), nn.Linear(4, 4), nn.Tanh(), nn.ReLU())
+        model(x).sum().backward()
+    """),
     Example("act = nn.ReLU(inplace=True)\ny = w.tanh()\nact(y)\ny.sum().backward()", declines="result"),
 )
 def remove_inplace_flag(request: FixRequest) -> Candidate:
@@ -56,15 +53,19 @@ def remove_inplace_flag(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example(
-        """
+    Example("""
         model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(**{"inplace": True}))
+      + model[2].inplace = False
         for _ in range(2):
             model(x).sum().backward()
+    """),
+    Example(
+        """
+        model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True), nn.Linear(4, 4), nn.Tanh(), nn.ReLU(True))
+        model(x).sum().backward()
         """,
-        adds="model[2].inplace = False",
+        declines="removed",
     ),
-    Example(_TWO_LAYERS + "        model(x).sum().backward()", declines="removed"),
 )
 def switch_inplace_off(request: FixRequest) -> Candidate:
     """For a layer that a library has built, one that was switched later, or code that cannot be followed."""

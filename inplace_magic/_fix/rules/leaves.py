@@ -42,11 +42,22 @@ def is_step_of_forward(request: FixRequest) -> bool:
 
 
 @rule(
-    Example("w.sum().backward()\nw -= w.grad", adds="with torch.no_grad():"),
-    Example(
-        "def fill(table):\n    table[0] = 1\n    table[1] = 2\nfill(w)\nw.sum().backward()",
-        adds="with torch.no_grad():",
-    ),
+    Example("""
+        w.sum().backward()
+      - w -= w.grad
+      + with torch.no_grad():
+      +     w -= w.grad
+    """),
+    Example("""
+        def fill(table):
+      -     table[0] = 1
+      -     table[1] = 2
+      +     with torch.no_grad():
+      +         table[0] = 1
+      +         table[1] = 2
+        fill(w)
+        w.sum().backward()
+    """),
     Example("def shift(t):\n    t -= 1  # grad\n    return t\nshift(w).sum().backward()", declines="forward"),
 )
 def update_without_gradients(request: FixRequest) -> Candidate:
@@ -75,9 +86,12 @@ def update_without_gradients(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example(
-        "out = torch.zeros(4, requires_grad=True)\nout[0] = w.sum()\nout.sum().backward()", adds="out = torch.zeros(4)"
-    ),
+    Example("""
+      - out = torch.zeros(4, requires_grad=True)
+      + out = torch.zeros(4)
+        out[0] = w.sum()
+        out.sum().backward()
+    """),
     Example("w[0] = 0", declines="trained"),
 )
 def drop_requires_grad(request: FixRequest) -> Candidate:

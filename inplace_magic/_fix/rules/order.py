@@ -24,7 +24,12 @@ def in_order(first: list[ast.AST], second: list[ast.AST]) -> tuple[ast.stmt, ast
 
 
 @rule(
-    Example("y = D(x)\nD[2].weight.data.clamp_(0, 0.1)\ny.sum().backward()", adds="D[2].weight.data.clamp_(0, 0.1)"),
+    Example("""
+        y = D(x)
+      + y.sum().backward()
+        D[2].weight.data.clamp_(0, 0.1)
+      - y.sum().backward()
+    """),
     Example("t = x + 1\ny = w * t\nt += 1\n(y * t).sum().backward()", declines="relies"),
 )
 def write_after_backward(request: FixRequest) -> Candidate:
@@ -47,15 +52,14 @@ def write_after_backward(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example(
-        """
+    Example("""
         u = (x @ w @ w).tanh()
         first, second = u.sum(), u.square().sum()
+      + later_grads = torch.autograd.grad(second, w, retain_graph=True)
         w.data -= torch.autograd.grad(first, w, retain_graph=True)[0]
-        w.data -= torch.autograd.grad(second, w)[0]
-        """,
-        adds="later_grads = torch.autograd.grad(second, w, retain_graph=True)",
-    )
+      - w.data -= torch.autograd.grad(second, w)[0]
+      + w.data -= later_grads[0]
+    """),
 )
 def take_gradient_first(request: FixRequest) -> Candidate:
     """`autograd.grad` leaves `.grad` alone, so it can run early without mixing with another loss."""

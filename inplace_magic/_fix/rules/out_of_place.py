@@ -45,37 +45,72 @@ class _Rewrite:
 
 
 @rule(
-    Example("y = w.exp()\ny += 1\ny.sum().backward()", adds="y = y + 1"),
-    Example("y = w.exp()\ny *= \\\n    x + 1\ny.sum().backward()", adds="y = y * (x + 1)"),
-    Example("import torch as T\ny = w.exp()\nT.relu_(y)\ny.sum().backward()", adds="y = T.relu(y)"),
-    Example("y = w.half().exp()\ny += x\ny.sum().backward()", adds="y = (y + x).to(y.dtype)"),
-    Example("ys = [w.exp()]\nys[0] += 1\nys[0].sum().backward()", adds="ys[0] = ys[0] + 1"),
-    Example("t = x + 1\ny = w * t\ntorch.exp(x, out=t)\n(y * t).sum().backward()", adds="t = torch.exp(x)"),
-    Example("a, b = w.exp().chunk(2)\na.relu_()\n(a * b).sum().backward()", adds="a = a.relu()"),
-    Example(
-        """
+    Example("""
+        y = w.exp()
+      - y += 1
+      + y = y + 1
+        y.sum().backward()
+    """),
+    Example("""
+        y = w.exp()
+      - y *= \\
+      -     x + 1
+      + y = y * (x + 1)
+        y.sum().backward()
+    """),
+    Example("""
+        import torch as T
+        y = w.exp()
+      - T.relu_(y)
+      + y = T.relu(y)
+        y.sum().backward()
+    """),
+    Example("""
+        y = w.half().exp()
+      - y += x
+      + y = (y + x).to(y.dtype)
+        y.sum().backward()
+    """),
+    Example("""
+        ys = [w.exp()]
+      - ys[0] += 1
+      + ys[0] = ys[0] + 1
+        ys[0].sum().backward()
+    """),
+    Example("""
+        t = x + 1
+        y = w * t
+      - torch.exp(x, out=t)
+      + t = torch.exp(x)
+        (y * t).sum().backward()
+    """),
+    Example("""
+        a, b = w.exp().chunk(2)
+      - a.relu_()
+      + a = a.relu()
+        (a * b).sum().backward()
+    """),
+    Example("""
         def hook(layer, inputs, output):
-            output += 1
+      -     output += 1
+      +     output = output + 1
+      +     return output
         D[1].register_forward_hook(hook)
         D(x).sum().backward()
-        """,
-        adds="return output",
-    ),
-    Example(
-        """
+    """),
+    Example("""
         class Double(torch.autograd.Function):
             @staticmethod
             def forward(ctx, t):
-                t.mul_(2)
-                ctx.mark_dirty(t)
+      -         t.mul_(2)
+      -         ctx.mark_dirty(t)
+      +         t = t.mul(2)
                 return t
             @staticmethod
             def backward(ctx, gradient):
                 return 2 * gradient
         Double.apply(w.exp()).sum().backward()
-        """,
-        adds="t = t.mul(2)",
-    ),
+    """),
     Example(
         "def bump(t):\n    t += 1\n    return t\nbump(x)\n(bump(w.exp()) * x).sum().backward()",
         declines="line 5 relies",
@@ -105,8 +140,18 @@ def make_new_tensor(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example("y = w.exp()\ny[0] = 1\ny.sum().backward()", adds="y = y.clone()"),
-    Example("ys = {'a': w.exp()}\nys['a'][0] = 1\nys['a'].sum().backward()", adds="ys['a'] = ys['a'].clone()"),
+    Example("""
+        y = w.exp()
+      + y = y.clone()
+        y[0] = 1
+        y.sum().backward()
+    """),
+    Example("""
+        ys = {'a': w.exp()}
+      + ys['a'] = ys['a'].clone()
+        ys['a'][0] = 1
+        ys['a'].sum().backward()
+    """),
     Example("y = w.exp()\nrow = y[0]\nrow[0] = 1\ny.sum().backward()", declines="`y`"),
     Example("y = w * 1\ny[0] = y[0] * w[0]\ny.sum().backward()", declines="same statement"),
 )

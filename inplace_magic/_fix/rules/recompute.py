@@ -32,10 +32,13 @@ _TAKES_TURNS = "The two updates take turns."
 
 
 @rule(
-    Example(
-        "u = net(-x)\nfor _ in range(2):\n    (net(x).sum() + u.square().sum()).backward()\n    opt.step()",
-        adds="u = net(-x)",
-    ),
+    Example("""
+        u = net(-x)
+        for _ in range(2):
+      +     u = net(-x)
+            (net(x).sum() + u.square().sum()).backward()
+            opt.step()
+    """),
     Example("h = x\nfor _ in range(2):\n    h = net(h)\n    h.sum().backward()\n    opt.step()", declines="once"),
 )
 def recompute_in_each_pass(request: FixRequest) -> Candidate:
@@ -73,30 +76,27 @@ def _is_in_reach(statement: ast.stmt, loop: ast.stmt) -> bool:
 
 
 @rule(
-    Example(
-        """
+    Example("""
         y = net(x)
-        y.sum().backward(retain_graph=True)
+      - y.sum().backward(retain_graph=True)
+      + y.sum().backward()
         opt.step()
+      + y = net(x)
         y.mean().backward()
-        """,
-        adds="y = net(x)",
-    ),
-    Example(
-        """
+    """),
+    Example("""
         class Phases:
             def run(self):
                 self.y = net(x)
             def improve(self):
                 self.y.sum().backward(retain_graph=True)
                 opt.step()
+      +         self.run()
                 self.y.mean().backward()
         phases = Phases()
         phases.run()
         phases.improve()
-        """,
-        adds="self.run()",
-    ),
+    """),
     Example("x = net(x)\nx.sum().backward(retain_graph=True)\nopt.step()\nx.mean().backward()", declines="gone"),
 )
 def recompute_after_update(request: FixRequest) -> Candidate:

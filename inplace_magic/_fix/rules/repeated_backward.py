@@ -13,14 +13,37 @@ from ..request import FixRequest
 from ..workspace import NoEdit, NotApplicable
 from . import Example, rule
 
-_LOSS = "loss = net(x).sum()\n"
-
 
 @rule(
-    Example(_LOSS + "loss.backward()  # first\nloss.backward()\nopt.step()", adds="loss.backward()  # first"),
-    Example(_LOSS + "if x is not None:\n    loss.backward()\nloss.backward()\nopt.step()", adds="pass"),
-    Example(_LOSS + "loss.backward()\n(loss + w.sum()).backward()\nopt.step()", adds="(loss + w.sum()).backward()"),
-    Example(_LOSS + "loss.backward()\nprint(net[0].bias.grad)\n(loss + w.sum()).backward()", declines="neither"),
+    Example("""
+        loss = net(x).sum()
+        loss.backward()  # first
+      - loss.backward()
+        opt.step()
+    """),
+    Example("""
+        loss = net(x).sum()
+        if x is not None:
+      -     loss.backward()
+      +     pass
+        loss.backward()
+        opt.step()
+    """),
+    Example("""
+        loss = net(x).sum()
+      - loss.backward()
+        (loss + w.sum()).backward()
+        opt.step()
+    """),
+    Example(
+        """
+        loss = net(x).sum()
+        loss.backward()
+        print(net[0].bias.grad)
+        (loss + w.sum()).backward()
+        """,
+        declines="neither",
+    ),
     Example("y = net(x)\ny.sum().backward()\ny.mean().backward()", declines="another loss"),
 )
 def remove_backward(request: FixRequest) -> Candidate:

@@ -19,10 +19,14 @@ from . import Example, rule
 
 
 @rule(
-    Example(
-        "a = np.ones(4, 'float32')\nt = torch.from_numpy(a)\ny = w * t\na += 1\ny.sum().backward()",
-        adds="t = torch.tensor(a)",
-    )
+    Example("""
+        a = np.ones(4, 'float32')
+      - t = torch.from_numpy(a)
+      + t = torch.tensor(a)
+        y = w * t
+        a += 1
+        y.sum().backward()
+    """),
 )
 def copy_from_numpy(request: FixRequest) -> Candidate:
     statements = [each for node in request.save_chain for each in feeding(statement_of(node))]
@@ -34,7 +38,13 @@ def copy_from_numpy(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example("y = w.exp()\na = y.detach().numpy()\na[0] = 0\ny.sum().backward()", adds="a = y.detach().numpy().copy()")
+    Example("""
+        y = w.exp()
+      - a = y.detach().numpy()
+      + a = y.detach().numpy().copy()
+        a[0] = 0
+        y.sum().backward()
+    """),
 )
 def copy_to_numpy(request: FixRequest) -> Candidate:
     ends = [site for site in request.finding.mutation.between or () if site]

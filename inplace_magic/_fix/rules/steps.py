@@ -18,49 +18,39 @@ from . import Example, rule
 from .backward_inputs import has_inputs, with_inputs
 from .order import in_order
 
-_GAN = """
-        score = D(G(x)).mean()
-        d_loss, g_loss = score - D(x).mean(), 1 - score
-"""
-_IN_TURN = (
-    _GAN
-    + """
-        d_loss.backward(retain_graph=True)
-        opt_d.step()
-        g_loss.backward()
-        opt_g.step()
-"""
-)
-
 
 @rule(
-    Example(
-        _GAN
-        + """
+    Example("""
+        score = D(G(x)).mean()
+        d_loss, g_loss = score - D(x).mean(), 1 - score
         if d_loss is not None:
             d_loss.backward(retain_graph=True)
+      + opt_g.zero_grad()
+      + g_loss.backward(inputs=list(G.parameters()))
+      + if d_loss is not None:
             opt_d.step()
-        opt_g.zero_grad()
-        g_loss.backward()
+      - opt_g.zero_grad()
+      - g_loss.backward()
         opt_g.step()
-        """,
-        adds="g_loss.backward(inputs=list(G.parameters()))",
-    ),
-    Example(
-        _GAN
-        + """
+    """),
+    Example("""
+        score = D(G(x)).mean()
+        d_loss, g_loss = score - D(x).mean(), 1 - score
         def update(optimizer, loss):
             optimizer.zero_grad()
-            loss.backward(retain_graph=True)
+      -     loss.backward(retain_graph=True)
+      +     loss.backward(retain_graph=True, inputs=[p for group in optimizer.param_groups for p in group["params"]])
             optimizer.step()
-        update(opt_d, d_loss)
+      - update(opt_d, d_loss)
+      + opt_d.zero_grad()
+      + d_loss.backward(retain_graph=True)
         update(opt_g, g_loss)
-        """,
-        adds="opt_d.step()",
-    ),
+      + opt_d.step()
+    """),
     Example(
-        _GAN
-        + """
+        """
+        score = D(G(x)).mean()
+        d_loss, g_loss = score - D(x).mean(), 1 - score
         def reset():
             opt_d.zero_grad()
             opt_g.zero_grad()
@@ -186,11 +176,22 @@ def _disturbs(statement: ast.stmt, stepped: Sequence[OptimizerInfo], request: Fi
 
 
 @rule(
+    Example("""
+        a, b = net(x).sum(), net(-x).sum()
+        a.backward()
+      - opt.step()
+        b.backward()
+        opt.step()
+    """),
     Example(
-        "a, b = net(x).sum(), net(-x).sum()\na.backward()\nopt.step()\nb.backward()\nopt.step()", adds="b.backward()"
-    ),
-    Example(
-        _IN_TURN,
+        """
+        score = D(G(x)).mean()
+        d_loss, g_loss = score - D(x).mean(), 1 - score
+        d_loss.backward(retain_graph=True)
+        opt_d.step()
+        g_loss.backward()
+        opt_g.step()
+        """,
         declines="different",
     ),
 )
@@ -219,10 +220,14 @@ def step_once(request: FixRequest) -> Candidate:
 
 
 @rule(
-    Example(
-        "a = net(x).sum()\nb = a + net(-x).sum()\na.backward(retain_graph=True)\nopt.step()\nb.backward()\nopt.step()",
-        adds="b.backward()",
-    )
+    Example("""
+        a = net(x).sum()
+        b = a + net(-x).sum()
+        a.backward(retain_graph=True)
+      - opt.step()
+        b.backward()
+        opt.step()
+    """),
 )
 def drop_early_step(request: FixRequest) -> Candidate:
     """`step_once`, for where nothing clears the first loss's gradients, so that both steps would use them."""
@@ -232,11 +237,25 @@ def drop_early_step(request: FixRequest) -> Candidate:
 
 
 @rule(
+    Example("""
+        for _ in range(2):
+            loss = net(x).sum()
+      -     opt.step()
+            opt.zero_grad()
+            loss.backward()
+      +     opt.step()
+    """),
     Example(
-        "for _ in range(2):\n    loss = net(x).sum()\n    opt.step()\n    opt.zero_grad()\n    loss.backward()",
-        adds="opt.step()",
+        """
+        score = D(G(x)).mean()
+        d_loss, g_loss = score - D(x).mean(), 1 - score
+        d_loss.backward(retain_graph=True)
+        opt_d.step()
+        g_loss.backward()
+        opt_g.step()
+        """,
+        declines="own backward",
     ),
-    Example(_IN_TURN, declines="own backward"),
 )
 def step_after_backward(request: FixRequest) -> Candidate:
     """For a step that stands before the backward whose gradients it is meant to use."""
