@@ -14,7 +14,7 @@ from ._compat.ipython_private import running_shell
 from ._diagnose.analyzer import Analyzer
 from ._diagnose.sites.scopes import scopes_of
 from ._diagnose.training.record import TrainingRecord
-from ._facts import OVERWRITES, Diagnosis, Finding, FixContext, Graph, TrainingRow
+from ._facts import Diagnosis, Finding, FixContext, Graph, TrainingRow
 from ._options import Options
 from ._record.reader import Reader
 from ._record.recorder import Recorder
@@ -90,7 +90,7 @@ class Recording:
         diagnosis = Diagnosis("unchecked")
         with self.internal_errors.contained():
             diagnosis = self._analyzer.conclude(error)
-        kept_going = self.options.keep_going and any(f.kind in OVERWRITES for f in diagnosis.findings)
+        kept_going = self.options.keep_going and any(finding.is_overwrite for finding in diagnosis.findings)
         return replace(diagnosis, kept_going=kept_going, incomplete=self.internal_errors.first is not None)
 
     def clean_graphs(self) -> Callable[[], tuple[Graph, ...]]:

@@ -40,9 +40,11 @@ SUBJECTS = [
     "names",
     "overwrites",
     "backward",
-    "errors",
     "cuts",
     "training",
+    "errors",
+    "finders",
+    "finding_log",
     "analyzer",
 ]
 PLAIN_DATA = {"_facts", "_options", "_render", "_report"}

@@ -3,7 +3,6 @@
 from .choosing import Choice, Reason, choose_fixes
 from .cuts import DELIBERATE, Cut, CutKind, Note, Parameters
 from .findings import (
-    OVERWRITES,
     Backward,
     Carrier,
     Cell,
@@ -15,7 +14,6 @@ from .findings import (
     Finding,
     Fix,
     Grade,
-    Kind,
     Mutation,
     Origin,
     OtherSave,
@@ -48,14 +46,15 @@ from .fix_context import (
 )
 from .graph import Graph, GraphNode, GraphSave
 from .grouping import grouped, problems_left_by
+from .kinds import KINDS, Kind, NoteKind, code_of
 from .merging import merged, with_steps_merged
 from .site import Site
 from .training import LEARNING, TrainingRow, TrainingStatus, layers_of, prefixes_of
 
 __all__ = [
     "DELIBERATE",
+    "KINDS",
     "LEARNING",
-    "OVERWRITES",
     "Backward",
     "BackwardInfo",
     "Carrier",
@@ -83,6 +82,7 @@ __all__ = [
     "LayerInfo",
     "Mutation",
     "Note",
+    "NoteKind",
     "OptimizerInfo",
     "Origin",
     "OtherSave",
@@ -105,6 +105,7 @@ __all__ = [
     "Trial",
     "WriteFacts",
     "choose_fixes",
+    "code_of",
     "grouped",
     "layers_of",
     "merged",

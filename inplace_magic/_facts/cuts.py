@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from .kinds import NoteKind
 from .site import Site
 
 # The ways in which values leave the graph.
@@ -65,7 +66,7 @@ class Cut:
 class Note:
     """Training that raised nothing and cannot be working."""
 
-    kind: Literal["no_gradient", "nan_parameters", "not_optimized", "discarded_gradient", "changed_training"]
+    kind: NoteKind
     site: Site | None = None  # the line to look at
     cause: NoteCause | None = None
     parameters: Parameters = Parameters()  # those that do not learn

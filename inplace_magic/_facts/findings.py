@@ -8,26 +8,11 @@ from typing import Literal
 
 from .cuts import Cut, Note, Parameters
 from .graph import Graph
+from .kinds import KINDS, Kind
 from .site import Site
 from .training import TrainingRow
 
 Outcome = Literal["error", "silent", "related", "clean", "unchecked"]
-
-Kind = Literal[
-    "activation",
-    "stale_parameter",
-    "buffer",
-    "input",
-    "leaf_inplace",
-    "view_inplace",
-    "freed_graph",
-    "overlap",
-    "inference_tensor",
-    "nan_backward",
-    "no_gradient",
-]
-
-OVERWRITES: tuple[Kind, ...] = ("activation", "stale_parameter", "buffer", "input")
 
 Status = Literal[
     "raised",  # torch raised for it
@@ -267,7 +252,7 @@ class Finding:
     carrier: Carrier | None = None
     others: tuple[OtherSave, ...] = ()
     message: str | None = None  # torch's own, without its hint
-    detail: str | None = None  # which variety of a related error; see `_diagnose/forward_errors.py`
+    detail: str | None = None  # which variety of its kind: from the kind's row, or from its finder
     noticed: Site | None = None  # where torch raised a related error, if that is not the write
     gradient_error: float | None = None  # of a silent finding: relative, at the consuming op
     stepped_between: str | None = None  # of a freed graph: the optimizer that would make retain_graph fail
@@ -287,6 +272,21 @@ class Finding:
     only_targets: bool = False  # the loss uses all the values that were seen to be cut as it would a target
     avoided: tuple[str, ...] = ()  # why the usual edits are not among the fixes: a clause for each
     alike: tuple[Mutation, ...] = ()  # set only by `grouped`: all the writes that it stands for, by their lines
+
+    @property
+    def is_overwrite(self) -> bool:
+        """Whether a saved tensor was written to, which is what torch's in-place error is about."""
+        return KINDS[self.kind].family == "overwrite"
+
+    @property
+    def overwrites_data(self) -> bool:
+        """Whether the overwritten tensor is an input, or a result of the forward pass."""
+        return KINDS[self.kind].overwritten == "data"
+
+    @property
+    def overwrites_model_state(self) -> bool:
+        """Whether the overwritten tensor is a parameter or a buffer."""
+        return KINDS[self.kind].overwritten == "model_state"
 
     @property
     def cause(self) -> tuple[Kind, str | None, int | None]:

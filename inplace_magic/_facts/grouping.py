@@ -37,7 +37,7 @@ def _likeness(finding: Finding) -> Hashable | None:
     """What like findings share: the same sort of write, before the same backward. None for one that stands alone."""
     mutation, backward = finding.mutation, finding.backward.site
     best = next(iter(finding.fixes), None)
-    if finding.kind not in ("activation", "input") or finding.alike:
+    if not finding.overwrites_data or finding.alike:
         return None
     if not (mutation.site and backward and best and best.edits):
         return None

@@ -243,9 +243,11 @@ def _rules_for(request: FixRequest) -> Sequence[Rule]:
             )
         case "nan_backward":
             return (freed_graph.clamp_input,)
-        case _ if finding.detail == "partial":
+        case "overlap" if finding.detail == "partial":
             return (copies.clone_source,)
-        case _ if finding.detail == "saved":
+        case "inference_tensor" if finding.detail == "saved":
             return (copies.clone_inference_tensor,)
-        case _:
+        case "view_inplace" | "overlap" | "inference_tensor":
             return _AT_THE_WRITE
+        case _:
+            return ()

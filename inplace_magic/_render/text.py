@@ -14,11 +14,10 @@ from .._facts import Choice, Diagnosis, Edit, Site, grouped
 from .diffs import diff_lines
 from .messages import applied, chosen
 from .messages.message import Excerpt, Message, Remedy
-from .messages.notes import message_for_note
 from .messages.own_patch import patch_remedy
 from .messages.remedies import joint_remedy
 from .messages.summary import summary
-from .messages.wording import call_chain, message_for
+from .messages.wording import call_chain, message_for, message_for_note
 from .terminal import is_terminal, write
 
 WIDTH = 100

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from .._diagnose.training.comparison import Comparison, FailedRun
-from .._facts import Diagnosis, Edit, Fix, Note
+from .._facts import KINDS, Diagnosis, Edit, Fix, Note
 from .._observer import Recording
 from .._source.texts import current_version
 
@@ -40,7 +40,7 @@ def beside_last_failure(diagnosis: Diagnosis, recording: Recording) -> Diagnosis
 
 def _failure_of(diagnosis: Diagnosis, recording: Recording) -> _Failure | None:
     """None where the record shows nothing of what was meant: the loss had no graph, or the run was not watched."""
-    if any(finding.kind == "no_gradient" or finding.unwatched for finding in diagnosis.findings):
+    if any(KINDS[finding.kind].cuts_gradients or finding.unwatched for finding in diagnosis.findings):
         return None
     fixes = [fix for finding in diagnosis.findings for fix in finding.fixes]
     announced = tuple(fix for fix in fixes if fix.edits and fix.grade == "changes")

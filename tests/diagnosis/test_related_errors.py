@@ -44,7 +44,7 @@ def test_the_same_loss_twice():
         loss = leaf(3).exp().sum()
         loss.backward()  # <- mutation
         loss.backward()
-    assert related(run, "freed_graph")["tensor"]["label"] == "loss"
+    assert related(run, "freed_graph", "same_loss")["tensor"]["label"] == "loss"
 
 
 def test_it_says_when_retain_graph_would_bring_on_the_in_place_error():

@@ -28,7 +28,7 @@ from torch.utils.checkpoint import checkpoint
 import inplace_magic
 from inplace_magic import check
 from inplace_magic._compat.torch_private import active_modes
-from inplace_magic._diagnose import analyzer
+from inplace_magic._diagnose.finders import overwrite
 from inplace_magic._record import threads, writes
 from inplace_magic._util.ownership import is_our_file
 
@@ -505,7 +505,7 @@ def test_the_arguments_of_a_failed_op_go_with_its_error():
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(threads, "into_threads"), (writes.Writes, "prepare"), (analyzer, "find_stale")]
+    ("owner", "name"), [(threads, "into_threads"), (writes.Writes, "prepare"), (overwrite, "find_stale")]
 )
 def test_an_internal_error_costs_one_warning(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, lambda *_: 1 / 0)

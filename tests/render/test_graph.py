@@ -105,7 +105,7 @@ def test_every_view_of_a_case_has_its_actors_and_no_plumbing(shell, name):
             assert len(ids) == len(drawn.nodes) < 100
             assert {end for edge in drawn.edges for end in (edge.tail, edge.head)} == ids
             assert "AccumulateGrad" not in " ".join(map(words, drawn.nodes))
-            if subject.cause and subject.cause.is_overwrite:
+            if subject.cause and subject.cause.finding.is_overwrite:
                 finding = subject.cause.finding
                 assert (finding.tensor.torch_name or "") in words(with_class(drawn, "mutated"))
                 assert finding.consumer.node in words(with_class(drawn, "consumer"))

@@ -1,1 +1,1 @@
-"""Autograd's other errors."""
+"""What the finders of torch's errors are given, and what they share."""

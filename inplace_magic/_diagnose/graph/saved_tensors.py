@@ -13,7 +13,7 @@ from ..._compat.torch_private import Node
 from ..._record.reader import Moment, Opaque, Operand, Reader, Write, is_our_hook
 from ..._util.tensors import Layout, root_of, shape_of, version_or_none
 from .live_graph import LiveGraph
-from .torch_messages import FREED, StaleMessage, Versions, read_stale, text_of
+from .torch_messages import StaleMessage, Versions, met_freed_graph, read_stale
 
 
 class Save(NamedTuple):
@@ -119,7 +119,7 @@ def freed_slots(node: Node) -> list[str]:
             if not torch_private.unpack_hooks(node, slot):
                 torch_private.unpack(node, slot)
         except (Opaque, RuntimeError) as error:
-            if FREED in text_of(error):
+            if met_freed_graph(error):
                 freed.append(slot)
     return freed
 

@@ -1,4 +1,4 @@
-"""Reads torch's error messages."""
+"""Reads torch's error messages. Their patterns are in the rows of `_facts/kinds.py`."""
 
 from __future__ import annotations
 
@@ -8,34 +8,9 @@ from dataclasses import dataclass
 from traceback import FrameSummary
 from typing import NamedTuple
 
-from ..._facts import Kind
+from ..._facts.kinds import BROKEN_VIEW, FREED, KINDS, OVERWRITTEN, Family, Kind
 
-_STALE = re.compile(
-    r"one of the variables needed for gradient computation has been modified by an inplace operation: "
-    r"\[(?P<type>\S+) (?P<shape>.*?)\](?:, which is output \d+ of (?P<producer>.+?),)? "
-    r"is at version (?P<current>\d+); expected version (?P<saved>\d+) instead\.",
-    re.DOTALL,
-)
-_NAN = re.compile(r"Function '(.+?)' returned nan values")
 _REPLICA_FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)\n(?:    (.*))?', re.MULTILINE)
-_NO_GRAPH = re.compile(r"element \d+ of tensors does not require grad")
-_UNUSED = "not have been used in the graph"
-FREED = "Trying to backward through the graph a second time"
-# The first pattern that torch's message matches gives the kind, and the detail that our own message needs.
-_REFUSALS: list[tuple[str, Kind, str | None]] = [
-    (r"a view of a leaf Variable that requires grad is being used in an in-place", "leaf_inplace", "view"),
-    (r"a leaf Variable that requires grad (is being|has been) used in an in-place", "leaf_inplace", None),
-    # Under DataParallel, a replica's parameter is such a view.
-    (r"of Broadcast\w* is a view and is being modified", "leaf_inplace", None),
-    (r"of BackwardHookFunction\w* is a view", "view_inplace", "hook"),
-    (r"This view was created inside a custom Function", "view_inplace", "function"),
-    (r"output of a function that returns multiple views", "view_inplace", "multiple"),
-    (r"A view was created in (no_grad|inference) mode", "view_inplace", "no_grad"),
-    (r"more than one element of the written-to tensor refers to a single memory", "overlap", None),
-    (r"some elements of the input tensor and the written-to tensor refer to a single", "overlap", "partial"),
-    (r"Inplace update to inference tensor outside InferenceMode", "inference_tensor", None),
-    (r"Inference tensors cannot be saved for backward", "inference_tensor", "saved"),
-]
 
 
 class Versions(NamedTuple):
@@ -55,6 +30,34 @@ class StaleMessage:
     versions: Versions
 
 
+@dataclass(frozen=True)
+class KnownError:
+    """An error whose message is in the row of a kind."""
+
+    kind: Kind  # for an overwrite, only its finder can tell which
+    detail: str | None
+    match: re.Match[str]  # with the groups that the row's pattern has
+
+    @property
+    def text(self) -> str:
+        return self.match.string
+
+
+def read_forward_error(error: BaseException) -> KnownError | None:
+    """The error, if it is one of those that the forward pass raises."""
+    return _look_up(error, "forward_error")
+
+
+def read_backward_error(error: BaseException) -> KnownError | None:
+    """The error, if it is one of those that backward raises."""
+    return _look_up(error, "overwrite") or _look_up(error, "backward_error")
+
+
+def is_autograd_error(error: BaseException) -> bool:
+    """Whether it is one of the errors that a report explains."""
+    return bool(read_backward_error(error) or read_forward_error(error))
+
+
 def text_of(error: BaseException) -> str:
     """An error's message, if it may be torch's. Those are plain strings, so no `__str__` of the user's needs to run."""
     if isinstance(error, RuntimeError) and error.args and type(error.args[0]) is str:
@@ -69,7 +72,7 @@ def read_stale(error: BaseException) -> StaleMessage | None:
 
 @functools.lru_cache(maxsize=64)  # an unrolled loop gives one message thousands of times
 def _read_stale(text: str) -> StaleMessage | None:
-    found = _STALE.search(text)
+    found = OVERWRITTEN.search(text)
     if found is None:
         return None
     return StaleMessage(
@@ -80,21 +83,14 @@ def _read_stale(text: str) -> StaleMessage | None:
     )
 
 
-def node_that_gave_nan(error: BaseException) -> str | None:
-    """The node that anomaly mode's error names; None for any other error."""
-    found = _NAN.match(text_of(error))
-    return found[1] if found else None
-
-
-def read_refusal(error: BaseException) -> tuple[Kind, str | None] | None:
-    """The kind and detail of a write that autograd forbids outright; None for any other error."""
-    text = text_of(error)
-    return next(((kind, detail) for pattern, kind, detail in _REFUSALS if re.search(pattern, text)), None)
-
-
 def met_broken_view(error: BaseException) -> bool:
     """Whether torch let a write pass, and raised when a view of the tensor was next used."""
-    return "has been modified inplace" in text_of(error)
+    return BROKEN_VIEW.search(text_of(error)) is not None
+
+
+def met_freed_graph(error: BaseException) -> bool:
+    """Whether a node's saved tensors had been freed."""
+    return FREED.search(text_of(error)) is not None
 
 
 def frames_in_replica(error: BaseException) -> list[FrameSummary]:
@@ -105,25 +101,15 @@ def frames_in_replica(error: BaseException) -> list[FrameSummary]:
     return [FrameSummary(file, int(line), name, line=code) for file, line, name, code in _REPLICA_FRAME.findall(text)]
 
 
-def had_no_graph(error: BaseException) -> bool:
-    """Whether backward was given a loss that has no graph."""
-    return bool(_NO_GRAPH.search(text_of(error)))
-
-
-def had_unused_input(error: BaseException) -> bool:
-    """Whether `autograd.grad` was asked for a tensor that is not in the graph."""
-    return _UNUSED in text_of(error)
-
-
-def is_autograd_error(error: BaseException) -> bool:
-    """Whether it is one of the errors that a report explains."""
-    return is_backward_error(error) or read_refusal(error) is not None
-
-
-def is_backward_error(error: BaseException) -> bool:
-    """Whether it is one of those that backward raises."""
-    readers = (read_stale, node_that_gave_nan, met_broken_view, had_no_graph, had_unused_input)
-    return any(read(error) for read in readers) or FREED in text_of(error)
+def _look_up(error: BaseException, family: Family) -> KnownError | None:
+    text = text_of(error)
+    for kind, row in KINDS.items():
+        if row.family != family:
+            continue
+        for known in row.errors:
+            if match := known.search(text):
+                return KnownError(kind, known.detail, match)
+    return None
 
 
 def _read_shape(text: str) -> tuple[int, ...] | None:

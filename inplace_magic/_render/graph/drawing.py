@@ -83,7 +83,7 @@ class _Drawing:
             self._mark_consumer(self.id_of[cause.consumer], cause)
         if cause.carrier is not None and finding.carrier:
             self._mark_carrier(self.id_of[cause.carrier], finding.carrier.name)
-        if cause.is_overwrite:
+        if cause.finding.is_overwrite:
             self._add_tensor(cause)
             self._link_save(cause)
             self._add_write(cause)
@@ -130,7 +130,7 @@ class _Drawing:
         """Add a node for the parameters of each op, without one that is drawn already as the overwritten tensor."""
         for op in ops:
             drawn_already = None
-            if cause and cause.is_overwrite and op == cause.consumer:
+            if cause and cause.finding.is_overwrite and op == cause.consumer:
                 drawn_already = cause.finding.tensor.maker
             leaves = [self.flow.nodes[leaf] for leaf in self.flow.parameters[op] if leaf != drawn_already]
             if leaves:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..._facts import OVERWRITES, Diagnosis, Event, Finding
+from ..._facts import Diagnosis, Event, Finding
 from ..messages.message import Message, Role
 from ..messages.wording import message_for
 from .flow import Flow
@@ -29,7 +29,7 @@ class Cause:
         path = flow.ops(finding.path)
         cuts = flow.ops(cut.node for cut in finding.cuts)
         consumer = path[-1] if path and not cuts else None
-        maker = flow.op(finding.tensor.maker) if finding.kind in OVERWRITES else None
+        maker = flow.op(finding.tensor.maker) if finding.is_overwrite else None
         return cls(
             finding=finding,
             message=message,
@@ -40,10 +40,6 @@ class Cause:
             carrier=flow.op(finding.carrier.node) if finding.carrier else None,
             cuts=cuts,
         )
-
-    @property
-    def is_overwrite(self) -> bool:
-        return self.finding.kind in OVERWRITES
 
     def badge(self, role: Role) -> int | None:
         """The number of the message's first excerpt in that role."""

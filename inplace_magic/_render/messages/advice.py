@@ -103,10 +103,10 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
         yield "Copy between NumPy and torch: `torch.tensor(array)` one way, `tensor.numpy().copy()` the other."
     elif mutation.route == "batch_norm":
         yield "Call `backward()` for the eval-mode pass before the next training-mode pass moves the statistics."
-    elif mutation.site and mutation.site.in_layer and finding.kind in ("activation", "input"):
+    elif mutation.site and mutation.site.in_layer and finding.overwrites_data:
         layer = named(mutation.module, "the layer")
         yield f"If {layer} was built with `inplace=True`, remove that. Otherwise give it a `.clone()` of its input."
-    elif finding.kind in ("buffer", "stale_parameter"):
+    elif finding.overwrites_model_state:
         yield f"Update {tensor} after `backward()`, or give the op that saves it a `.clone()`."
     elif finding.declined:
         yield f"Give the op that saves {tensor} a `.clone()` to keep, or go on with a `.clone()` of what it returns."

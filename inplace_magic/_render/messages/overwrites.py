@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..._facts import Finding, Mutation, Route, Site
+from ..._facts import Finding, Mutation, Route, Site, code_of
 from . import advice
-from .message import Excerpt, Message, Remedy, Severity
-from .phrases import BEFORE_THE_CHECK, code_of, count, listing, module, named, near, percent, place, shape
+from .message import Excerpt, Message, Severity
+from .phrases import BEFORE_THE_CHECK, count, listing, module, named, near, percent, place, shape
 
 _LONGEST_QUOTE = 48
 _MOST_LINE_NUMBERS = 6
@@ -24,7 +24,7 @@ _WHY_UNNOTICED: dict[Route, str] = {
 _VIEW_OF = {"transpose": "the transpose of ", "slice": "a slice of ", "view": "a view of ", None: ""}
 
 
-def message_for(finding: Finding, remedies: tuple[Remedy, ...], in_notebook: bool) -> Message:
+def message_for(finding: Finding, in_notebook: bool) -> Message:
     """The message for an overwrite, with three excerpts: the save, the write and the backward call."""
     return Message(
         severity=_severity(finding),
@@ -36,7 +36,6 @@ def message_for(finding: Finding, remedies: tuple[Remedy, ...], in_notebook: boo
             *advice.for_unobserved(finding, in_notebook),
             *advice.for_overwrite(finding),
         ),
-        remedies=remedies,
         warnings=tuple(advice.harmful(finding)),
     )
 

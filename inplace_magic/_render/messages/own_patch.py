@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._facts import Diagnosis, PatchVerdict
+from ..._facts import Diagnosis, PatchVerdict, code_of
 from .message import Remedy
 from .remedies import remedy_for
 
@@ -26,8 +26,8 @@ def _failure(patch: PatchVerdict) -> str | None:
     match patch.failure:
         case "same_problem":
             return f"a problem from this report is still there{place}"
-        case "other_problem":
-            return f"the patched code has a problem of the kind `{str(patch.kind).replace('_', '-')}`{place}"
+        case "other_problem" if patch.kind:
+            return f"the patched code has a problem of the kind `{code_of(patch.kind)}`{place}"
         case "error":
             return f"with the patch, {patch.error}"
         case "other_gradients":

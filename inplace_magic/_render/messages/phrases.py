@@ -53,11 +53,6 @@ def shape(sizes: Sequence[int]) -> str:
     return str(list(sizes))
 
 
-def code_of(kind: str) -> str:
-    """The code in a headline's brackets, which names a page under docs/findings."""
-    return kind.replace("_", "-")
-
-
 def line_of(site: Site) -> str:
     """A line in full: "Cell In[3], line 7, in forward"."""
     where = f"{site.where} (before it was edited)" if site.outdated else site.where

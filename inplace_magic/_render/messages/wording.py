@@ -1,14 +1,19 @@
-"""Turns findings into messages."""
+"""Turns findings and notes into messages."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._facts import OVERWRITES, Diagnosis, Finding, Outdated, Site
-from . import overwrites, related_errors
+from ..._facts import KINDS, Diagnosis, Finding, Note, Outdated, Site
+from ..._util.modules import modules_in
+from . import errors, notes, overwrites
+from .advice import WATCH_IT
 from .message import Message
 from .phrases import line_of, named
 from .remedies import rebuilding, remedy_among
+
+_ERROR_MESSAGES = modules_in(errors)
+_NOTE_MESSAGES = modules_in(notes)
 
 _UNCOVERED = "Your run did not get this far. `--verify` met this problem once an earlier one was fixed."
 _MORE_MAY_FOLLOW = "torch stops at the first error, so more may follow. `--keep-going` looks for the rest."
@@ -17,10 +22,11 @@ _MORE_MAY_FOLLOW = "torch stops at the first error, so more may follow. `--keep-
 def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
     """All that the report says about a finding, for any format to lay out."""
     remedies = tuple(remedy_among(fix, diagnosis) for fix in finding.fixes)
-    if finding.kind in OVERWRITES:
-        message = overwrites.message_for(finding, remedies, diagnosis.in_notebook)
+    if finding.is_overwrite:
+        message = overwrites.message_for(finding, diagnosis.in_notebook)
     else:
-        message = related_errors.message_for(finding, remedies)
+        message = _message_for_error(finding)
+    message = replace(message, remedies=remedies)
     if finding.declined and not remedies and not _changed_files(finding):
         message = replace(message, advice=(*message.advice, f"No edit is offered, since {finding.declined}."))
     avoided = [f"{clause[0].upper()}{clause[1:]}." for clause in finding.avoided if clause != finding.declined]
@@ -36,9 +42,15 @@ def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
     return message
 
 
+def message_for_note(note: Note) -> Message:
+    """All that the report says about a note."""
+    message: Message = _NOTE_MESSAGES[note.kind].message_for(note)
+    return message
+
+
 def tab_title(finding: Finding) -> str:
     """A finding in a few words: "critic.weight · line 45"."""
-    name = finding.tensor.label or finding.kind.replace("_", " ")
+    name = finding.tensor.label or KINDS[finding.kind].title
     site = finding.mutation.site
     if finding.alike:
         return f"{name} · {len(finding.alike)} lines"
@@ -62,9 +74,19 @@ def call_chain(site: Site) -> list[tuple[str, Site]]:
     return chain
 
 
+def _message_for_error(finding: Finding) -> Message:
+    """The message for a finding that is no overwrite. Its general advice gives way to a fix that has edits."""
+    message: Message = _ERROR_MESSAGES[finding.kind].message_for(finding)
+    if any(fix.edits for fix in finding.fixes):
+        message = replace(message, advice=())
+    if finding.unwatched:
+        return replace(message, advice=(WATCH_IT, *message.advice))
+    return message
+
+
 def _more_may_follow(finding: Finding, diagnosis: Diagnosis) -> bool:
     """Whether torch stopped the run at this lone overwrite, and nothing has looked beyond it."""
-    is_lone_error = len(diagnosis.findings) == 1 and finding.status == "raised" and finding.kind in OVERWRITES
+    is_lone_error = len(diagnosis.findings) == 1 and finding.status == "raised" and finding.is_overwrite
     has_looked_further = diagnosis.kept_going or any(fix.trial for fix in finding.fixes)
     return is_lone_error and not has_looked_further
 

@@ -8,9 +8,8 @@ from xml.etree.ElementTree import Element
 from ..._facts import Cell, Diagnosis, Site
 from ..markup import Child, element, prose
 from ..messages.message import Excerpt, Message, Remedy
-from ..messages.notes import message_for_note
 from ..messages.own_patch import patch_remedy
-from ..messages.wording import call_chain
+from ..messages.wording import call_chain, message_for_note
 from .fix_markup import fix
 
 

@@ -10,20 +10,32 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from ..._compat.torch_private import identity_of
-from ..._facts import Consumer, Cut, CutContext, Finding, Graph, Mutation, TensorFacts
+from ..._facts import Consumer, Cut, CutContext, Finding, FixContext, Graph, Mutation, TensorFacts
 from ..._record.reader import BackwardCall, CutPlace, OptimizerStep, Origins, Passage, merged, moment_of
 from ..._util.tensors import is_leaf, parameters_of, shape_of
 from ..backward.facts_for_fixes import describe_optimizers, parameter_paths
 from ..backward.finding_builder import FindingBuilder
+from ..cuts.cut_facts import among, describe_cuts, describe_parameters, leaves_behind, likeliest_first, origins_entering
+from ..cuts.cut_graph import CutGraph
+from ..cuts.exported_values import exported_origins
+from ..errors.failures import Explanation, FailedBackward
 from ..names.names import THOROUGH
 from ..names.variables import Variables
 from ..names.write_facts import frames_of
-from .cut_facts import among, describe_cuts, describe_parameters, leaves_behind, likeliest_first, origins_entering
-from .cut_graph import CutGraph
-from .exported_values import exported_origins
 
 
-def loss_without_graph(builder: FindingBuilder) -> tuple[Finding, Graph, CutContext]:
+def find(failure: FailedBackward) -> Explanation:
+    if failure.known.detail == "unused":
+        finding, graph, context = _unused_input(failure.builder, failure.graph())
+    else:
+        finding, graph, context = _loss_without_graph(failure.builder)
+    finding = replace(finding, message=failure.known.text)
+    if not finding.cuts:  # there is nothing to draw
+        return Explanation([finding])
+    return Explanation([finding], graph, fix_context=FixContext(cut=context))
+
+
+def _loss_without_graph(builder: FindingBuilder) -> tuple[Finding, Graph, CutContext]:
     """For "element 0 of tensors does not require grad"."""
     loss = next(each for each in builder.live.outputs if isinstance(each, Tensor) and not each.requires_grad)
     recorded = builder.reader.origins_in([loss])
@@ -45,7 +57,7 @@ def loss_without_graph(builder: FindingBuilder) -> tuple[Finding, Graph, CutCont
     return _with_cuts(finding, origins, builder, drawing)
 
 
-def unused_input(builder: FindingBuilder, graph: Graph) -> tuple[Finding, Graph, CutContext]:
+def _unused_input(builder: FindingBuilder, graph: Graph) -> tuple[Finding, Graph, CutContext]:
     """For "appears to not have been used in the graph"."""
     finding = Finding("no_gradient", detail="unused", backward=builder.backward(graph))
     drawing = CutGraph(graph, builder.names, builder.sources)

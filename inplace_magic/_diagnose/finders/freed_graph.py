@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torch import Tensor
 from torch.nn import Parameter
 
 from ..._compat.torch_private import leaf_of
-from ..._facts import Carrier, Finding, Graph, Mutation, TensorFacts
+from ..._facts import Carrier, Consumer, Finding, Graph, Mutation, TensorFacts
 from ..._record.reader import BackwardCall, Moment, Write, probing
 from ..._util.tensors import parameters_of
 from ..backward.finding_builder import FindingBuilder
+from ..errors.failures import Explanation, FailedBackward
 from ..graph.live_graph import LiveGraph, name_of
 from ..graph.saved_tensors import freed_slots
 from ..names.left_over import left_over_carrier
+from ..overwrites.stale import find_stale
+from .overwrite import explain_stale
 
 _FREED_BY = "inplace_magic.freed_by"
 _LAYER_OPS = ("Embedding", "Mm", "Addmm", "Convolution")
@@ -28,10 +31,32 @@ def stamp(graph: LiveGraph, call: BackwardCall) -> None:
         graph.nodes[number].metadata.setdefault(_FREED_BY, call)
 
 
-def freed_graph(
-    builder: FindingBuilder, graph: Graph, failed_at: Moment | None, unstamped: list[BackwardCall]
+def find(failure: FailedBackward) -> Explanation:
+    graph = failure.graph()
+    finding = _finding(failure.builder, graph, failure.failed_at, failure.unstamped_calls)
+    if overwrites := _overwrites_behind(failure, finding):
+        return overwrites
+    if not failure.is_watched:  # the failing backward has freed nodes too, which look no different
+        finding = replace(finding, tensor=TensorFacts(), consumer=Consumer(), carrier=None, path=(), timeline=())
+    return Explanation([replace(finding, message=failure.known.text)], graph)
+
+
+def _overwrites_behind(failure: FailedBackward, freed: Finding) -> Explanation | None:
+    """The overwrites at which an earlier backward of the same loss has stopped, having freed the way to them."""
+    builder, carrier = failure.builder, freed.carrier
+    if carrier is None or not carrier.left_over or carrier.node not in builder.live.roots:
+        return None
+    stale = find_stale(builder.reader, builder.live, None, None, builder.names)
+    if not stale:
+        return None
+    explanation = explain_stale(failure, stale)
+    first, *rest = explanation.findings
+    return replace(explanation, findings=[replace(first, message=None, partly_freed=True), *rest])
+
+
+def _finding(
+    builder: FindingBuilder, graph: Graph, failed_at: Moment | None, unstamped: Sequence[BackwardCall]
 ) -> Finding:
-    """The finding for a freed graph. `unstamped` are the recent calls that freed nodes without stamping them."""
     failing = _failing_node(builder.live, failed_at)
     finding = Finding("freed_graph", consumer=builder.consumer(failing), backward=builder.backward(graph))
     if failing is None:
@@ -73,7 +98,7 @@ def _stamped_by(builder: FindingBuilder, number: int) -> BackwardCall | None:
     return None
 
 
-def _first_since(builder: FindingBuilder, number: int, calls: list[BackwardCall]) -> BackwardCall | None:
+def _first_since(builder: FindingBuilder, number: int, calls: Sequence[BackwardCall]) -> BackwardCall | None:
     """The first of `calls` between the making of a node and the failing backward."""
     made = builder.live.tick(number)
     if not made:

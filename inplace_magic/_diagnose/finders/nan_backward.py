@@ -6,18 +6,22 @@ from dataclasses import replace
 
 from ..._facts import Finding, Graph, Mutation, TensorFacts
 from ..._record.reader import Moment
-from ..backward.finding_builder import FindingBuilder
+from ..errors.failures import Explanation, FailedBackward
 from ..graph.live_graph import LiveGraph
 
 
-def nan_backward(
-    builder: FindingBuilder, graph: Graph, failed_at: Moment | None, node_name: str, infinity_from: dict[int, int]
-) -> Finding:
-    """The finding for a NaN. `infinity_from` tells, for a node that was handed an infinity, which node made it."""
-    failing = _failing_node(builder.live, failed_at, node_name)
+def find(failure: FailedBackward) -> Explanation:
+    graph = failure.graph()
+    return Explanation([_finding(failure, graph)], graph)
+
+
+def _finding(failure: FailedBackward, graph: Graph) -> Finding:
+    builder, node_name = failure.builder, failure.known.match["node"]
+    failing = _failing_node(builder.live, failure.failed_at, node_name)
     consumer = replace(builder.consumer(failing), node=node_name)
     finding = Finding(
         "nan_backward",
+        message=failure.known.text,
         consumer=consumer,
         mutation=Mutation(op=node_name, module=consumer.module, module_type=consumer.module_type, site=consumer.site),
         backward=builder.backward(graph),
@@ -29,7 +33,7 @@ def nan_backward(
         finding,
         tensor=TensorFacts(label=node.label, shape=node.shape, maker=failing),
         path=tuple(builder.live.path_to(failing)),
-        infinite_at=builder.consumer(infinity_from.get(failing)).site,
+        infinite_at=builder.consumer(failure.infinity_from.get(failing)).site,
     )
 
 
