@@ -1,6 +1,7 @@
 """Imports go one way, and only the stages that touch live tensors import torch."""
 
 import ast
+import collections
 import graphlib
 import importlib.util
 import re
@@ -117,3 +118,20 @@ def test_the_folders_of_the_diagnosis_import_one_way():
         if SUBJECTS.index(subject_of(module)) > SUBJECTS.index(subject_of(name_of(path)))
     ]
     assert backwards == []
+
+
+def type_names_in(path):
+    """The public classes and type aliases that a module defines."""
+    for node in ast.parse((PACKAGE / path).read_text()).body:
+        match node:
+            case ast.ClassDef(name) | ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
+                if re.match(r"[A-Z]+[a-z]", name):
+                    yield name
+
+
+def test_each_type_name_has_one_meaning():
+    places = collections.defaultdict(list)
+    for path in MODULES:
+        for name in type_names_in(path):
+            places[name].append(str(path))
+    assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}

@@ -31,7 +31,7 @@ from .backward.finding_builder import FindingBuilder
 from .backward.graph_snapshot import GraphSnapshot
 from .backward.monitor import BackwardMonitor
 from .errors.failures import Explanation, FailedBackward, FailedForward
-from .errors.wrapped_errors import origin_of
+from .errors.wrapped_errors import where_raised
 from .finders.freed_graph import stamp
 from .finding_log import ExplainedError, FindingLog
 from .graph.live_graph import LiveGraph
@@ -110,7 +110,7 @@ class Analyzer:
 
     def examine(self, error: BaseException) -> None:
         """Look at an error that has left the checked code, while its traceback still holds our frames."""
-        if origin_of(error):  # its frames lead to the line that passed it on, which is innocent
+        if where_raised(error):  # its frames lead to the line that passed it on, which is innocent
             return
         with without_torch_function():
             for link in causes_of(error):
@@ -125,7 +125,7 @@ class Analyzer:
 
     def examine_unchecked(self, error: BaseException) -> None:
         """Look at an error from code that ran unchecked. The frames of its traceback still hold the graph."""
-        if origin_of(error):
+        if where_raised(error):
             return
         with without_torch_function():
             for link in causes_of(error):

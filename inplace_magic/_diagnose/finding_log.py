@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._facts import Diagnosis, Finding, Graph, Origin, Outcome
+from .._facts import Diagnosis, Finding, Graph, Outcome, RaisedIn
 from .._util.tracebacks import causes_of
-from .errors.wrapped_errors import origin_of
+from .errors.wrapped_errors import where_raised
 from .graph.torch_messages import is_autograd_error, text_of
 
 
@@ -28,7 +28,7 @@ class FindingLog:
         self.last_error: ExplainedError | None = None
         self._overwrites: dict[object, Finding] = {}  # by cause; those that did not stop their backward
         self._uncaught: list[list[Finding]] = []  # of errors that ended a script or a test, though not the check
-        self._uncaught_origin: Origin | None = None  # of such an error that only wraps one of autograd's
+        self._uncaught_raised_in: RaisedIn | None = None  # of such an error that only wraps one of autograd's
         self._kept_going = False
         self._graphs: list[Graph] = []
 
@@ -54,7 +54,7 @@ class FindingLog:
         findings = self.findings_behind(error)
         self.add_uncaught(findings)
         if not findings:
-            self._uncaught_origin = origin_of(error) or self._uncaught_origin
+            self._uncaught_raised_in = where_raised(error) or self._uncaught_raised_in
 
     def findings_behind(self, error: BaseException | None) -> list[Finding]:
         """The findings that explain an error, if it is the latest."""
@@ -74,13 +74,13 @@ class FindingLog:
         findings = _first_of_each_cause([*fatal, *survived, *self._caught_findings(error)])
         findings, graphs = _with_their_graphs(findings, self._graphs)
         is_unexplained = error is not None and not fatal
-        raised_in = _origin_of_unexplained(error) if is_unexplained else None
+        raised_in = _where_unexplained_was_raised(error) if is_unexplained else None
         return Diagnosis(
             outcome=self._outcome(findings, fatal, may_be_clean=has_checked and error is None),
             findings=tuple(findings),
             graphs=tuple(graphs),
             ended_by=type(error).__name__ if is_unexplained else None,
-            raised_in=raised_in or self._uncaught_origin,
+            raised_in=raised_in or self._uncaught_raised_in,
         )
 
     def _caught_findings(self, error: BaseException | None) -> Iterator[Finding]:
@@ -98,13 +98,13 @@ class FindingLog:
             return "error" if fatal[0].is_overwrite else "related"
         if findings:
             return "error" if self._kept_going else "silent"
-        if may_be_clean and self._uncaught_origin is None:
+        if may_be_clean and self._uncaught_raised_in is None:
             return "clean"
         return "unchecked"
 
 
-def _origin_of_unexplained(error: BaseException | None) -> Origin | None:
-    return origin_of(error) or ("unknown" if any(map(is_autograd_error, causes_of(error))) else None)
+def _where_unexplained_was_raised(error: BaseException | None) -> RaisedIn | None:
+    return where_raised(error) or ("unknown" if any(map(is_autograd_error, causes_of(error))) else None)
 
 
 def _first_of_each_cause(findings: list[Finding]) -> list[Finding]:

@@ -38,7 +38,7 @@ Doubt = Literal[
 Route = Literal["data", "rebind", "fused", "numpy", "batch_norm", "hooks"]
 
 # Where one of autograd's errors was raised that a check could not look into.
-Origin = Literal[
+RaisedIn = Literal[
     "worker",  # in another process
     "compiler",  # while `torch.compile` was tracing
     "unknown",  # such as a thread that was running before the check
@@ -342,7 +342,7 @@ class Diagnosis:
     other_process: str | None = None  # the "train.py" of a cell's `!python train.py`, which was not checked
     all_fixes: Fix | None = None  # for several findings: their first fixes as one, as they were verified together
     patch: str | None = None  # the first fixes' edits to files, as a diff; see `_fix/patch.py`
-    raised_in: Origin | None = None  # set where the run ended in one of autograd's errors, and no finding explains it
+    raised_in: RaisedIn | None = None  # set where the run ended in one of autograd's errors, and no finding explains it
     is_lost: bool = False  # a worker process did not hand in what it had found
     notes: tuple[Note, ...] = ()
     training: tuple[TrainingRow, ...] = ()  # what learned from what

@@ -9,7 +9,7 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from .._compat.ipython_private import Shell, error_of_last_traceback
-from .._diagnose.errors.wrapped_errors import origin_of
+from .._diagnose.errors.wrapped_errors import where_raised
 from .._diagnose.graph.torch_messages import is_autograd_error
 from .._options import Options
 from .._report import Report, remember
@@ -67,7 +67,7 @@ class LastError:
         session = Session(options, Audience(in_notebook=True, is_quiet=True, is_automatic=True), lambda: program)
         session.recording.examine_unchecked(error)
         session.finish(error)
-        if not (session.diagnosis.findings or origin_of(error)):
+        if not (session.diagnosis.findings or where_raised(error)):
             print(
                 "autograd_check: the last error's traceback no longer holds the graph. "
                 "Put `%%autograd_check` on the first line of its cell and run that again."
@@ -82,7 +82,7 @@ def _last_error(shell: Shell) -> BaseException | None:
 
 
 def _is_explicable(error: BaseException | None) -> bool:
-    return any(map(is_autograd_error, causes_of(error))) or origin_of(error) is not None
+    return any(map(is_autograd_error, causes_of(error))) or where_raised(error) is not None
 
 
 def _show_again(report: Report, options: Options) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._compat.torch_private import identity_of
 from .._util.tensors import Memory, layout_of, memory_of
-from .cuts.cut_values import CutPlace, Origins, Passage, merged
+from .cuts.cut_values import CutOrigins, CutPlace, Passage, merged
 from .cuts.upstream import Leaf, Outline, moment_of
 from .events import BackwardCall, CallStack, History, Moment, Operand, OptimizerStep, Write, next_tick
 from .mode import FailedOp
@@ -19,6 +19,7 @@ from .stacks import running_frames, stack_of_error
 __all__ = [
     "BackwardCall",
     "CallStack",
+    "CutOrigins",
     "CutPlace",
     "FailedOp",
     "History",
@@ -28,7 +29,6 @@ __all__ = [
     "Opaque",
     "Operand",
     "OptimizerStep",
-    "Origins",
     "Outline",
     "Packed",
     "Passage",
@@ -114,11 +114,11 @@ class Reader:
         """Whether the program has put a hook on a tensor in this check."""
         return self._recorder.gradients.last_hook > self.started
 
-    def origins_in(self, values: Iterable[object]) -> Origins:
+    def origins_in(self, values: Iterable[object]) -> CutOrigins:
         """The cuts that these values have come through."""
         return self._recorder.cut_values.origins_in(values)
 
-    def origins_entering(self) -> dict[CallStack, Origins]:
+    def origins_entering(self) -> dict[CallStack, CutOrigins]:
         """The same for the inputs of the nodes that were made at each place."""
         return self._recorder.cut_values.entering
 
@@ -136,7 +136,7 @@ class Reader:
         """The places that have multiplied a result by the number zero."""
         return self._recorder.cuts.zero_products
 
-    def exports(self) -> dict[CallStack, Origins]:
+    def exports(self) -> dict[CallStack, CutOrigins]:
         """The same for what last became a Python number or an array at each place."""
         return dict(self._recorder.cuts.exports)
 

@@ -10,7 +10,7 @@ import ipywidgets
 from IPython.display import display
 
 from .._facts import Diagnosis, grouped
-from .graph.diagram import Node
+from .graph.diagram import DiagramNode
 from .graph.drawing import draw
 from .graph.folding import Fold, Piece, folds_in, id_of, ops_of
 from .graph.learning import Parameter
@@ -52,7 +52,7 @@ class _Box(ipywidgets.VBox):  # type: ignore[misc]
         display(self.stand_in, raw=True)
 
 
-def _labels(folds: list[Node]) -> Iterator[str]:
+def _labels(folds: list[DiagramNode]) -> Iterator[str]:
     """The names of the folds. Those that share one are numbered, in running order."""
     totals = Counter(fold.name for fold in folds)
     seen: Counter[str] = Counter()
@@ -148,7 +148,7 @@ class _Panel:
         self._update_controls(subject, fold_nodes)
         self._display(Tab.of(self._diagnosis, number, pictures))
 
-    def _update_controls(self, subject: Subject | None, folds: list[Node]) -> None:
+    def _update_controls(self, subject: Subject | None, folds: list[DiagramNode]) -> None:
         choices = [(label, fold.id) for label, fold in zip(_labels(folds), folds, strict=True)]
         self._unfold.options = [("Unfold…", ""), *choices]
         self._unfold.index = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from .._diagnose.training.comparison import Comparison, FailedRun
+from .._diagnose.training.comparison import FailedRun, TrainingComparison
 from .._facts import KINDS, Diagnosis, Edit, Fix, Note
 from .._observer import Recording
 from .._source.texts import current_version
@@ -26,7 +26,7 @@ def beside_last_failure(diagnosis: Diagnosis, recording: Recording) -> Diagnosis
         _last = _failure_of(diagnosis, recording)
     if _last is None or diagnosis.outcome != "clean":
         return diagnosis
-    comparison = Comparison(_last.run, recording.training_record, recording.sources)
+    comparison = TrainingComparison(_last.run, recording.training_record, recording.sources)
     if not comparison.is_of_same_parameters:
         return diagnosis
     announced, _last = _last.announced, None

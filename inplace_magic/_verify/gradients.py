@@ -21,7 +21,7 @@ class Measurement:
 
 
 @dataclass
-class Gradients:
+class TrialGradients:
     measurements: list[Measurement] = field(default_factory=list)
     steps: Counter[str] = field(default_factory=Counter)  # of each parameter, measured or not
     final_values: dict[str, Digest] = field(default_factory=dict)  # of leaves and buffers, if the run finished

@@ -15,7 +15,7 @@ _FEWEST_STEPS_TO_STOP = 3  # with fewer, a layer that has learned once may only 
 
 
 @dataclass(frozen=True)
-class Learning:
+class TrialLearning:
     """Parameters, by their names."""
 
     rows: tuple[TrainingRow, ...] = ()
@@ -25,7 +25,7 @@ class Learning:
     due: frozenset[str] = frozenset()  # a loss has reached them, or would have if its backward had not failed
 
     @classmethod
-    def of(cls, record: TrainingRecord, rows: tuple[TrainingRow, ...]) -> Learning:
+    def of(cls, record: TrainingRecord, rows: tuple[TrainingRow, ...]) -> TrialLearning:
         histories = record.parameters.all()
         idle = _names(filter(_is_idle, histories))
         updated = {name for row in rows if row.status in LEARNING for name in row.parameters}

@@ -10,9 +10,9 @@ from typing import Literal
 
 from .._facts import Diagnosis, FixContext, Mutation, Site, Switch
 from .copying.settings import Surroundings
-from .gradients import Gradients
+from .gradients import TrialGradients
 from .guard.hiding import Hiding
-from .learning import Learning
+from .learning import TrialLearning
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,9 @@ class TrialResult:
     ending: Ending
     diagnosis: Diagnosis = field(default=Diagnosis("unchecked"))
     fix_context: FixContext = field(default_factory=FixContext)  # of its first finding
-    gradients: Gradients = field(default_factory=Gradients)
+    gradients: TrialGradients = field(default_factory=TrialGradients)
     filenames: dict[str, str] = field(default_factory=dict)  # by `Site.where`
-    learning: Learning = field(default_factory=Learning)
+    learning: TrialLearning = field(default_factory=TrialLearning)
     hidden_writes: tuple[Mutation, ...] = ()  # those of its findings that change a result, unseen by autograd
 
 

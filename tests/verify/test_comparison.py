@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from inplace_magic._verify.gradients import Gradients, Measurement
+from inplace_magic._verify.gradients import Measurement, TrialGradients
 from inplace_magic._verify.search.comparison import compare
 
 
@@ -15,7 +15,7 @@ def run(*steps):
         for number, step in enumerate(steps, 1)
     ]
     counts = Counter(name for step in steps for name in step)
-    return Gradients(measurements, counts, tolerance=5e-5, backwards=len(steps), is_whole=True)
+    return TrialGradients(measurements, counts, tolerance=5e-5, backwards=len(steps), is_whole=True)
 
 
 def verdict(ours, reference, repeat=None, failing_call=0):

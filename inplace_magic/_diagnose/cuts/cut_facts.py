@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..._compat.torch_private import MODULE_CALL, identity_of
 from ..._facts import DELIBERATE, Cut, Parameters
-from ..._record.reader import CallStack, CutPlace, Leaf, Origins, Passage, Reader
+from ..._record.reader import CallStack, CutOrigins, CutPlace, Leaf, Passage, Reader
 from ..._util.graphs import reachable
 from ..graph.live_graph import LiveGraph
 from ..names.names import Names
@@ -18,7 +18,7 @@ _MOST_NAMED = 4
 _MOST_CUTS = 3
 
 
-def origins_entering(reader: Reader, graph: LiveGraph, stop_at: Collection[CallStack] = ()) -> Origins:
+def origins_entering(reader: Reader, graph: LiveGraph, stop_at: Collection[CallStack] = ()) -> CutOrigins:
     """The cuts that the values in a graph have come through. What lies behind the places `stop_at` does not count."""
     origins = dict(reader.origins_in(graph.outputs))
     if entering := reader.origins_entering():
@@ -33,7 +33,7 @@ def origins_entering(reader: Reader, graph: LiveGraph, stop_at: Collection[CallS
     return origins
 
 
-def likeliest_first(origins: Origins) -> Origins:
+def likeliest_first(origins: CutOrigins) -> CutOrigins:
     """Cuts in the order in which they tend to be the mistake."""
 
     def rank(cut: CutPlace) -> tuple[int, bool, bool]:
@@ -64,7 +64,7 @@ def listed_parameters(names: Sequence[str | None]) -> Parameters:
     return Parameters(names=tuple(filter(None, names))[:_MOST_NAMED], count=len(names))
 
 
-def describe_cuts(origins: Origins, names: Names, sources: Sources) -> dict[CutPlace, Cut]:
+def describe_cuts(origins: CutOrigins, names: Names, sources: Sources) -> dict[CutPlace, Cut]:
     """The first few cuts, one for each line."""
     cuts: dict[CutPlace, Cut] = {}
     for place, passage in origins.items():

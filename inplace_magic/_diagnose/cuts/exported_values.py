@@ -9,7 +9,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from ..._record.reader import CallStack, CutPlace, Origins, Passage, Reader, merged
+from ..._record.reader import CallStack, CutOrigins, CutPlace, Passage, Reader, merged
 from ..._source.rebinding import SCOPES
 from ..._source.running_code import statement_at, syntax_at
 from ..sites.calls import user_calls
@@ -20,9 +20,9 @@ _COLLECTING = ("append", "extend", "insert")
 _Parts = frozenset[int] | None
 
 
-def exported_origins(reader: Reader, backward: CallStack) -> Origins:
+def exported_origins(reader: Reader, backward: CallStack) -> CutOrigins:
     """The origins of the numbers and arrays that the loss of a backward was computed from."""
-    origins: Origins = {}
+    origins: CutOrigins = {}
     for export, its_origins in reader.exports().items():
         if _reaches(export, backward):
             origins = merged(origins, its_origins)

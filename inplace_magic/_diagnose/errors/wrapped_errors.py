@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._compat.torch_private import is_compilers_error
-from ..._facts import Origin
+from ..._facts import RaisedIn
 from ..._util.tracebacks import causes_of
 from ..graph.torch_messages import is_autograd_error
 
@@ -11,7 +11,7 @@ _QUOTED_TRACEBACK = "Traceback (most recent call last)"
 _FROM_A_THREAD = " in replica "  # DataParallel quotes tracebacks too, though its threads are watched
 
 
-def origin_of(error: BaseException | None) -> Origin | None:
+def where_raised(error: BaseException | None) -> RaisedIn | None:
     """Where the autograd error within this one was raised; None if it wraps none."""
     for link in causes_of(error):
         text = _message_of(link)

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from ..._compat.torch_private import identity_of
 from ..._facts import Consumer, Cut, CutContext, Finding, FixContext, Graph, Mutation, TensorFacts
-from ..._record.reader import BackwardCall, CutPlace, OptimizerStep, Origins, Passage, merged, moment_of
+from ..._record.reader import BackwardCall, CutOrigins, CutPlace, OptimizerStep, Passage, merged, moment_of
 from ..._util.tensors import is_leaf, parameters_of, shape_of
 from ..backward.facts_for_fixes import describe_optimizers, parameter_paths
 from ..backward.finding_builder import FindingBuilder
@@ -82,7 +82,7 @@ def _is_behind(tensor: Tensor, cut: CutPlace) -> bool:
     return made is not None and any(each.moment and each.moment.stack is made.stack for each in cut.behind())
 
 
-def _likeliest(builder: FindingBuilder, recorded: Origins) -> Origins:
+def _likeliest(builder: FindingBuilder, recorded: CutOrigins) -> CutOrigins:
     """The cuts that may have kept a loss from its gradient, the likeliest first."""
     exported = exported_origins(builder.reader, builder.call.moment.stack)
     if recorded:  # a count or an index that goes into the loss is then no suspect
@@ -130,7 +130,7 @@ def _not_just_stepped(optimizers: list[Optimizer], builder: FindingBuilder) -> l
     return [optimizer for optimizer in optimizers if not steps or optimizer is not steps[-1].optimizer()]
 
 
-def _unexplained(builder: FindingBuilder, origins: Origins) -> list[Tensor]:
+def _unexplained(builder: FindingBuilder, origins: CutOrigins) -> list[Tensor]:
     """The parameters that the loss may be meant to train, and that none of these cuts has behind it."""
     optimizers = _optimizers_in_use(builder)
     due = _not_just_stepped(optimizers, builder) or optimizers
@@ -139,14 +139,14 @@ def _unexplained(builder: FindingBuilder, origins: Origins) -> list[Tensor]:
     return [parameter for parameter in learning if identity_of(parameter) not in explained]
 
 
-def _cutting_off(optimizers: list[Optimizer], origins: Origins) -> Origins:
+def _cutting_off(optimizers: list[Optimizer], origins: CutOrigins) -> CutOrigins:
     """The cuts that have parameters of these optimizers behind them."""
     parameters = [parameter for optimizer in optimizers for parameter in parameters_of(optimizer)]
     return {cut: passage for cut, passage in origins.items() if among(leaves_behind(cut), parameters)}
 
 
 def _with_cuts(
-    finding: Finding, origins: Origins, builder: FindingBuilder, drawing: CutGraph, wanted: Tensor | None = None
+    finding: Finding, origins: CutOrigins, builder: FindingBuilder, drawing: CutGraph, wanted: Tensor | None = None
 ) -> tuple[Finding, Graph, CutContext]:
     """The finding with its cuts, and the graph that shows them."""
     cuts: list[Cut] = []
@@ -178,7 +178,7 @@ def _is_update(builder: FindingBuilder, cut: CutPlace) -> bool:
     return any(isinstance(event, BackwardCall) and event.moment.tick < cut.tick for event in builder.reader.activity())
 
 
-def _context(builder: FindingBuilder, cut: CutPlace, origins: Origins, wanted: Tensor | None) -> CutContext:
+def _context(builder: FindingBuilder, cut: CutPlace, origins: CutOrigins, wanted: Tensor | None) -> CutContext:
     earlier = [event for event in builder.reader.activity() if event is not builder.call]
     since = [event for event in earlier if event.moment.tick > cut.tick]
     if cut.kind == "gradient":  # other gradients may have been taken alongside it

@@ -75,7 +75,7 @@ class _Change(NamedTuple):
     former: _Signature
 
 
-class Comparison:
+class TrainingComparison:
     """One check's record beside that of the failed run."""
 
     def __init__(self, failed: FailedRun, record: TrainingRecord, sources: Sources) -> None:

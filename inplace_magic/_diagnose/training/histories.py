@@ -9,7 +9,7 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn import Module
 
-from ..._record.reader import CallStack, Leaf, Moment, OptimizerStep, Origins
+from ..._record.reader import CallStack, CutOrigins, Leaf, Moment, OptimizerStep
 from ..._util.tensors import Memory
 from ..names.paths import Paths
 
@@ -43,7 +43,7 @@ class Loss:
     stack: CallStack
     tick: int  # of its first call
     graph: LossGraph
-    origins: Origins  # of the cut values in that graph
+    origins: CutOrigins  # of the cut values in that graph
     has_inputs: bool  # it was given `inputs=`, or is an `autograd.grad`
     made_at: CallStack | None  # where the loss was computed
     variable: str | None

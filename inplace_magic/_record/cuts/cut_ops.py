@@ -17,10 +17,10 @@ from ..._util.tensors import PLAIN_TENSORS, Memory, memory_of, root_of
 from ..._util.weak import dropping
 from ..events import CallStack, next_tick
 from ..stacks import CallStacks, ThreadState
-from .cut_values import MOST_PLACES, CutPlace, CutValues, Origins, Passage, at_most, changed, merged
+from .cut_values import MOST_PLACES, CutOrigins, CutPlace, CutValues, Passage, at_most, changed, merged
 from .parameter_use import ParameterUse
 from .upstream import moment_of, outline_of
-from .value_flow import Flow, items_in
+from .value_flow import ValueFlow, items_in
 
 # Looking up a member of an enum is slow.
 _BLOCKED, _DIRECT = Passage.BLOCKED, Passage.DIRECT
@@ -31,12 +31,12 @@ class Cuts:
 
     def __init__(self, values: CutValues, stacks: CallStacks) -> None:
         self.values = values
-        self.exports: dict[CallStack, Origins] = {}  # of what last became a Python number or an array at each place
+        self.exports: dict[CallStack, CutOrigins] = {}  # of what last became a Python number or an array at each place
         self.places: dict[object, CutPlace] = {}
         self.parameters = ParameterUse()
         self.zero_products: set[CallStack] = set()  # where a term has had the weight zero, once anything was cut
         self._stacks = stacks
-        self._flow_of = functools.cache(Flow.of)
+        self._flow_of = functools.cache(ValueFlow.of)
         self._frozen_at: dict[int, tuple[weakref.ref[Memory], CallStack]] = {}  # by the identity of a parameter
 
     def made_node(self, func: Any, args: Any, kwargs: Any, result: Any, stack: CallStack) -> None:
@@ -105,7 +105,7 @@ class Cuts:
             if not any(call.code.co_name == "__exit__" for call in stack.calls[:2]):  # that only puts it back
                 state.grad_off_at = stack
 
-    def _origins_of_loss(self, inputs: Sequence[Any]) -> Origins:
+    def _origins_of_loss(self, inputs: Sequence[Any]) -> CutOrigins:
         """A target is meant to have no graph. It counts only where the two arguments may have been swapped."""
         origins = self.values.origins_in(inputs)
         if predicted := self.values.origins_in(inputs[:1]):
@@ -116,8 +116,8 @@ class Cuts:
         return origins
 
     def _origins_of_result(
-        self, flow: Flow, inputs: Sequence[Any], result: Any, inherited: Origins, state: ThreadState
-    ) -> Origins:
+        self, flow: ValueFlow, inputs: Sequence[Any], result: Any, inherited: CutOrigins, state: ThreadState
+    ) -> CutOrigins:
         learning: list[Tensor] = []
         frozen: list[Tensor] = []
         for value in items_in(inputs):
@@ -150,7 +150,9 @@ class Cuts:
             return changed(inherited, Passage.ADDED, Passage.LIKE_TARGET)
         return inherited
 
-    def _with_grad_off(self, flow: Flow, learning: list[Tensor], inherited: Origins, state: ThreadState) -> Origins:
+    def _with_grad_off(
+        self, flow: ValueFlow, learning: list[Tensor], inherited: CutOrigins, state: ThreadState
+    ) -> CutOrigins:
         """All the layers of one forward share a cut, which spares each but the first its stack."""
         kind: CutKind = "inference" if torch.is_inference_mode_enabled() else "grad_off"
         switch = state.grad_off_at if kind == "grad_off" else None
@@ -160,7 +162,9 @@ class Cuts:
                 return {cut: _DIRECT}
         return {self._cut(kind, flow.op, self._stacks.at(state.caller), learning, switch): _DIRECT}
 
-    def _with_frozen(self, flow: Flow, frozen: Sequence[Tensor], inherited: Origins, state: ThreadState) -> Origins:
+    def _with_frozen(
+        self, flow: ValueFlow, frozen: Sequence[Tensor], inherited: CutOrigins, state: ThreadState
+    ) -> CutOrigins:
         """A frozen layer would pass a gradient on, so the cuts before it stand. Of frozen layers, the last counts."""
         memory, switch = self._frozen_at.get(identity_of(frozen[0]), (None, None))
         if memory and memory() is not memory_of(frozen[0]):
@@ -169,7 +173,7 @@ class Cuts:
         earlier = {other: passage for other, passage in inherited.items() if other.kind != "frozen"}
         return merged(earlier, {cut: _DIRECT})
 
-    def _export(self, flow: Flow, result: object, origins: Origins, state: ThreadState) -> None:
+    def _export(self, flow: ValueFlow, result: object, origins: CutOrigins, state: ThreadState) -> None:
         """Note values that are leaving torch altogether."""
         if len(self.exports) > MOST_PLACES:
             self.exports.clear()
@@ -211,7 +215,7 @@ def _can_have_gradient(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
-def _without_graph(result: Any, flow: Flow, args: Sequence[Any]) -> list[Tensor]:
+def _without_graph(result: Any, flow: ValueFlow, args: Sequence[Any]) -> list[Tensor]:
     """The tensors among an op's results that no gradient could leave. `torch.tensor` can make one that requires it."""
     if type(result) is Tensor:
         is_new_leaf = flow.kind == "new_tensor" and not any(result is argument for argument in args)

@@ -73,22 +73,22 @@ class Passage(enum.IntEnum):
     REBUILT = 5  # out of torch and back into a new tensor, as if that restored the graph
 
 
-Origins: TypeAlias = dict[CutPlace, Passage]  # never changed once made, so that a tensor can share its input's
+CutOrigins: TypeAlias = dict[CutPlace, Passage]  # never changed once made, so that a tensor can share its input's
 
 
-def at_most(passage: Passage, origins: Origins) -> Origins:
+def at_most(passage: Passage, origins: CutOrigins) -> CutOrigins:
     """The same origins, for values that have since come this way."""
     if not origins or max(origins.values()) <= passage:
         return origins
     return {cut: min(passage, so_far) for cut, so_far in origins.items()}
 
 
-def changed(origins: Origins, old: Passage, new: Passage) -> Origins:
+def changed(origins: CutOrigins, old: Passage, new: Passage) -> CutOrigins:
     """The same origins, with one way in place of another."""
     return {cut: new if passage is old else passage for cut, passage in origins.items()}
 
 
-def merged(first: Origins, second: Origins) -> Origins:
+def merged(first: CutOrigins, second: CutOrigins) -> CutOrigins:
     if not first or first is second:
         return second
     if not second or first == second:
@@ -105,13 +105,13 @@ class CutValues:
 
     def __init__(self) -> None:
         # By the identity of a tensor's base. Its memory tells whether that is still the same tensor.
-        self.tensors: dict[int, tuple[weakref.ref[Memory], Origins]] = {}
-        self.numbers: OrderedDict[int, tuple[float, Origins]] = OrderedDict()  # by id, oldest first
-        self.entering: dict[CallStack, Origins] = {}  # of the inputs of the nodes that are made at a place
+        self.tensors: dict[int, tuple[weakref.ref[Memory], CutOrigins]] = {}
+        self.numbers: OrderedDict[int, tuple[float, CutOrigins]] = OrderedDict()  # by id, oldest first
+        self.entering: dict[CallStack, CutOrigins] = {}  # of the inputs of the nodes that are made at a place
 
-    def origins_in(self, values: Iterable[Any]) -> Origins:
+    def origins_in(self, values: Iterable[Any]) -> CutOrigins:
         """Those of all these values, in their order. Every op comes here once anything has been cut."""
-        found: Origins = {}
+        found: CutOrigins = {}
         for value in values:
             kind = type(value)
             if kind is Tensor:
@@ -127,7 +127,7 @@ class CutValues:
                 found = merged(found, self.origins_in(items_in([value])))
         return found
 
-    def mark(self, tensor: Tensor, origins: Origins) -> None:
+    def mark(self, tensor: Tensor, origins: CutOrigins) -> None:
         """Note where a tensor's values come from. Its views share that."""
         base = base_of(tensor)
         root = tensor if base is None else base  # `root_of`, in line
@@ -139,7 +139,7 @@ class CutValues:
         elif base is None:
             self.tensors.pop(key, None)
 
-    def mark_numbers(self, result: object, origins: Origins) -> None:
+    def mark_numbers(self, result: object, origins: CutOrigins) -> None:
         """The same for what `item` or `tolist` has returned. Python shares its integers, so only floats will do."""
         for number in items_in([result]):
             if type(number) is float:
@@ -147,7 +147,7 @@ class CutValues:
         while len(self.numbers) > _MOST_NUMBERS:
             self.numbers.popitem(last=False)
 
-    def note_entering(self, origins: Origins, stack: CallStack) -> None:
+    def note_entering(self, origins: CutOrigins, stack: CallStack) -> None:
         """Note the origins of the inputs of an op that has made a node."""
         if not origins:
             return

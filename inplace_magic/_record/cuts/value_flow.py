@@ -28,7 +28,7 @@ _PRODUCTS = ("mul", "multiply", "__mul__", "__rmul__")
 _ENDS = 2  # items that are looked at, at each end of a list of plain data
 
 
-class Flow(NamedTuple):
+class ValueFlow(NamedTuple):
     """How values flow through one function."""
 
     op: str
@@ -38,7 +38,7 @@ class Flow(NamedTuple):
     passes_gradient: bool
 
     @classmethod
-    def of(cls, func: Any) -> Flow:
+    def of(cls, func: Any) -> ValueFlow:
         op = name_of(func.__self__ if name_of(func) == "__get__" else func)
         reads = slice(None)
         if op in _IGNORE_FIRST or op.startswith("new_") or op.endswith("_like"):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..._facts import Cut, Site, TensorFacts
 from ..messages import captions
 from ..messages.phrases import joined
-from .diagram import Line, Node
+from .diagram import DiagramNode, TextLine
 from .flow import Flow
 from .subject import Cause
 from .titles import clipped, op_title, tail
@@ -18,16 +18,16 @@ WRITE = "write"
 BACKWARD = "backward"
 
 
-def tensor_node(flow: Flow, cause: Cause) -> Node:
+def tensor_node(flow: Flow, cause: Cause) -> DiagramNode:
     """The node for the overwritten tensor."""
     tensor = cause.finding.tensor
     name = _tensor_name(flow, cause)
-    lines = [Line(tail(name), "title", aside=captions.sizes(tensor.shape))]
+    lines = [TextLine(tail(name), "title", aside=captions.sizes(tensor.shape))]
     if versions := _versions(tensor):
         lines.append(versions)
     if tensor.torch_name:
-        lines.append(Line(captions.torch_name(clipped(tensor.torch_name), tensor.saved_shape)))
-    return Node(
+        lines.append(TextLine(captions.torch_name(clipped(tensor.torch_name), tensor.saved_shape)))
+    return DiagramNode(
         id=TENSOR,
         shape="tensor",
         lines=tuple(lines),
@@ -38,17 +38,17 @@ def tensor_node(flow: Flow, cause: Cause) -> Node:
     )
 
 
-def write_node(cause: Cause) -> Node:
+def write_node(cause: Cause) -> DiagramNode:
     """The node for the write, or for the earlier backward that freed the graph."""
     mutation = cause.finding.mutation
     event = cause.event("overwritten")
     name = captions.write_name(mutation, event)
-    lines = [Line(clipped(name), "title")]
+    lines = [TextLine(clipped(name), "title")]
     op = clipped(mutation.op) if mutation.op else None
     line = f"line {mutation.site.line}" if mutation.site else None
     if note := joined(op, line):
-        lines.append(Line(note))
-    return Node(
+        lines.append(TextLine(note))
+    return DiagramNode(
         id=WRITE,
         shape="write",
         lines=tuple(lines),
@@ -61,21 +61,21 @@ def write_node(cause: Cause) -> Node:
     )
 
 
-def cut_node(op: Node, cut: Cut, badge: int | None) -> Node:
+def cut_node(op: DiagramNode, cut: Cut, badge: int | None) -> DiagramNode:
     """The node of an op, made over to show that values left the graph there."""
     name = cut.site.expression if cut.site else cut.op
     line = f"line {cut.site.line}" if cut.site else None
-    lines = (Line(clipped(name), "title"), Line(joined(captions.cut_by(cut.kind), line)))
+    lines = (TextLine(clipped(name), "title"), TextLine(joined(captions.cut_by(cut.kind), line)))
     classes = ("cut", "overwritten", "stale-path")
     return replace(
         op, shape="write", lines=lines, classes=classes, badge=badge, name=name, facts=captions.cut_facts(cut)
     )
 
 
-def backward_node(site: Site | None, cause: Cause | None) -> Node:
+def backward_node(site: Site | None, cause: Cause | None) -> DiagramNode:
     """The node for the backward call, which ends the failing path if there is one."""
     name = site.expression if site else "backward"
-    node = Node(id=BACKWARD, shape="backward", lines=(Line(clipped(name), "title"),), name=name, site=site)
+    node = DiagramNode(id=BACKWARD, shape="backward", lines=(TextLine(clipped(name), "title"),), name=name, site=site)
     if cause is None:
         return node
     event = cause.event("needed")
@@ -92,12 +92,12 @@ def _tensor_name(flow: Flow, cause: Cause) -> str:
     return captions.operand_of(consumer, is_output=cause.maker == cause.consumer)
 
 
-def _versions(tensor: TensorFacts) -> Line | None:
+def _versions(tensor: TensorFacts) -> TextLine | None:
     """The line that shows how the write moved the tensor's version."""
     before = tensor.saved_version
     after = tensor.current_version
     if before is None or after is None:
         return None
     if before == after:
-        return Line(f"v{before}", "version", aside=captions.SAME_VERSION)
-    return Line(f"v{before} → v{after}", "version")
+        return TextLine(f"v{before}", "version", aside=captions.SAME_VERSION)
+    return TextLine(f"v{before} → v{after}", "version")

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 from ..markup import element
 from ..messages import learning as words
 from . import svg
-from .diagram import Line
+from .diagram import TextLine
 from .overview import Row
 
 # In pixels.
@@ -50,10 +50,10 @@ class _Axis:
 
 def chart(rows: Sequence[Row]) -> Element:
     """The `<svg>` element of an overview. Its rows are nodes, so the explorer selects and searches them."""
-    names_width = max(Line(words.LAYER).width, *(row.node.lines[0].width for row in rows))
+    names_width = max(TextLine(words.LAYER).width, *(row.node.lines[0].width for row in rows))
     marks_left = _PADDING + names_width + _GAP
     marks_width = max(sum(line.width + _GAP for line in row.node.lines[1:]) for row in rows)
-    axis = _Axis.of(rows, left=marks_left + max(marks_width, Line(words.STATUS).width + _GAP))
+    axis = _Axis.of(rows, left=marks_left + max(marks_width, TextLine(words.STATUS).width + _GAP))
     width, height = axis.left + _BARS + _NUMBERS, _HEADER + _ROW * len(rows)
 
     parts = [

@@ -23,7 +23,7 @@ _SPARE_HEIGHT: dict[Shape, int] = {"op": 12, "fold": 12, "parameter": 8, "tensor
 
 
 @dataclass(frozen=True)
-class Line:
+class TextLine:
     """One line of text in a node."""
 
     text: str
@@ -41,12 +41,12 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Node:
+class DiagramNode:
     """One shape in the picture, with what the inspector says about it. Its sizes are in pixels."""
 
     id: str  # for a fold, its key
     shape: Shape
-    lines: tuple[Line, ...]
+    lines: tuple[TextLine, ...]
     classes: tuple[str, ...] = ()  # its parts in the finding: "mutated", "consumer", "stale-path"
     badge: int | None = None  # the number of the excerpt that it stands for
     module: ModulePath = ()  # the box that it belongs in
@@ -81,7 +81,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Edge:
+class Arrow:
     """An arrow from `tail` to `head`, which are the ids of nodes."""
 
     tail: str
@@ -96,7 +96,7 @@ class Box:
 
     id: str
     label: str
-    nodes: list[Node]
+    nodes: list[DiagramNode]
     boxes: list[Box]
 
 
@@ -104,10 +104,10 @@ class Box:
 class Diagram:
     """All that one view draws."""
 
-    nodes: list[Node]
-    edges: list[Edge]
+    nodes: list[DiagramNode]
+    edges: list[Arrow]
     root: Box  # the page: it holds the nodes and boxes that are in no module
 
     @property
-    def folds(self) -> list[Node]:
+    def folds(self) -> list[DiagramNode]:
         return [node for node in self.nodes if node.shape == "fold"]

@@ -8,7 +8,7 @@ import graphviz
 
 from ..messages import learning as words
 from ..text import columns, printable
-from .diagram import NOTE_SIZE, Box, Diagram, Edge, Node, Shape
+from .diagram import NOTE_SIZE, Arrow, Box, Diagram, DiagramNode, Shape
 from .overview import Row
 
 _POINTS_PER_INCH = 72
@@ -90,7 +90,7 @@ def _inches(points: int) -> str:
     return f"{points / _POINTS_PER_INCH:.3f}"
 
 
-def _weight(edge: Edge) -> int:
+def _weight(edge: Arrow) -> int:
     """How straight Graphviz should keep an edge. The failing path is to be the spine of the picture."""
     if "stale-path" in edge.classes:
         return 8
@@ -99,7 +99,7 @@ def _weight(edge: Edge) -> int:
     return 3
 
 
-def _node_label(node: Node) -> str:
+def _node_label(node: DiagramNode) -> str:
     lines = [f"{line.text} {line.aside}".rstrip() for line in node.lines]
     if node.badge:
         lines[0] = f"{node.badge}. {lines[0]}"

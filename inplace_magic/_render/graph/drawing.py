@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..messages import captions
 from .actors import BACKWARD, TENSOR, WRITE, backward_node, cut_node, tensor_node, write_node
-from .diagram import Box, Diagram, Edge, Line, Node
+from .diagram import Arrow, Box, Diagram, DiagramNode, TextLine
 from .flow import Flow, ModulePath, common_path
 from .folding import Fold, Piece, ops_of
 from .learning import Learning
@@ -42,8 +42,8 @@ class _Drawing:
 
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
-        self.nodes: list[Node] = []
-        self.edges: dict[tuple[str, str], Edge] = {}  # by tail and head
+        self.nodes: list[DiagramNode] = []
+        self.edges: dict[tuple[str, str], Arrow] = {}  # by tail and head
         self.id_of: dict[int, str] = {}  # for each op, its own node or the fold that holds it
 
     def add_pieces(self, pieces: list[Piece], maker: int | None) -> None:
@@ -100,7 +100,7 @@ class _Drawing:
             if stale:
                 place = self._place(self.id_of[op])
                 node = self.nodes[place]
-                self.nodes[place] = replace(node, lines=(*node.lines, Line(captions.stale_saves(stale), "stale")))
+                self.nodes[place] = replace(node, lines=(*node.lines, TextLine(captions.stale_saves(stale), "stale")))
 
     def add_backward(self, subject: Subject) -> None:
         """Add the backward call, with an edge from each loss that is on show."""
@@ -204,7 +204,7 @@ class _Drawing:
         title, *notes = node.lines
         if name:
             title = replace(title, text=tail(name))
-        lines = (title, *notes, Line(captions.CARRIES_OLD_GRAPH, "alert"))
+        lines = (title, *notes, TextLine(captions.CARRIES_OLD_GRAPH, "alert"))
         self.nodes[place] = replace(node, lines=lines, name=name or node.name)
         self._mark(node_id, "carrier")
 
@@ -215,7 +215,7 @@ class _Drawing:
 
     def _link(self, source: str, head: str, *classes: str, label: str = "") -> None:
         """Add an edge, in place of any that joins the same nodes."""
-        self.edges[source, head] = Edge(tail=source, head=head, classes=classes, label=label)
+        self.edges[source, head] = Arrow(tail=source, head=head, classes=classes, label=label)
 
     def _move_edges(self, old_tail: str, new_tail: str) -> None:
         for edge in list(self.edges.values()):
@@ -228,7 +228,7 @@ class _Drawing:
         return next(place for place, node in enumerate(self.nodes) if node.id == node_id)
 
 
-def _box(flow: Flow, nodes: list[Node], path: ModulePath = (), label: str = "") -> Box:
+def _box(flow: Flow, nodes: list[DiagramNode], path: ModulePath = (), label: str = "") -> Box:
     """The box of the module at `path`, with a box inside it for each run of nodes from one child.
 
     A module that shows only one child shares that child's box.

@@ -31,7 +31,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Positions:
     """Where everything goes, in pixels from the top left."""
 
     size: Point
@@ -40,7 +40,7 @@ class Layout:
     frames: dict[str, tuple[Point, Point]]  # top left and bottom right, by the id of the box
 
 
-def lay_out(source: str) -> Layout:
+def lay_out(source: str) -> Positions:
     """The layout of a DOT source, from the first Graphviz that works."""
     for command in _commands():
         try:
@@ -69,7 +69,7 @@ def _complaint(error: subprocess.CalledProcessError) -> str:
     return last_line[:200] or f"exit status {error.returncode}"
 
 
-def _read(graph: dict[str, Any]) -> Layout:
+def _read(graph: dict[str, Any]) -> Positions:
     """The layout in Graphviz's JSON, whose y axis points up."""
     *_, width, height = map(float, graph["bb"].split(","))
 
@@ -93,4 +93,4 @@ def _read(graph: dict[str, Any]) -> Layout:
         label = points(edge["lp"])[0] if "lp" in edge else None
         curves[number] = Curve(points=spline, tip=tip, label=label)
 
-    return Layout(size=(width, height), centres=centres, curves=curves, frames=frames)
+    return Positions(size=(width, height), centres=centres, curves=curves, frames=frames)

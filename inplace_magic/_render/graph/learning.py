@@ -12,7 +12,7 @@ from ..._facts.training import TrainingRow, TrainingStatus, prefixes_of
 from ..messages import learning as words
 from ..messages.captions import Facts
 from ..messages.learning import Look
-from .diagram import Line
+from .diagram import TextLine
 
 _LOOKS: dict[TrainingStatus, Look] = {
     "learned": "learns",
@@ -50,7 +50,7 @@ class Summary:
     """The training of several parameters, as one node shows it."""
 
     look: Look
-    marks: list[Line]  # one for each status, the most telling first
+    marks: list[TextLine]  # one for each status, the most telling first
     norm: float | None
     facts: Facts
 
@@ -88,7 +88,7 @@ class Learning:
         """The summary of one or more parameters. One that is stuck must show, however many others learn."""
         ordered = sorted(parameters, key=lambda each: _MOST_TELLING_FIRST.index(each.look))
         looks = {words.mark(each.status, each.look): each.look for each in ordered}
-        marks = [Line(text, look) for text, look in looks.items()]
+        marks = [TextLine(text, look) for text, look in looks.items()]
         look = ordered[0].look
         norm = _norm_of(parameters)
         facts = _facts_of(parameters, norm)
@@ -98,7 +98,7 @@ class Learning:
                 facts += (words.tiny_fact(_TINY),)
             if is_tiny or not 0 < norm < math.inf:
                 look = "stuck"
-                marks[0] = Line(words.odd_gradient(norm), look)
+                marks[0] = TextLine(words.odd_gradient(norm), look)
         return Summary(look=look, marks=marks, norm=norm, facts=facts)
 
 

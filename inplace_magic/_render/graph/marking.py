@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..messages import learning as words
-from .diagram import Line, Node
+from .diagram import DiagramNode, TextLine
 from .flow import Flow
 from .folding import Fold, Piece, ops_of
 from .learning import Learning, Parameter
 
 
-def marked(node: Node, piece: Piece, flow: Flow, learning: Learning, in_detail: bool) -> Node:
+def marked(node: DiagramNode, piece: Piece, flow: Flow, learning: Learning, in_detail: bool) -> DiagramNode:
     """The node with a card on its training. `in_detail`, the picture shows the training too."""
     leaves = [flow.nodes[leaf] for op in ops_of(piece) for leaf in flow.parameters[op]]
     without_node = _without_node(piece, flow, learning)
@@ -29,7 +29,7 @@ def marked(node: Node, piece: Piece, flow: Flow, learning: Learning, in_detail: 
         summary = learning.summary(shown)
         node = replace(node, classes=(*node.classes, summary.look), lines=(*node.lines, *summary.marks))
     if skipped:
-        node = replace(node, lines=(*node.lines, Line(words.SKIPPED)))
+        node = replace(node, lines=(*node.lines, TextLine(words.SKIPPED)))
     return node
 
 

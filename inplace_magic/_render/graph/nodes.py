@@ -9,7 +9,7 @@ from ..._facts import GraphNode
 from ..messages import captions
 from ..messages.captions import sizes
 from ..messages.phrases import count, joined
-from .diagram import Line, Node
+from .diagram import DiagramNode, TextLine
 from .flow import Flow, ModulePath
 from .folding import Fold, id_of
 from .search import names_of
@@ -19,7 +19,7 @@ _LONGEST_NOTE = LONGEST_TITLE + 6  # notes are set smaller than titles
 _MOST_PARAMETERS = 4
 
 
-def op_node(flow: Flow, op: int, by_result: bool) -> Node:
+def op_node(flow: Flow, op: int, by_result: bool) -> DiagramNode:
     """The node for one op; see `op_title` for `by_result`."""
     node = flow.nodes[op]
     title = op_title(flow, op, by_result)
@@ -31,10 +31,10 @@ def op_node(flow: Flow, op: int, by_result: bool) -> Node:
         if layer and node.label and by_result:  # the title is the variable, so the layer's name goes here
             layer += f" {short_name(flow.modules[op])}"
     leaves = [flow.nodes[leaf] for leaf in flow.parameters[op]]
-    return Node(
+    return DiagramNode(
         id=id_of(op),
         shape="op",
-        lines=(Line(title, "title", aside=sizes(node.shape)), *_notes(layer, node.name)),
+        lines=(TextLine(title, "title", aside=sizes(node.shape)), *_notes(layer, node.name)),
         module=box,
         ticks=_ticks(flow, [op]),
         name=title,
@@ -44,16 +44,16 @@ def op_node(flow: Flow, op: int, by_result: bool) -> Node:
     )
 
 
-def parameters_node(flow: Flow, op: int, leaves: list[GraphNode], box: ModulePath) -> Node:
+def parameters_node(flow: Flow, op: int, leaves: list[GraphNode], box: ModulePath) -> DiagramNode:
     """The node for one op's parameters. Ops never share one, since its many edges would make layouts crawl."""
     owner = f"{flow.nodes[op].module}."
     lines = []
     for leaf in leaves[:_MOST_PARAMETERS]:
         name = captions.leaf_name(leaf).removeprefix(owner)
-        lines.append(Line(tail(name), aside=sizes(leaf.shape)))
+        lines.append(TextLine(tail(name), aside=sizes(leaf.shape)))
     if len(leaves) > _MOST_PARAMETERS:
-        lines.append(Line(captions.more(len(leaves) - _MOST_PARAMETERS)))
-    return Node(
+        lines.append(TextLine(captions.more(len(leaves) - _MOST_PARAMETERS)))
+    return DiagramNode(
         id=f"p{op}",
         shape="parameter",
         lines=tuple(lines),
@@ -64,7 +64,7 @@ def parameters_node(flow: Flow, op: int, leaves: list[GraphNode], box: ModulePat
     )
 
 
-def fold_node(flow: Flow, fold: Fold) -> Node:
+def fold_node(flow: Flow, fold: Fold) -> DiagramNode:
     """The node that stands for all the ops of a fold."""
     nodes = [flow.nodes[op] for op in fold.ops]
     path = flow.shared_module(fold.ops)
@@ -75,19 +75,19 @@ def fold_node(flow: Flow, fold: Fold) -> Node:
 
     if fold.kind == "module":
         name = module_name
-        title = Line(tail(short_name(path)), "title", aside=sizes(nodes[-1].shape))
-        lines = [title, Line(joined(clipped(module_type or ""), size))]
+        title = TextLine(tail(short_name(path)), "title", aside=sizes(nodes[-1].shape))
+        lines = [title, TextLine(joined(clipped(module_type or ""), size))]
     elif fold.times > 1:
         name = _repeat_name(flow, fold, depth=len(path), torch_names=torch_names)
-        lines = [Line(name, "title"), Line(size)]
+        lines = [TextLine(name, "title"), TextLine(size)]
     else:
         kinds = _kinds(torch_names)
         name = f"{size}: {kinds}" if len(nodes) > 1 else kinds
-        lines = [Line(name)]
+        lines = [TextLine(name)]
 
     stale = sum(save.stale for node in nodes for save in node.saves)
     if stale:
-        lines.append(Line(captions.stale_saves(stale), "stale"))
+        lines.append(TextLine(captions.stale_saves(stale), "stale"))
 
     facts = captions.fold_facts(
         ops=len(nodes),
@@ -97,7 +97,7 @@ def fold_node(flow: Flow, fold: Fold) -> Node:
         parameters=_distinct(flow.nodes[leaf].label for op in fold.ops for leaf in flow.parameters[op]),
         stale=stale,
     )
-    return Node(
+    return DiagramNode(
         id=id_of(fold),
         shape="fold",
         lines=tuple(lines),
@@ -110,12 +110,12 @@ def fold_node(flow: Flow, fold: Fold) -> Node:
     )
 
 
-def _notes(*texts: str | None) -> list[Line]:
+def _notes(*texts: str | None) -> list[TextLine]:
     """The lines under a title: one for all the texts if they fit, or else one each."""
     notes = [clipped(text) for text in texts if text]
     if sum(map(len, notes)) <= _LONGEST_NOTE:
-        return [Line(joined(*notes))]
-    return [Line(note) for note in notes]
+        return [TextLine(joined(*notes))]
+    return [TextLine(note) for note in notes]
 
 
 def _kinds(torch_names: list[str]) -> str:

@@ -13,7 +13,7 @@ from ..._facts.training import prefixes_of
 from ..messages import learning as words
 from ..messages.captions import known
 from ..messages.learning import Look
-from .diagram import Line, Node
+from .diagram import DiagramNode, TextLine
 from .learning import Learning, Parameter, short_names
 from .search import matching_parameters
 from .titles import tail
@@ -28,7 +28,7 @@ _DIGITS = re.compile(r"(\d{1,9})")
 class Row:
     """One line of the overview. The node's lines are the layer's name and then its marks."""
 
-    node: Node
+    node: DiagramNode
     norm: float | None
 
 
@@ -158,10 +158,10 @@ def _shortened(layers: list[_Layer]) -> list[_Layer]:
 def _row(number: int, layer: _Layer, learning: Learning, module_type: str | None) -> Row:
     summary = learning.summary(layer.parameters)
     norms = {name: each.norm for name, each in zip(short_names(layer.parameters), layer.parameters, strict=True)}
-    node = Node(
+    node = DiagramNode(
         id=f"layer{number}",
         shape="parameter",
-        lines=(Line(tail(layer.name), "title"), *summary.marks),
+        lines=(TextLine(tail(layer.name), "title"), *summary.marks),
         classes=("layer", summary.look),
         name=layer.name,
         facts=known(("module", module_type)),

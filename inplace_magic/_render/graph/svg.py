@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element, tostring
 
 from ..markup import element, stylesheet
-from .diagram import LETTER_WIDTH, LINE_SPACING, NOTE_SIZE, Box, Diagram, Edge, Node, Shape
-from .layout import Curve, Layout, Point
+from .diagram import LETTER_WIDTH, LINE_SPACING, NOTE_SIZE, Arrow, Box, Diagram, DiagramNode, Shape
+from .layout import Curve, Point, Positions
 
 _MARGIN = 12
 _ARROW_HALF_WIDTH = 3.2
 
 
-def picture(diagram: Diagram, layout: Layout) -> Element:
+def picture(diagram: Diagram, layout: Positions) -> Element:
     """The `<svg>` element of a diagram."""
     frames = []
     box_labels = []
@@ -92,7 +92,7 @@ def _frame(top_left: Point, bottom_right: Point, tone: str) -> Element:
     return element("rect", f"box {tone}", x=round(left, 1), y=round(top, 1), width=width, height=height, rx=8)
 
 
-def _node(node: Node, centre: Point) -> Element:
+def _node(node: DiagramNode, centre: Point) -> Element:
     classes = dict.fromkeys(["node", node.shape, *node.classes])
     top_left = _moved(centre, right=-node.width / 2, down=-node.height / 2)
     return element(
@@ -109,7 +109,7 @@ def _node(node: Node, centre: Point) -> Element:
     )
 
 
-def _badge(node: Node) -> Iterator[Element]:
+def _badge(node: DiagramNode) -> Iterator[Element]:
     """The numbered circle that ties a node to its excerpt."""
     if node.badge:
         x = node.padding + 7
@@ -118,7 +118,7 @@ def _badge(node: Node) -> Iterator[Element]:
         yield text("badge-number", str(node.badge), at=_moved((x, y), down=4))
 
 
-def _lines(node: Node) -> Iterator[Element]:
+def _lines(node: DiagramNode) -> Iterator[Element]:
     """A node's text, centred in the space beside its badge."""
     x = (node.width + node.badge_width) / 2
     y = (node.height - node.text_height) / 2
@@ -131,7 +131,7 @@ def _lines(node: Node) -> Iterator[Element]:
         yield drawn
 
 
-def _edge(edge: Edge, curve: Curve) -> Element:
+def _edge(edge: Arrow, curve: Curve) -> Element:
     start, *controls = curve.points
     parts = [
         element("path", d=f"M{_points([start])}C{_points(controls)}"),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from ..graph import svg
-from ..graph.diagram import Node, Shape
+from ..graph.diagram import DiagramNode, Shape
 from ..graph.pictures import NoPicture, Picture
 from ..graph.views import TITLES
 from ..markup import button, element, prose
@@ -24,7 +24,7 @@ class _LegendEntry:
     classes: tuple[str, ...] = ()
     unless: str | None = None  # a class that gives the look another meaning
 
-    def describes(self, node: Node) -> bool:
+    def describes(self, node: DiagramNode) -> bool:
         return node.shape == self.shape and set(self.classes) <= set(node.classes) and self.unless not in node.classes
 
 

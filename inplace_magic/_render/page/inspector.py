@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from ..._facts import Site
-from ..graph.diagram import Diagram, Node
+from ..graph.diagram import Diagram, DiagramNode
 from ..markup import button, element, prose, serialise
 from ..messages import hints
 from ..messages.phrases import place
@@ -56,7 +56,7 @@ class Cards:
                 data_source=number,
             )
 
-    def _card(self, node: Node, fold_number: int | None) -> Element:
+    def _card(self, node: DiagramNode, fold_number: int | None) -> Element:
         facts = element("dl")
         for term, text in node.training:
             facts.append(element("dt", None, term))
@@ -74,7 +74,7 @@ class Cards:
             data_keywords=_unseen_keywords(node) or None,
         )
 
-    def _source_of(self, node: Node) -> Element | None:
+    def _source_of(self, node: DiagramNode) -> Element | None:
         if node.site:
             return element("div", "source", data_source=self.add_source(node.site))
         if node.shape in ("tensor", "parameter"):  # no line need have made them
@@ -89,7 +89,7 @@ class Cards:
         return element("div", "effect", *prose(hints.HOW_TO_UNFOLD))
 
 
-def _unseen_keywords(node: Node) -> str:
+def _unseen_keywords(node: DiagramNode) -> str:
     """The keywords that the card does not show. The search reads the card too, so the others need not be sent."""
     shown = {node.name, *(word for _, text in node.facts for word in text.split())}
     return " ".join(word for word in node.keywords.split() if word not in shown)

@@ -12,7 +12,7 @@ from ..obstacles import Refused
 from . import processes, repeats, web
 from .hiding import Hiding
 from .overlay import Overlay
-from .patches import Call, Patches
+from .patches import AnyFunction, Patches
 from .portable import audit, python_files
 from .seal import SUPERVISED, Seal
 
@@ -38,7 +38,7 @@ def install_guard(folder: Path, hiding: Hiding | None, seal: Seal) -> None:
     patches.reach_imported_names()
 
 
-def _enter_folder(call: Call, path: Any) -> None:
+def _enter_folder(call: AnyFunction, path: Any) -> None:
     """A supervisor cannot change the trial's working folder, but it can open one that exists only in the overlay."""
     try:
         call(path)
@@ -48,5 +48,5 @@ def _enter_folder(call: Call, path: Any) -> None:
         os.close(descriptor)
 
 
-def _refuse_input(call: Call, prompt: object = "") -> NoReturn:
+def _refuse_input(call: AnyFunction, prompt: object = "") -> NoReturn:
     raise Refused("reads input")

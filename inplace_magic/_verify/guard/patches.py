@@ -13,7 +13,7 @@ from typing import Any
 
 from ..._compat.python_private import PATH_HELPERS
 
-Call = Callable[..., Any]
+AnyFunction = Callable[..., Any]
 
 # Importing reads files through these, and must go on seeing the real ones.
 _LEFT_ALONE = ("posix", "nt", "_io", "_frozen_importlib", "_frozen_importlib_external")
@@ -47,7 +47,7 @@ class Patches:
     def __init__(self) -> None:
         self._replacements: dict[int, object] = {}  # by the id of an original, which its replacement keeps alive
 
-    def wrap(self, owner: object, name: str, handler: Call) -> None:
+    def wrap(self, owner: object, name: str, handler: AnyFunction) -> None:
         """Make a call of `owner.name(...)` a call of `handler(original, ...)`, if this platform has that name."""
         original = getattr(owner, name, None)
         if original is None:

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 
 from ..._util.ownership import is_users
 from ..obstacles import Refused
-from .patches import Call, Patches, trusted
+from .patches import AnyFunction, Patches, trusted
 from .skipped import note_skipped
 
 _DO_NOTHING = [sys.executable, "-I", "-S", "-c", ""]
@@ -41,7 +41,7 @@ def _refuse(what: str, *args: object, **kwargs: object) -> NoReturn:
     raise Refused(what)
 
 
-def _start_group_of_one(call: Call, *args: Any, **kwargs: Any) -> None:
+def _start_group_of_one(call: AnyFunction, *args: Any, **kwargs: Any) -> None:
     """It meets in a store of its own, since the real run's port or file is taken."""
     given = inspect.signature(call).bind(*args, **kwargs).arguments
     size = given.get("world_size", -1)
@@ -51,12 +51,12 @@ def _start_group_of_one(call: Call, *args: Any, **kwargs: Any) -> None:
     call(**{**given, "init_method": None, "store": store, "rank": 0, "world_size": 1})
 
 
-def _skip_system(call: Call, command: Any) -> int:
+def _skip_system(call: AnyFunction, command: Any) -> int:
     note_skipped(command)
     return 0
 
 
-def _skip_users_command(call: Call, *args: Any, **kwargs: Any) -> None:
+def _skip_users_command(call: AnyFunction, *args: Any, **kwargs: Any) -> None:
     """A library's command does run, under the seal. Triton needs the answers of `ptxas` and of a compiler."""
     run = functools.partial(_skip_command, call) if _is_called_by_user() else call
     run(*args, **kwargs)
@@ -72,7 +72,7 @@ def _is_called_by_user() -> bool:
     return False
 
 
-def _skip_command(call: Call, process: subprocess.Popen[Any], args: Any, *rest: Any, **kwargs: Any) -> None:
+def _skip_command(call: AnyFunction, process: subprocess.Popen[Any], args: Any, *rest: Any, **kwargs: Any) -> None:
     """The command seems to succeed and to print nothing, so that a loop which runs one still gets a verdict."""
     note_skipped(args)
     plumbing = {name: kwargs[name] for name in _PLUMBING if name in kwargs}
@@ -80,7 +80,7 @@ def _skip_command(call: Call, process: subprocess.Popen[Any], args: Any, *rest: 
         call(process, _DO_NOTHING, **plumbing)
 
 
-def _load_under_guard(call: Call, loader: DataLoader[Any]) -> Any:
+def _load_under_guard(call: AnyFunction, loader: DataLoader[Any]) -> Any:
     """A forked worker inherits the patches. Any other would not, so its batches are loaded here."""
     if loader.num_workers:
         context = loader.multiprocessing_context or multiprocessing

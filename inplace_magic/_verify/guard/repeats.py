@@ -10,7 +10,7 @@ from typing import Any
 
 import wrapt
 
-from .patches import Call, Patches
+from .patches import AnyFunction, Patches
 
 _INSERT = re.compile(r"\A\s*insert(?=\s+into\b)", re.IGNORECASE)
 _CREATE = re.compile(r"\A\s*create\s+(table|(unique\s+)?index)(?!\s+if\s)(?=\s)", re.IGNORECASE)
@@ -21,7 +21,7 @@ def tolerate(patches: Patches) -> None:
     wrapt.register_post_import_hook(lambda sqlite3: _tolerate_rows(patches, sqlite3), "sqlite3")
 
 
-def _remove_tree(call: Call, path: Any, *args: Any, **kwargs: Any) -> None:
+def _remove_tree(call: AnyFunction, path: Any, *args: Any, **kwargs: Any) -> None:
     """A folder that is missing is no error."""
     if os.path.lexists(path) or kwargs.get("dir_fd") is not None:
         call(path, *args, **kwargs)

@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ..gradients import Digest, Gradients, Key, Measurement
+from ..gradients import Digest, Key, Measurement, TrialGradients
 
 _NOISE_MARGIN = 10  # times the difference between two runs of the reference
 _ROUNDING_MARGIN = 30  # times the rounding that was seen in earlier steps, or in the step's other parameters
@@ -18,7 +18,7 @@ _MOST_UNCERTAINTY = 0.1  # beyond this, a comparison could miss a real change
 
 
 @dataclass(frozen=True)
-class Comparison:
+class GradientComparison:
     verdict: Literal["same", "different", "unknown"]
     size: float = 0.0  # the largest relative difference
     parameter: str | None = None  # where it is
@@ -33,7 +33,9 @@ class _Difference(NamedTuple):
     parameter: str | None = None
 
 
-def compare(ours: Gradients, reference: Gradients, repeat: Gradients | None, failing_call: int) -> Comparison:
+def compare(
+    ours: TrialGradients, reference: TrialGradients, repeat: TrialGradients | None, failing_call: int
+) -> GradientComparison:
     """`repeat` is a second run of the reference, which shows how much it differs from itself."""
     tolerance = max(ours.tolerance, reference.tolerance)
     steps = [each for each in reference.measurements if each.is_step]
@@ -43,20 +45,20 @@ def compare(ours: Gradients, reference: Gradients, repeat: Gradients | None, fai
     if comparison.verdict != "same" or comparison.backwards:
         return comparison
     if steps and (unused := judge.compare(others)).verdict == "different":
-        return Comparison("different", unused.size, unused.parameter, is_used=False)
+        return GradientComparison("different", unused.size, unused.parameter, is_used=False)
     if not (ours.is_whole and reference.is_whole):
         return comparison
     if extra := ours.steps - reference.steps:
-        return Comparison("different", 1.0, next(iter(extra)))
+        return GradientComparison("different", 1.0, next(iter(extra)))
     if not judge.saw_rounding and (values := _final_difference(ours, reference, repeat)).size > tolerance:
-        return Comparison("different", values.size, values.parameter)
+        return GradientComparison("different", values.size, values.parameter)
     return comparison
 
 
 class _Run:
     """One run's digests, to look up by the keys of another's."""
 
-    def __init__(self, gradients: Gradients) -> None:
+    def __init__(self, gradients: TrialGradients) -> None:
         self._gradients = gradients
         self._digests = {
             (each.is_step, key): digest for each in gradients.measurements for key, digest in each.digests.items()
@@ -89,7 +91,7 @@ class _Judge:
         self._tolerance, self._failing_call = tolerance, failing_call
         self.saw_rounding = False
 
-    def compare(self, measurements: list[Measurement]) -> Comparison:
+    def compare(self, measurements: list[Measurement]) -> GradientComparison:
         drift = 0.0  # the largest difference so far that rounding explains
         reached = 0
         for position, measurement in enumerate(measurements):
@@ -105,21 +107,21 @@ class _Judge:
             if difference > limit:
                 return self._different(measurements[position:])
             drift, reached = max(drift, difference), measurement.backwards
-        return Comparison("same" if reached > self._failing_call else "unknown")
+        return GradientComparison("same" if reached > self._failing_call else "unknown")
 
-    def _same_so_far(self, reached: int, is_noisy: bool) -> Comparison:
+    def _same_so_far(self, reached: int, is_noisy: bool) -> GradientComparison:
         if reached > self._failing_call:
-            return Comparison("same", backwards=reached)
-        return Comparison("unknown", is_noisy=is_noisy)
+            return GradientComparison("same", backwards=reached)
+        return GradientComparison("unknown", is_noisy=is_noisy)
 
-    def _different(self, measurements: list[Measurement]) -> Comparison:
+    def _different(self, measurements: list[Measurement]) -> GradientComparison:
         differences = [(self._difference(self._ours, each), self._noise(each)) for each in measurements]
         clear = [difference for difference, noise in differences if difference.size > _NOISE_MARGIN * noise]
         worst = max(clear, key=lambda difference: difference.size)
         pairs = [(name, pair) for each in measurements for (name, _), pair in self._ours.pairs(each).items()]
         still_learning = {name for name, (got, _) in pairs if any(got)}
         stopped = dict.fromkeys(name for name, (_, wanted) in pairs if any(wanted) and name not in still_learning)
-        return Comparison("different", worst.size, worst.parameter, tuple(stopped))
+        return GradientComparison("different", worst.size, worst.parameter, tuple(stopped))
 
     def _noise(self, measurement: Measurement) -> float:
         return self._difference(self._repeat, measurement).size if self._repeat else 0.0
@@ -156,7 +158,7 @@ def _distance(got: Digest, wanted: Digest) -> _Distance:
     return _Distance(absolute, absolute and absolute / (math.hypot(*wanted) or math.hypot(*got)))
 
 
-def _final_difference(ours: Gradients, reference: Gradients, repeat: Gradients | None) -> _Difference:
+def _final_difference(ours: TrialGradients, reference: TrialGradients, repeat: TrialGradients | None) -> _Difference:
     """Only for runs whose gradients were identical, so that no optimizer had any rounding to amplify.
 
     It shows an edit that loses a write to a weight or a buffer after the last gradient.

@@ -13,7 +13,7 @@ from ..._fix.workspace import Workspace
 from ..._render.messages import verdicts
 from ..protocol import Ending
 
-Cause = tuple[str, str | None, int | None, str | None]  # kind, document, line, layer
+CauseKey = tuple[str, str | None, int | None, str | None]  # kind, document, line, layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class EditedProgram:
         """As in "line 7 of Cell In[2] reads input"."""
         return verdicts.at_line(*self.place_of(ending), ending.reason)
 
-    def cause(self, finding: Finding) -> Cause:
+    def cause(self, finding: Finding) -> CauseKey:
         """Equal for the same bug in any version. The layers that one line calls are separate causes."""
         site = finding.mutation.site
         if site is None:

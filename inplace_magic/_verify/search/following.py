@@ -10,7 +10,7 @@ from ..._fix.request import FixRequest
 from ..._render.messages import verdicts
 from ..._util.internal_errors import InternalErrors
 from ..protocol import TrialResult
-from .edited_program import Cause, EditedProgram
+from .edited_program import CauseKey, EditedProgram
 from .judging import judged
 from .reference import ReferenceRun
 
@@ -60,7 +60,7 @@ class Search:
         measured = judged(fix, cure.proposals, *cure.run, self._reference)
         return None if measured is None else (measured, cure)
 
-    def _follow(self, program: EditedProgram, proposal: Proposal, cured: list[Cause]) -> Cure | None:
+    def _follow(self, program: EditedProgram, proposal: Proposal, cured: list[CauseKey]) -> Cure | None:
         """`cured` are the bugs that must be gone, of which the last is this proposal's."""
         edited = program.plus(proposal)
         result = self.run(edited)
@@ -85,7 +85,7 @@ class Search:
         return Cure(proposal, None, obstacle=verdicts.trial_stopped(edited.in_words(ending), has_passed))
 
     def _follow_next_bug(
-        self, edited: EditedProgram, proposal: Proposal, result: TrialResult, cured: list[Cause]
+        self, edited: EditedProgram, proposal: Proposal, result: TrialResult, cured: list[CauseKey]
     ) -> Cure | None:
         finding = result.diagnosis.findings[0]
         graph = None if finding.graph is None else result.diagnosis.graphs[finding.graph]

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from ..._facts import Fix, Trial
 from ..._fix.proposals import Proposal
-from ..learning import Learning
+from ..learning import TrialLearning
 from ..protocol import TrialResult
-from .comparison import Comparison
+from .comparison import GradientComparison
 from .edited_program import EditedProgram
 from .reference import ReferenceRun
 
@@ -50,7 +50,7 @@ def judged(
     return measured
 
 
-def _compared(fix: Fix, trial: Trial, comparison: Comparison) -> Fix:
+def _compared(fix: Fix, trial: Trial, comparison: GradientComparison) -> Fix:
     trial = replace(
         trial,
         compared=True,
@@ -62,7 +62,7 @@ def _compared(fix: Fix, trial: Trial, comparison: Comparison) -> Fix:
     return replace(fix, gradients="same" if comparison.verdict == "same" else "different", trial=trial)
 
 
-def _with_learning(trial: Trial, ours: Learning, failed: Learning) -> Trial:
+def _with_learning(trial: Trial, ours: TrialLearning, failed: TrialLearning) -> Trial:
     return replace(
         trial,
         learning=ours.layers(ours.learning),
@@ -73,7 +73,7 @@ def _with_learning(trial: Trial, ours: Learning, failed: Learning) -> Trial:
 
 
 def _beside_true_gradient(
-    fix: Fix, trial: Trial, as_written: Comparison, result: TrialResult, reference: ReferenceRun
+    fix: Fix, trial: Trial, as_written: GradientComparison, result: TrialResult, reference: ReferenceRun
 ) -> Fix:
     """The verdict where the code hides a write from autograd, so that its own gradients are not the true ones."""
     if as_written.verdict == "same":

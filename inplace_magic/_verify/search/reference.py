@@ -8,11 +8,11 @@ from typing import Literal
 
 from ..._facts import Finding
 from ..._render.messages import verdicts
-from ..gradients import Gradients
+from ..gradients import TrialGradients
 from ..guard.hiding import Hiding
 from ..obstacles import Obstacle
 from ..protocol import Ending, Start, TrialResult
-from .comparison import Comparison, compare
+from .comparison import GradientComparison, compare
 from .edited_program import EditedProgram
 from .trials import RealRun, Trials
 
@@ -51,7 +51,7 @@ class ReferenceRun:
             raise Obstacle(verdicts.trial_stopped(program.in_words(ending), is_past_failure=False))
         raise Obstacle(verdicts.DID_NOT_RECUR)
 
-    def compare(self, gradients: Gradients) -> Comparison | None:
+    def compare(self, gradients: TrialGradients) -> GradientComparison | None:
         """None where the code as written gives no gradients to compare with."""
         if not self._has_gradients():
             return None
@@ -83,18 +83,18 @@ class ReferenceRun:
             return "straight_through"
         return "wrong_gradient"
 
-    def is_true_gradient(self, gradients: Gradients) -> bool:
+    def is_true_gradient(self, gradients: TrialGradients) -> bool:
         return compare(gradients, self._true_gradients, None, self.failing_call).verdict == "same"
 
     @functools.cached_property
-    def _true_gradients(self) -> Gradients:
+    def _true_gradients(self) -> TrialGradients:
         """Those of a run in which autograd sees the hidden writes."""
         sites = tuple(write.site for write in self.result.hidden_writes if write.site)
         start = replace(self.start, records_from=0)
         return self.trials.run(self.program, start, is_reference=True, visible_writes=sites).gradients
 
     @functools.cached_property
-    def _repeat(self) -> Gradients:
+    def _repeat(self) -> TrialGradients:
         """A second run, which is needed only to tell a difference from noise."""
         return self.trials.run(self.program, self.start, is_reference=True).gradients
 

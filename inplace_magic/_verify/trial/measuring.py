@@ -19,7 +19,7 @@ from ..._compat.torch_private import base_of, result_dtypes, unobserved, unwrapp
 from ..._diagnose.graph.live_graph import LiveGraph
 from ..._diagnose.names.names import Names
 from ..._util.tensors import is_leaf, parameters_of
-from ..gradients import Digest, Gradients, Key, Measurement
+from ..gradients import Digest, Key, Measurement, TrialGradients
 
 _WIDTH = 127  # numbers in a digest; a prime, so that it does not line up with a tensor's rows
 _CALLS_AT_START, _CALLS_BEFORE, _CALLS_AFTER = 4, 4, 25
@@ -31,7 +31,7 @@ _FINEST_TOLERANCE = 1e-10
 class GradientMeter:
     def __init__(self, failing_calls: Sequence[int]) -> None:
         self._failing_calls = failing_calls
-        self._gradients = Gradients(tolerance=_FINEST_TOLERANCE)
+        self._gradients = TrialGradients(tolerance=_FINEST_TOLERANCE)
         self._names = WeakTensorKeyDictionary()
         self._steps = WeakTensorKeyDictionary()  # how many each parameter has had
         self._backwards_by_name: Counter[str] = Counter()
@@ -64,7 +64,7 @@ class GradientMeter:
                 self._note_backward([pair for pair in zip(inputs, results, strict=True) if id(pair[0]) in wanted])
         return results
 
-    def finish(self, scope: dict[str, Any] | None) -> Gradients:
+    def finish(self, scope: dict[str, Any] | None) -> TrialGradients:
         """`scope` holds the variables of a run that got to its end."""
         gradients = self._gradients
         gradients.measurements = [self._without_stepped(each) for each in list(gradients.measurements)]

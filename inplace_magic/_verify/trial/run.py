@@ -28,7 +28,7 @@ from ..copying.loading import LoadedCopy, load_copy
 from ..guard.install import install_guard
 from ..guard.patches import trusted
 from ..guard.seal import Seal
-from ..learning import Learning
+from ..learning import TrialLearning
 from ..obstacles import Obstacle
 from ..program import values_in
 from ..protocol import Ending, TrialRequest, TrialResult, send
@@ -206,7 +206,7 @@ class _Trial:
             fix_context=fix_context,
             gradients=gradients,
             filenames=recording.sources.filenames,
-            learning=Learning.of(recording.training_record, recording.training_rows()()),
+            learning=TrialLearning.of(recording.training_record, recording.training_rows()()),
             hidden_writes=hidden_writes(diagnosis, recording),
         )
 

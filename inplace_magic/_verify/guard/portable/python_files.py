@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from ..overlay import WRITING_FLAGS, Overlay
-from ..patches import Call, Patches, as_path, trusted
+from ..patches import AnyFunction, Patches, as_path, trusted
 
 
 def _place_for_mode(overlay: Overlay, path: str, mode: str) -> str:
@@ -36,7 +36,7 @@ def divert(overlay: Overlay, patches: Patches) -> None:
     files = _Files(overlay)
     patches.wrap(builtins, "open", files.open)
     patches.wrap(io, "open", files.open)
-    by_path: dict[Call, tuple[str, ...]] = {
+    by_path: dict[AnyFunction, tuple[str, ...]] = {
         files.open_descriptor: ("open",),
         files.read: ("stat", "lstat", "access", "readlink", "listxattr", "getxattr"),
         files.enter: ("chdir",),
@@ -61,7 +61,7 @@ def divert(overlay: Overlay, patches: Patches) -> None:
             setattr(os.path, name, getattr(genericpath, name))
 
 
-def _by_path(handler: Call, call: Call, *args: Any, **kwargs: Any) -> Any:
+def _by_path(handler: AnyFunction, call: AnyFunction, *args: Any, **kwargs: Any) -> Any:
     """Hand a call to its handler if it names a path. What goes by descriptor is left to the audit hook."""
     path = as_path(args[0]) if args else None
     if not args and not kwargs:
@@ -78,18 +78,18 @@ class _Files:
     def __init__(self, overlay: Overlay) -> None:
         self._overlay = overlay
 
-    def open(self, call: Call, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+    def open(self, call: AnyFunction, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         path = as_path(file)
         if not path or kwargs.get("opener"):  # an opener ends in `os.open`
             return call(file, mode, *args, **kwargs)
         return call(_place_for_mode(self._overlay, path, mode), mode, *args, **kwargs)
 
-    def save(self, call: Call, obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
+    def save(self, call: AnyFunction, obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
         """`torch.save` opens its file in C++."""
         path = as_path(f)
         call(obj, _place_for_mode(self._overlay, path, "w") if path else f, *args, **kwargs)
 
-    def open_descriptor(self, call: Call, path: str, flags: int, *args: Any, **kwargs: Any) -> Any:
+    def open_descriptor(self, call: AnyFunction, path: str, flags: int, *args: Any, **kwargs: Any) -> Any:
         if flags & os.O_CREAT and flags & os.O_EXCL:
             place = self._overlay.for_creating(path)
         elif flags & WRITING_FLAGS:
@@ -98,35 +98,35 @@ class _Files:
             place = self._overlay.for_reading(path)
         return call(place, flags, *args, **kwargs)
 
-    def read(self, call: Call, path: str, *args: Any, **kwargs: Any) -> Any:
+    def read(self, call: AnyFunction, path: str, *args: Any, **kwargs: Any) -> Any:
         return call(self._overlay.for_reading(path), *args, **kwargs)
 
-    def enter(self, call: Call, path: str) -> None:
+    def enter(self, call: AnyFunction, path: str) -> None:
         """The real folder where there is one, so that native code still finds the files in it."""
         call(path if os.path.isdir(path) else self._overlay.for_reading(path))
 
-    def change(self, call: Call, path: str, *args: Any, **kwargs: Any) -> Any:
+    def change(self, call: AnyFunction, path: str, *args: Any, **kwargs: Any) -> Any:
         return call(self._overlay.for_writing(path, keeps_content=True), *args, **kwargs)
 
-    def create(self, call: Call, path: str, *args: Any, **kwargs: Any) -> Any:
+    def create(self, call: AnyFunction, path: str, *args: Any, **kwargs: Any) -> Any:
         return call(self._overlay.for_creating(path), *args, **kwargs)
 
-    def remove(self, call: Call, path: str, dir_fd: None = None) -> None:
+    def remove(self, call: AnyFunction, path: str, dir_fd: None = None) -> None:
         self._overlay.remove(path)
 
-    def remove_folder(self, call: Call, path: str, dir_fd: None = None) -> None:
+    def remove_folder(self, call: AnyFunction, path: str, dir_fd: None = None) -> None:
         if self.list_folder(os.listdir, path):
             raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), path)
         self._overlay.remove(path)
 
-    def remove_tree(self, call: Call, path: Any, *args: Any, **kwargs: Any) -> None:
+    def remove_tree(self, call: AnyFunction, path: Any, *args: Any, **kwargs: Any) -> None:
         with trusted():
             self._overlay.remove(os.fsdecode(path))
 
-    def move(self, call: Call, source: str, target: Any, **_: None) -> None:
+    def move(self, call: AnyFunction, source: str, target: Any, **_: None) -> None:
         self._overlay.move(source, os.fsdecode(target))
 
-    def link(self, call: Call, source: str, target: Any, *args: Any, **kwargs: Any) -> None:
+    def link(self, call: AnyFunction, source: str, target: Any, *args: Any, **kwargs: Any) -> None:
         """A link to a real file would let writes through, so it leads to that file's shadow."""
         target = os.fsdecode(target)
         if call.__name__ == "symlink":
@@ -134,15 +134,15 @@ class _Files:
         shadow = self._overlay.for_writing(source, keeps_content=True)
         call(os.path.abspath(shadow), self._overlay.for_creating(target))
 
-    def keep_attributes(self, call: Call, path: str, *args: Any, **kwargs: Any) -> None:
+    def keep_attributes(self, call: AnyFunction, path: str, *args: Any, **kwargs: Any) -> None:
         """Owners, modes and times mean nothing to training, so they stay as they are."""
         os.lstat(self._overlay.for_reading(path))
 
-    def list_folder(self, call: Call, path: str) -> Any:
+    def list_folder(self, call: AnyFunction, path: str) -> Any:
         names = self._overlay.names_in(path)
         return call(path) if names is None else names
 
-    def scan_folder(self, call: Call, path: str) -> Any:
+    def scan_folder(self, call: AnyFunction, path: str) -> Any:
         names = self._overlay.names_in(path)
         return call(path) if names is None else _Scan([_Entry(path, name) for name in names])
 
