@@ -135,3 +135,14 @@ def test_each_type_name_has_one_meaning():
         for name in type_names_in(path):
             places[name].append(str(path))
     assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
+
+
+def test_only_one_part_parses_source():
+    parsing = re.compile(r"\bast\.parse\b|\bimport executing\b|\bfrom (ast|executing) import\b")
+    assert {part_of(path) for path in MODULES if parsing.search((PACKAGE / path).read_text())} == {"_source"}
+
+
+def test_only_the_fixes_look_into_trees_by_themselves():
+    # `_notebook` hands a cell's tree from IPython's parser to its compiler.
+    importing = {part_of(path) for path in MODULES if "ast" in imports_of(path)}
+    assert importing <= {"_compat", "_source", "_fix", "_notebook"}

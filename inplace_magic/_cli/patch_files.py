@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import importlib.util
 import os
 import re
@@ -11,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from .._fix.own_patch import OwnPatch, PatchedFile
+from .._source.fragments import parse
 from .faults import UsageFault
 
 _HEADER = re.compile(rb"^--- ([^\t\r\n]+).*\n\+\+\+ ([^\t\r\n]+).*$", re.MULTILINE)
@@ -77,7 +77,7 @@ def _source_of(name: str, scratch: Path) -> str:
         raise _Unfit(f"it removes {name}, and a trial can take changes only to files that stay")
     try:
         source = importlib.util.decode_source((scratch / name).read_bytes())
-        ast.parse(source, name)
+        parse(source, name)
     except (SyntaxError, ValueError) as error:
         raise _Unfit(f"{name} would not be valid Python: {error}") from None
     return source if source.endswith("\n") else source + "\n"

@@ -42,11 +42,14 @@ class Workspace:
     def load(self, where: str) -> Document | None:
         """The document as the user has it."""
         if where not in self._loaded and (filename := self.filenames.get(where)):
-            text = current_version(filename).text.replace("\r\n", "\n")
-            if text and where in self.cells:
-                self._loaded[where] = Document(where, filename, text, typed_source(text) or text, self._all_cells)
-            elif text:
-                self._loaded[where] = Document(where, filename, text)
+            document = current_version(filename).document
+            if not document.text:
+                return None
+            if document.where != where:  # the working folder has changed, or the cell has run again
+                document = Document(where, filename, document.text)
+            if where in self.cells:
+                document.place_in_notebook(typed_source(document.text) or document.text, self._all_cells)
+            self._loaded[where] = document
         return self._loaded.get(where)
 
     def _all_cells(self) -> Iterator[Document]:

@@ -1,10 +1,10 @@
-"""What names stand for, going by the imports of a file or of a notebook's cells."""
+"""What a call calls, what it is given, and what it writes to. Names resolve by the imports of their document."""
 
 from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 
 from .tree import document_of, dotted, local_names, scope_of
@@ -54,7 +54,7 @@ def called(node: ast.AST | None) -> str:
 
 
 def has_call(node: ast.AST) -> bool:
-    """Then evaluating it a second time may do something else."""
+    """Whether the node contains a call, so that it is not safe to evaluate twice."""
     return any(isinstance(each, ast.Call) for each in ast.walk(node))
 
 
@@ -69,3 +69,38 @@ def keyword(call: ast.AST, name: str) -> ast.keyword | None:
 def is_true(node: ast.AST | None) -> bool:
     value = node.value if isinstance(node, ast.keyword) else node
     return isinstance(value, ast.Constant) and value.value is True
+
+
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    """The positional arguments of a call, and then the values of its keywords."""
+    return [*call.args, *(each.value for each in call.keywords)]
+
+
+def has_starred_argument(node: ast.AST | None) -> bool:
+    """Whether it is a call such as `f(*args)`."""
+    return isinstance(node, ast.Call) and any(isinstance(argument, ast.Starred) for argument in node.args)
+
+
+def arguments_by_name(call: ast.Call, positional: Sequence[str]) -> dict[str, ast.expr]:
+    """What a call with no starred argument gives for each parameter. `positional` has their names, without `self`."""
+    by_position = dict(zip(positional, call.args, strict=False))
+    return by_position | {each.arg: each.value for each in call.keywords if each.arg}
+
+
+def write_target(
+    node: ast.AST | None, receiver_of: Callable[[ast.Call], ast.expr | None] = receiver
+) -> ast.expr | None:
+    """What a node that writes in place writes to: `y[0]` in `y[0] = x`, and `y` in `y.relu_()` or `f(x, out=y)`."""
+    match node:
+        case ast.Assign(targets=[ast.Subscript() as target, *_]):
+            return target
+        case ast.AugAssign():
+            return node.target
+        case ast.Call():
+            if out := keyword(node, "out"):
+                return out.value
+            first_argument = next(iter(node.args), None)
+            if keyword(node, "inplace"):
+                return first_argument
+            return receiver_of(node) or first_argument
+    return None

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import dis
 import functools
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import executing
 
 from .compiled_code import Call, Code, Origin, origin_of
-from .texts import Version
+from .documents import Document
+from .tree import kept_on_node, parent, statement_of
 
 _OPS = (ast.Call, ast.BinOp, ast.AugAssign, ast.Subscript)
 # How the names of the instructions start that run each kind of node on Python 3.10.
@@ -29,48 +30,58 @@ def syntax_at(call: Call) -> ast.AST | None:
 
 
 def syntax_in(origin: Origin) -> ast.AST | None:
-    version, call, is_outdated = origin
-    if version is None:
+    """The expression that was running at a place in a text, or None where that is not sure."""
+    if origin.version is None:
         return None
-    # `executing` takes time in proportion to the file for each call, and reads only the file's present text.
-    node = _at_position(version, call) if hasattr(call.code, "co_positions") else _only_one_fitting(version, call)
-    if node is None and not is_outdated:
+    document, call = origin.version.document, origin.call
+    has_spans = hasattr(call.code, "co_positions")  # from Python 3.11
+    node = _at_position(document, call) if has_spans else _only_one_fitting(document, call)
+    if node is None:  # `executing` comes last, since it takes time in proportion to the file for each call
         frame: Any = SimpleNamespace(f_code=call.code, f_lasti=call.instruction, f_lineno=call.line, f_globals={})
-        node = executing.Source.executing(frame).node
-    if isinstance(node, (ast.Subscript, ast.Attribute)) and isinstance(node.ctx, ast.Store):
-        parent = getattr(node, "parent", None)
-        if isinstance(parent, (ast.Assign, ast.AugAssign)):  # the write is all of `y[0] = x`
-            return parent
+        node = _finder_for(document).executing(frame).node
+    is_target = isinstance(node, (ast.Subscript, ast.Attribute)) and isinstance(node.ctx, ast.Store)
+    if is_target and isinstance(parent(node), (ast.Assign, ast.AugAssign)):  # the write is all of `y[0] = x`
+        return parent(node)
     return node
 
 
 def statement_at(call: Call) -> ast.stmt | None:
     """The statement that a call was running, or None where that is not sure."""
-    node: Any = syntax_at(call)
-    if node is None:
-        statements = statements_on_line(call)
-        return statements[0] if len(statements) == 1 else None
-    while node is not None and not isinstance(node, ast.stmt):
-        node = node.parent
-    return node
+    if node := syntax_at(call):
+        return statement_of(node)
+    statements = statements_on_line(call)
+    return statements[0] if len(statements) == 1 else None
 
 
-def statements_on_line(call: Call) -> list[Any]:
+def statements_on_line(call: Call) -> list[ast.stmt]:
+    """The statements on a call's line; none if its source is unknown."""
     version, there, _ = origin_of(call)
-    return list(_parsed(version).statements_at_line(there.line)) if version else []
+    return version.document.statements_at(there.line) if version else []
 
 
-def _at_position(version: Version, call: Call) -> ast.AST | None:
+@functools.lru_cache(maxsize=256)
+def _finder_for(document: Document) -> type[executing.Source]:
+    """A class with which `executing` searches this document's tree, and does not parse the file again."""
+
+    class Finder(executing.Source):
+        @classmethod
+        def for_frame(cls, frame: FrameType, use_cache: bool = True) -> executing.Source:
+            return document.parsed
+
+    return Finder
+
+
+def _at_position(document: Document, call: Call) -> ast.AST | None:
     """The node with exactly the instruction's span."""
     span = _spans(Code(call.code))[call.instruction // 2]
-    return _ops_by_span(version).get(span)
+    return _ops_by_span(document.tree).get(span)
 
 
-def _only_one_fitting(version: Version, call: Call) -> ast.AST | None:
+def _only_one_fitting(document: Document, call: Call) -> ast.AST | None:
     """On Python 3.10, where instructions have no spans: the line's one node of the instruction's kind."""
     name = dis.opname[call.code.co_code[call.instruction]]
     kinds = tuple(kind for start, kind in _OLD_INSTRUCTIONS.items() if name.startswith(start))
-    statements = _parsed(version).statements_at_line(call.line)
+    statements = document.statements_at(call.line)
     if any(hasattr(statement, "body") for statement in statements) and kinds != (ast.AugAssign,):
         return None  # `with`, `class` and decorators make calls that have no node
     nodes = [node for statement in statements for node in ast.walk(statement)]
@@ -80,15 +91,9 @@ def _only_one_fitting(version: Version, call: Call) -> ast.AST | None:
     return fitting[0] if len(fitting) == 1 else None
 
 
-@functools.lru_cache(maxsize=256)
-def _parsed(version: Version) -> executing.Source:
-    return executing.Source(version.filename, version.lines)
-
-
-@functools.lru_cache(maxsize=256)
-def _ops_by_span(version: Version) -> dict[_Span, ast.AST]:
-    tree = _parsed(version).tree
-    ops = [node for node in ast.walk(tree) if isinstance(node, _OPS)] if tree else []
+@kept_on_node
+def _ops_by_span(tree: ast.AST) -> dict[_Span, ast.AST]:
+    ops = [node for node in ast.walk(tree) if isinstance(node, _OPS)]
     by_span: dict[_Span, ast.AST] = {}
     for op in ops:
         by_span[op.lineno, op.end_lineno, op.col_offset, op.end_col_offset] = op

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import tokenize
 from dataclasses import dataclass
 
 import psutil
+
+from .documents import Document, where_is
 
 _MOST_VERSIONS = 8  # of each file
 _CLOCK_ERROR = 2.0  # seconds; some file systems round their times to this
@@ -26,6 +29,10 @@ class Version:
     def text(self) -> str:
         return "".join(self.lines)
 
+    @functools.cached_property
+    def document(self) -> Document:
+        return Document(where_is(self.filename), self.filename, self.text.replace("\r\n", "\n"))
+
     @property
     def may_be_edited(self) -> bool:
         """Whether this process may have loaded the file while it had another text."""
@@ -42,6 +49,12 @@ _registered: dict[str, Version] = {}
 
 def current_version(filename: str) -> Version:
     return versions_of(filename)[0]
+
+
+def document_with(text: str, filename: str) -> Document:
+    """The document for a text that runs under a file's name. It is the file's own, unless the file has another text."""
+    current = current_version(filename)
+    return current.document if current.text == text else Document(filename, filename, text)
 
 
 def versions_of(filename: str) -> list[Version]:

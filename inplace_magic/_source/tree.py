@@ -1,4 +1,4 @@
-"""Moving about in a document's tree."""
+"""Where a node stands in its document: its parents, its scope and its block."""
 
 from __future__ import annotations
 
@@ -9,8 +9,15 @@ from typing import Any, TypeVar
 
 from .documents import Document
 
+SyntaxNode = ast.AST
+Statement = ast.stmt
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Loop = ast.For | ast.AsyncFor | ast.While
+
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-LOOPS = (ast.For, ast.While)
+DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
+SCOPES = (*DEFINITIONS, ast.Module)
+LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 _Answer = TypeVar("_Answer")
 
@@ -35,7 +42,7 @@ def document_of(node: Any) -> Document:
 
 
 def parent(node: ast.AST) -> ast.AST | None:
-    return getattr(node, "outer", None)
+    return getattr(node, "parent", None)
 
 
 def ancestors(node: ast.AST) -> Iterator[ast.AST]:
@@ -53,7 +60,8 @@ def statement_of(node: ast.AST) -> ast.stmt:
 
 @kept_on_node
 def scope_of(node: ast.AST) -> ast.AST:
-    return next(each for each in ancestors(node) if isinstance(each, (*FUNCTIONS, ast.Module)))
+    """The function, class or module whose variables the node uses."""
+    return next(each for each in ancestors(node) if isinstance(each, SCOPES))
 
 
 def class_of(node: ast.AST) -> ast.ClassDef | None:
@@ -67,7 +75,8 @@ def enclosing(node: ast.AST) -> list[ast.stmt]:
     return [each for each in outwards[: outwards.index(scope)] if isinstance(each, ast.stmt)]
 
 
-def loops_around(node: ast.AST) -> list[ast.For | ast.While]:
+def loops_around(node: ast.AST) -> list[Loop]:
+    """The loops around the node's statement within its function, innermost first."""
     return [each for each in enclosing(node)[1:] if isinstance(each, LOOPS)]
 
 
@@ -82,15 +91,17 @@ def _position(statement: Any) -> int:
 
 
 def before(statement: ast.stmt) -> list[ast.stmt]:
+    """The earlier statements of its block."""
     return block_of(statement)[: _position(statement)]
 
 
 def after(statement: ast.stmt) -> list[ast.stmt]:
+    """The later statements of its block."""
     return block_of(statement)[_position(statement) + 1 :]
 
 
 def between(first: ast.stmt, last: ast.stmt) -> list[ast.stmt]:
-    """Empty unless they are in one block."""
+    """The statements between two of one block; none if they are in different blocks."""
     if block_of(first) is not block_of(last):
         return []
     return block_of(first)[_position(first) + 1 : _position(last)]
@@ -103,9 +114,33 @@ def following(node: ast.AST) -> list[ast.stmt]:
 
 @kept_on_node
 def statements_in(scope: ast.AST) -> tuple[ast.stmt, ...]:
-    """In source order, without those of inner functions."""
-    found = [node for node in ast.walk(scope) if isinstance(node, ast.stmt) and node is not scope]
-    return tuple(sorted((node for node in found if scope_of(node) is scope), key=lambda node: node.lineno))
+    """The statements within a node at any depth, in order, without those of inner functions and classes."""
+    found = []
+    for child in ast.iter_child_nodes(scope):
+        if isinstance(child, ast.stmt):
+            found.append(child)
+        if not isinstance(child, (ast.expr, *SCOPES)):
+            found += statements_in(child)
+    return tuple(found)
+
+
+def is_simple(statement: ast.AST) -> bool:
+    """Whether a statement has no block of its own, as `if`, `for` and `def` do."""
+    return not hasattr(statement, "body") and not isinstance(statement, ast.Match)
+
+
+def covers(statement: ast.stmt, line: int) -> bool:
+    return statement.lineno <= line <= (statement.end_lineno or 0)
+
+
+def functions_around(tree: ast.Module, line: int) -> list[Function]:
+    """The functions that hold a line, outermost first."""
+    return [node for node in ast.walk(tree) if isinstance(node, FUNCTIONS) and covers(node, line)]
+
+
+def is_in_function(tree: ast.Module, line: int, not_around: int | None = None) -> bool:
+    """Whether the line is in some function, other than those that hold the line `not_around`."""
+    return any(not covers(each, not_around or 0) for each in functions_around(tree, line))
 
 
 def source_of(node: ast.AST) -> str:
@@ -114,7 +149,7 @@ def source_of(node: ast.AST) -> str:
 
 
 def dotted(node: ast.AST | None) -> str | None:
-    """ "self.state" for a variable or a chain of attributes, and otherwise None."""
+    """The text of a variable or a chain of attributes, such as `self.state`; None for any other node."""
     if isinstance(node, ast.Attribute):
         owner = dotted(node.value)
         return owner and f"{owner}.{node.attr}"
@@ -122,6 +157,7 @@ def dotted(node: ast.AST | None) -> str | None:
 
 
 def is_local_to_comprehension(target: ast.AST | None) -> bool:
+    """Whether it is the `x` after `for` in `[x for x in xs]`."""
     while isinstance(target, ast.expr):
         target = parent(target)
     return isinstance(target, ast.comprehension)

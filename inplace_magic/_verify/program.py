@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
+import functools
 import linecache
-import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import CellType, FrameType, FunctionType
 from typing import Any
 
+from .._source.checked_code import Reads, statements_under_check, taken_from_outside
+from .._source.dataflow import positional_parameters
+from .._source.documents import Document
+from .._source.texts import document_with
+from .._source.tree import Function, Statement, covers, functions_around
 from .obstacles import Obstacle
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-
-
-@dataclass
-class Reads:
-    """The names that some code takes from outside itself."""
-
-    variables: set[str] = field(default_factory=set)
-    attributes: set[str] = field(default_factory=set)
-    modules: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -44,23 +37,17 @@ class Program:
         captured = frame.f_code.co_cellvars + frame.f_code.co_freevars
         return cls(frame.f_globals, source, lambda: filename, frame.f_lineno, variables, captured)
 
+    @functools.cached_property
+    def _document(self) -> Document:
+        if self.block_line is None:  # a cell has no file yet
+            return Document("", "", self.source)
+        return document_with(self.source, self.find_file() or "")
+
     def reads(self) -> Reads:
-        """A variable that the code assigns before it reads it is left out, since its old value does not matter."""
-        reads, assigned = Reads(), set[str]()
-        for statement in checked_statements(self.source, self.block_line):
-            reads.variables |= _variables_read(statement) - assigned
-            if isinstance(statement, ast.Assign):
-                assigned |= _variables_assigned(statement)
-            for node in ast.walk(statement):
-                if isinstance(node, ast.Attribute):
-                    reads.attributes.add(node.attr)
-                elif isinstance(node, ast.Import):
-                    reads.modules.update(alias.name for alias in node.names)
-                elif isinstance(node, ast.ImportFrom):
-                    reads.modules.add(node.module or "")
-                    reads.attributes.update(alias.name for alias in node.names)
+        """What the checked code takes from outside itself, and so what a trial needs a copy of."""
+        reads = taken_from_outside(checked_statements(self._document, self.block_line))
         if "super" in reads.variables and (functions := self._functions_around()):
-            reads.variables.update(["__class__", *first_parameter(functions[-1])])
+            reads.variables.update(["__class__", *positional_parameters(functions[-1])[:1]])
         return reads
 
     def cells_shared_with(self, closures: Iterable[FunctionType]) -> dict[str, CellType]:
@@ -77,11 +64,11 @@ class Program:
         return cells
 
     def _functions_around(self) -> list[Function]:
-        return functions_around(ast.parse(self.source), self.block_line) if self.block_line else []
+        return functions_around(self._document.tree, self.block_line) if self.block_line else []
 
 
 def values_in(cells: dict[str, CellType]) -> dict[str, Any]:
-    """Of the cells that are not empty."""
+    """The values of the cells that are not empty."""
     values = {}
     for name, cell in cells.items():
         with contextlib.suppress(ValueError):
@@ -89,66 +76,11 @@ def values_in(cells: dict[str, CellType]) -> dict[str, Any]:
     return values
 
 
-def functions_around(tree: ast.Module, line: int) -> list[Function]:
-    """Outermost first."""
-    return [node for node in ast.walk(tree) if isinstance(node, Function) and covers(node, line)]
-
-
-def first_parameter(function: Function) -> list[str]:
-    """The one that `super()` takes as the instance; empty if there is none."""
-    return [parameter.arg for parameter in function.args.posonlyargs + function.args.args][:1]
-
-
-def _variables_read(statement: ast.stmt) -> set[str]:
-    names = set()
-    for node in ast.walk(statement):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            names.add(node.target.id)
-        elif isinstance(node, ast.Call) and _magic_called_by(node):  # its argument may be code, as for `%time`
-            names.update(re.findall(r"\w+", ast.unparse(node)))
-    return names
-
-
-def _variables_assigned(statement: ast.Assign) -> set[str]:
-    parts = [part for target in statement.targets for part in getattr(target, "elts", [target])]
-    return {part.id for part in parts if isinstance(part, ast.Name)}
-
-
-def _magic_called_by(node: ast.AST | None) -> str | None:
-    """The name of the magic, for a call that IPython has made of a `%` line."""
-    match node:
-        case ast.Call(ast.Attribute(attr="run_line_magic" | "run_cell_magic"), [ast.Constant(str(name)), *_]):
-            return name
-    return None
-
-
-def checked_statements(source: str, block_line: int | None) -> list[ast.stmt]:
+def checked_statements(document: Document, block_line: int | None) -> list[Statement]:
     """The statements that run under the check, without the one that starts it."""
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        raise Obstacle("the source of the checked code could not be read") from None
-    if block_line is None:
-        return [each for each in tree.body if _magic_called_by(getattr(each, "value", None)) != "autograd_check"]
-    block = _block_at(tree, block_line)
-    checks = [number for number, item in enumerate(block.items) if "verify" in ast.unparse(item.context_expr)]
-    inner_items = block.items[checks[0] + 1 if checks else 1 :]
-    return [ast.copy_location(ast.With(inner_items, block.body), block)] if inner_items else block.body
-
-
-def _block_at(tree: ast.Module, line: int) -> ast.With:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.With) and node.lineno <= line < max(node.body[0].lineno, node.lineno + 1):
-            return node
-    raise Obstacle("the `with check()` block was not found in the source")
-
-
-def is_in_function(tree: ast.Module, line: int, not_around: int | None = None) -> bool:
-    """Whether the line is in some function, other than those that hold the line `not_around`."""
-    return any(not covers(each, not_around or 0) for each in functions_around(tree, line))
-
-
-def covers(statement: ast.stmt, line: int) -> bool:
-    return statement.lineno <= line <= (statement.end_lineno or 0)
+    if not document.is_valid_python:
+        raise Obstacle("the source of the checked code could not be read")
+    statements = statements_under_check(document.tree, block_line)
+    if statements is None:
+        raise Obstacle("the `with check()` block was not found in the source")
+    return statements

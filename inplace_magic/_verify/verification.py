@@ -8,7 +8,6 @@ import time
 from dataclasses import replace
 from typing import IO
 
-from .._diagnose.sites.sites import where_is
 from .._facts import Diagnosis, Finding, Fix
 from .._fix.editing.differences import edits_between
 from .._fix.own_patch import OwnPatch
@@ -16,12 +15,14 @@ from .._fix.proposals import Proposal, combined, fix_for_all, shortlist
 from .._fix.workspace import NoEdit, Workspace
 from .._options import Options
 from .._render.messages import verdicts
+from .._source.documents import where_is
+from .._source.tree import covers, is_in_function
 from .._util.internal_errors import InternalErrors
 from .copying.extras import Extras
 from .copying.saving import save_copy
 from .copying.settings import Surroundings
 from .obstacles import Obstacle
-from .program import Program, checked_statements, covers, is_in_function
+from .program import Program, checked_statements
 from .progress import ShowProgress
 from .search import patch_trial
 from .search.edited_program import EditedProgram
@@ -171,7 +172,7 @@ class Verification:
             document, is_own = workspace[where], where == real.where
             if document.filename in imported_files or (is_own and real.block_line is None):
                 continue
-            checked = checked_statements(document.text, real.block_line) if is_own else []
+            checked = checked_statements(document, real.block_line) if is_own else []
             for edit in edits_between(document, text):
                 is_checked = any(covers(statement, edit.line) for statement in checked)
                 if not (is_checked or is_in_function(document.tree, edit.line, real.block_line if is_own else None)):

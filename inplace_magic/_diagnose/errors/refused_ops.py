@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..._facts import Finding, Mutation, Site, TensorFacts
 from ..._record.reader import CallStack
+from ..._source.documents import where_is
 from ..._util.ownership import is_users, is_users_file
 from ..._util.tensors import shape_of, version_or_none
 from ..._util.tracebacks import entries_of
@@ -17,7 +18,6 @@ from ..graph.torch_messages import frames_in_replica
 from ..names.names import Names
 from ..names.source_names import written_name
 from ..sites.scopes import locals_of
-from ..sites.sites import where_is
 from .failures import FailedForward
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,14 +10,14 @@ from typing import NamedTuple
 from ..._facts import Carrier, Site
 from ..._record.reader import Moment
 from ..._source.compiled_code import origin_of
-from ..._source.rebinding import assignments_between, assigns
+from ..._source.dataflow import assigned, reads_path
+from ..._source.rebinding import assignments_between, assigns, replaces
+from ..._source.tree import is_simple
 from ..graph.live_graph import LiveGraph
 from ..sites.sites import Sources
 from ..sites.user_lines import Line, lines_of
 from .names import Names
 from .results import receivers_of
-
-_SIMPLE_STATEMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Return)
 
 
 class _Handover(NamedTuple):
@@ -67,7 +66,7 @@ class Carriers:
         return self.called(self._name(number, user), number, user)
 
     def called(self, name: str | None, number: int, user: int | None = None) -> Carrier:
-        """The same, under a name that is known to hold it."""
+        """The result of a node, under a name that is known to hold it."""
         assigning = self._line_assigning(name, number, user) if name else None
         made = self._site_of_target(assigning) if assigning else self._sources.at(self._live.moments[number])
         return Carrier(
@@ -107,7 +106,7 @@ class Carriers:
         """Among the lines that were running as a node was made, the one that assigns this name."""
         readers = self._readers(user)
         for line in reversed(self._lines(number)):
-            stored = _variables(line.statement, ast.Store)
+            stored = _assigned_on(line)
             if "." in name and name.rpartition(".")[2] in {each.rpartition(".")[2] for each in stored if "." in each}:
                 return line  # it is `self.state` there, and `model.state` here
             is_stored = name in stored or (line.statement is not None and assigns(line.statement, name))
@@ -141,9 +140,10 @@ def output_used(live: LiveGraph, number: int, user: int | None) -> int:
 def _find_handover(writers: list[Line], readers: list[Line]) -> _Handover | None:
     # The outermost statement is where a loop hands a value from one pass to the next.
     for reader in reversed(readers):
-        read = _variables(reader.statement, ast.Load)
+        if reader.statement is None or not is_simple(reader.statement):
+            continue
         for writer in writers:
-            shared = _variables(writer.statement, ast.Store) & read
+            shared = [variable for variable in _assigned_on(writer) if reads_path(reader.statement, variable)]
             if len(shared) != 1:
                 continue
             variable = shared.pop()
@@ -162,27 +162,9 @@ def _can_pass(variable: str, writer: Line, readers: list[Line]) -> bool:
     between = assignments_between(writer.statement, reader.statement, variable)
     if between is None:  # the function has been called again, and its locals are new
         return writer.is_top_level or not writer.owns(variable)
-    return not any(_replaces(each, variable, writer.statement) for each in between)
+    return not any(replaces(each, variable, writer.statement) for each in between)
 
 
-def _replaces(assignment: ast.stmt, variable: str, first: ast.stmt) -> bool:
-    """Whether a later assignment certainly ran, being in the block of the first, and took nothing of the old value."""
-    is_in_same_block = getattr(assignment, "parent", None) is getattr(first, "parent", None)
-    return is_in_same_block and variable not in _variables(assignment, ast.Load)
-
-
-def _variables(statement: ast.stmt | None, context: type[ast.expr_context]) -> set[str]:
-    """The names and attributes that a statement reads (`ast.Load`) or assigns (`ast.Store`)."""
-    if not isinstance(statement, _SIMPLE_STATEMENTS):
-        return set()
-    loop_targets: set[ast.AST] = set()
-    for part in ast.walk(statement):
-        if isinstance(part, ast.comprehension):
-            loop_targets.update(ast.walk(part.target))
-    found = set()
-    for part in ast.walk(statement):
-        if isinstance(part, (ast.Name, ast.Attribute)) and isinstance(part.ctx, context) and part not in loop_targets:
-            found.add(ast.unparse(part))
-    if isinstance(statement, ast.AugAssign):  # it does both
-        found.add(ast.unparse(statement.target))
-    return found
+def _assigned_on(line: Line) -> set[str]:
+    """The variables that a line assigns; none for the header of a block."""
+    return assigned(line.statement) if line.statement and is_simple(line.statement) else set()

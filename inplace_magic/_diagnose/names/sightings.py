@@ -5,12 +5,12 @@ The run shows the tensor under a name at a few lines only. The source tells how 
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..._facts import Reference
 from ..._source.rebinding import assignments_before, assignments_between, assigns
+from ..._source.spelling import argument_spelled
 from ..._util.paths import root_name
 from ..sites.calls import MOST_CALLERS
 from ..sites.user_lines import Line
@@ -136,15 +136,6 @@ def _has_value(variable: str, line: Line) -> bool:
 
 def _argument_for(parameter: str, line: Line) -> str | None:
     """What the caller of a line's function wrote for one of its parameters."""
-    call = line.caller.expression if line.caller and line.is_called_directly else None
-    if not isinstance(call, ast.Call) or any(isinstance(each, ast.Starred) for each in call.args):
+    if line.caller is None or not line.is_called_directly:
         return None
-    code = line.call.code
-    positional = [name for name in code.co_varnames[: code.co_argcount] if name not in ("self", "cls")]
-    given = dict(zip(positional, call.args, strict=False))
-    if isinstance(call.func, ast.Attribute) and call.func.attr == code.co_name:
-        given["self"] = call.func.value
-    else:  # as a module is called
-        given["self"] = call.func
-    given.update((keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg)
-    return ast.unparse(given[parameter]) if parameter in given else None
+    return argument_spelled(line.caller.expression, line.call.code, parameter)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 import inspect
 import itertools
 from collections.abc import Iterable
 
 from ..._compat.torch_private import MODULE_CALL, SINGLE_OP_FILE, is_call_of_compiled_graph
 from ..._record.reader import CallStack
+from ..._source.calls import has_starred_argument
 from ..._source.compiled_code import Call
 from ..._source.running_code import syntax_at
+from ..._source.tree import SyntaxNode
 from ..._util.ownership import is_users, owner_of
 
 MOST_CALLERS = 6  # that a report quotes under one line
@@ -25,6 +26,12 @@ def user_calls(stack: CallStack) -> list[Call]:
         if is_users(call.code) and not _calls_compiled_graph(stack, position):
             calls.append(call)
     return calls
+
+
+def users_expression(stack: CallStack) -> SyntaxNode | None:
+    """The expression that the user's innermost line was running, or None where that is not sure."""
+    calls = user_calls(stack)
+    return syntax_at(calls[0]) if calls else None
 
 
 def compiled_call(stack: CallStack, within: Call) -> Call | None:
@@ -80,8 +87,7 @@ def _calls_compiled_graph(stack: CallStack, position: int) -> bool:
 
 def _hands_arguments_on(call: Call) -> bool:
     """Whether a function that takes `*args` is making a call such as `self.module(*args, **kwargs)`."""
-    node = syntax_at(call) if call.code.co_flags & inspect.CO_VARARGS else None
-    return isinstance(node, ast.Call) and any(isinstance(argument, ast.Starred) for argument in node.args)
+    return bool(call.code.co_flags & inspect.CO_VARARGS) and has_starred_argument(syntax_at(call))
 
 
 def _inside_users_line(stack: CallStack) -> list[Call]:

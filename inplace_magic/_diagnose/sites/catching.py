@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 import re
 
 from ..._record.reader import CallStack
 from ..._source.compiled_code import Call
+from ..._source.control_flow import may_be_caught
 from ..._source.running_code import statements_on_line
 from ..._util.ownership import is_users
 
 _TEST_RUNNER = re.compile(r"[/\\](_pytest[/\\]|unittest[/\\]case\.py$)")
-SWALLOWS = re.compile(r"raises|suppress", re.IGNORECASE)
 
 
 def reaches_a_test_runner(stack: CallStack) -> bool:
@@ -26,14 +25,4 @@ def reaches_a_test_runner(stack: CallStack) -> bool:
 
 def _may_catch(call: Call) -> bool:
     statements = statements_on_line(call)
-    if not statements:  # its source is unknown
-        return True
-    inner = statements[0]
-    while not isinstance(inner, (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef)):
-        outer = inner.parent
-        if isinstance(outer, ast.Try) and outer.handlers and inner in outer.body:
-            return True
-        if isinstance(outer, ast.With) and any(SWALLOWS.search(ast.unparse(item)) for item in outer.items):
-            return True
-        inner = outer
-    return False
+    return not statements or any(map(may_be_caught, statements))  # with no statements, its source is unknown

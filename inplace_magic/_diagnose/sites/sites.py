@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
-from typing import Any
 
-from ..._compat.ipython_private import CELL_MAGIC_CALL, TIMED_FILES, body_of_magic, cell_label
+from ..._compat.ipython_private import CELL_MAGIC_CALL, TIMED_FILES, body_of_magic
 from ..._compat.torch_private import name_before_compiling
 from ..._facts import Site
 from ..._record.reader import CallStack, Moment, Reader
 from ..._source.compiled_code import Call, Origin, origin_of
+from ..._source.documents import Extent, where_is
 from ..._source.running_code import syntax_in
 from ..._source.texts import Version, current_version
-from ..._util.ownership import installed_path
 from .calls import MOST_CALLERS, compiled_call, is_in_layer, library_call, user_calls, visits_are_passes
 from .training_loops import TrainingLoops
 
@@ -82,9 +80,10 @@ class Sources:
             function=None if is_top_level else name,
             outdated=origin.is_outdated,
         )
-        if origin.version is None or not text:
+        node = syntax_in(origin) if text else None
+        if origin.version is None or node is None:
             return site
-        return _underlined(site, syntax_in(origin), origin.version, indent=len(text) - len(site.code))
+        return _underlined(site, origin.version.document.extent(node), indent=len(text) - len(site.code))
 
     def _note(self, where: str, call: Call, origin: Origin) -> None:
         """Remember what the fixes must know of a file that may have been edited."""
@@ -134,28 +133,15 @@ class Sources:
         return Site(where=magic.where, line=magic.line + line, code=lines[line - 1].strip())
 
 
-def where_is(filename: str) -> str:
-    """What a report calls a file: a cell's label, or a short path."""
-    return cell_label(filename) or installed_path(filename) or filename.removeprefix(os.getcwd() + os.sep)
-
-
 def _is_replaced(version: Version) -> bool:
     return current_version(version.filename) is not version
 
 
-def _underlined(site: Site, node: Any, version: Version, indent: int) -> Site:
-    """The site with the extent of the running expression, where that is known."""
-    if node is None or not node.lineno <= site.line <= node.end_lineno:
+def _underlined(site: Site, extent: Extent, indent: int) -> Site:
+    """The site with the extent of the running expression, which may begin on an earlier line or end on a later one."""
+    line, column, end_line, end_column = extent
+    if not line <= site.line <= end_line:
         return site
-    start = _column(version.line(node.lineno), node.col_offset)
-    end = _column(version.line(node.end_lineno), node.end_col_offset)
-    # The expression may begin on an earlier line, or end on a later one.
-    left = start - indent if node.lineno == site.line else 0
-    right = end - indent if node.end_lineno == site.line else len(site.code)
-    return replace(site, underline=(left, right), extent=(node.lineno, start, node.end_lineno, end))
-
-
-def _column(text: str, byte_offset: int) -> int:
-    """A position in characters, where `ast` counts bytes."""
-    before = text.encode()[:byte_offset]
-    return len(before.decode(errors="ignore"))
+    left = column - indent if line == site.line else 0
+    right = end_column - indent if end_line == site.line else len(site.code)
+    return replace(site, underline=(left, right), extent=extent)

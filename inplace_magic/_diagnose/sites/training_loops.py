@@ -7,7 +7,6 @@ It cannot tell where an epoch ended, so in nested loops the loops' own variables
 
 from __future__ import annotations
 
-import ast
 import bisect
 import itertools
 import re
@@ -15,21 +14,19 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._record.reader import CallStack, Moment, Reader, running_frames
 from ..._source.compiled_code import Call
+from ..._source.control_flow import always_runs, loop_variables, may_end_before, runs_each_call_once
 from ..._source.running_code import statement_at
+from ..._source.spelling import spelled
+from ..._source.tree import LOOPS, Loop, covers, enclosing
 from ..._util.ownership import is_users
 from .calls import user_calls, visits_are_passes
-from .catching import SWALLOWS
 from .scopes import is_hidden_name, locals_of
 
 _COUNTED_CALL = re.compile(r"\b(backward|step|grad)\(")
-_LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef)
-_BRANCHING = (ast.IfExp, ast.BoolOp, ast.comprehension, ast.Lambda)
-_JUMPS = (ast.Continue, ast.Return, ast.Yield, ast.YieldFrom)
 
 
 class Pass(NamedTuple):
@@ -37,7 +34,7 @@ class Pass(NamedTuple):
 
     number: int  # from 1
     call: Call  # one that stands in the loop
-    loop: ast.stmt
+    loop: Loop
     is_inner: bool  # the number counts on through all passes of the loops around it
     indices: tuple[str, ...]  # "epoch=1", "i=2"
 
@@ -49,8 +46,8 @@ class _Counter:
     stack: CallStack
     calls: list[Call]  # the user's, outermost first
     depth: int  # of the call that stands in the loop
-    loop: Any
-    outer_loops: list[tuple[int, Any]]  # outermost first, each with its depth
+    loop: Loop
+    outer_loops: list[tuple[int, Loop]]  # outermost first, each with its depth
 
     def comes_after(self, stack: CallStack) -> bool | None:
         """Whether it runs later in a pass than another place; None where that place is not in the loop."""
@@ -66,8 +63,7 @@ class _Counter:
         ours, theirs = statement_at(own), statement_at(other)
         if ours is None or theirs is None or depth < self.depth:
             return None
-        body = self.loop.body
-        if depth == self.depth and not body[0].lineno <= theirs.lineno <= body[-1].end_lineno:
+        if depth == self.depth and not any(covers(each, theirs.lineno) for each in self.loop.body):
             return None
         return (ours.lineno, own.instruction) > (theirs.lineno, other.instruction)
 
@@ -136,20 +132,13 @@ def _frames_running(stack: CallStack) -> list[FrameType]:
     return users[: len(_users_own_chain(stack))][::-1]
 
 
-def _indices_of(loop: Any, frame: FrameType) -> Iterator[str]:
+def _indices_of(loop: Loop, frame: FrameType) -> Iterator[str]:
     """The whole numbers that a `for` has given its variables, unless its body may have changed them."""
-    if isinstance(loop, ast.While):
-        return
     variables = locals_of(frame) or frame.f_globals
-    reassigned = {name for statement in loop.body for name in _assigned_in(statement)}
-    for name in _assigned_in(loop.target):
+    for name in loop_variables(loop):
         value = variables.get(name)
-        if type(value) is int and value.bit_length() < 64 and name not in reassigned and not is_hidden_name(name):
+        if type(value) is int and value.bit_length() < 64 and not is_hidden_name(name):
             yield f"{name}={value}"
-
-
-def _assigned_in(node: ast.AST) -> list[str]:
-    return [each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)]
 
 
 def _runs_up_to(moment: Moment, runs: list[Moment]) -> int | None:
@@ -161,31 +150,23 @@ def _runs_up_to(moment: Moment, runs: list[Moment]) -> int | None:
 
 
 def _counter_at(stack: CallStack) -> _Counter | None:
+    """The counter that a place can serve as; None unless the source shows that it runs once in each pass."""
     calls = _users_own_chain(stack)
-    statements: list[Any] = [statement_at(call) for call in calls]
-    if not calls or not visits_are_passes(stack) or not all(map(_is_straight, statements)):
+    statements = [each for each in map(statement_at, calls) if each and runs_each_call_once(each)]
+    if not calls or len(statements) < len(calls) or not visits_are_passes(stack):
         return None
-    outers = [(depth, outer) for depth, each in enumerate(statements) for outer in reversed(_around(each))]
-    loops = [(depth, outer) for depth, outer in outers if isinstance(outer, _LOOPS)]
-    if not loops or not _COUNTED_CALL.search(ast.unparse(statements[-1])):
+    outers = [(depth, outer) for depth, each in enumerate(statements) for outer in reversed(enclosing(each))]
+    loops = [(depth, outer) for depth, outer in outers if isinstance(outer, LOOPS)]
+    if not loops or not _COUNTED_CALL.search(spelled(statements[-1])):
         return None
     *outer_loops, (depth, loop) = loops
     between = [outer for _, outer in outers[outers.index(loops[0]) : outers.index(loops[-1])]]
-    if outer_loops and _may_lose_a_pass(loop, statements[depth], between):
+    if outer_loops and may_end_before(loop, statements[depth], between):
         return None
-    in_called_functions = all(_always_runs(each, within=_around(each)[-1]) for each in statements[depth + 1 :])
-    if not (in_called_functions and _always_runs(statements[depth], within=loop)):
+    in_loop, *in_called_functions = statements[depth:]
+    if not (always_runs(in_loop, loop) and all(map(always_runs, in_called_functions))):
         return None
     return _Counter(stack, calls, depth, loop, outer_loops)
-
-
-def _may_lose_a_pass(loop: ast.stmt, statement: ast.stmt, between: list[ast.AST]) -> bool:
-    """Whether an inner loop can end before a pass gets to the statement, while the outer loop goes on."""
-    if any(isinstance(node, ast.Break) and node.lineno < statement.lineno for node in ast.walk(loop)):
-        return True
-    return any(
-        isinstance(node, ast.Try) or (isinstance(node, ast.With) and not _is_plain_with(node)) for node in between
-    )
 
 
 def _users_own_chain(stack: CallStack) -> list[Call]:
@@ -195,32 +176,3 @@ def _users_own_chain(stack: CallStack) -> list[Call]:
     beyond = outwards[len(own) :]
     is_whole_script = bool(own) and own[-1].code.co_name == "<module>"
     return own[::-1] if not beyond or is_whole_script else []
-
-
-def _is_straight(statement: ast.stmt | None) -> bool:
-    """Whether a statement makes each of its calls exactly once."""
-    if statement is None or hasattr(statement, "body"):
-        return False
-    return not any(isinstance(node, _BRANCHING) for node in ast.walk(statement))
-
-
-def _around(statement: Any) -> list[Any]:
-    """What encloses a statement, innermost first, up to its function or module."""
-    outers = [statement.parent]
-    while not isinstance(outers[-1], _SCOPES):
-        outers.append(outers[-1].parent)
-    return outers
-
-
-def _always_runs(statement: ast.stmt, within: Any) -> bool:
-    """Whether each run of the body of a loop or a function gets to the statement, unless it ends the loop."""
-    outers = _around(statement)
-    between = outers[: outers.index(within)]
-    if [statement, *between][-1] not in within.body or not all(map(_is_plain_with, between)):
-        return False
-    earlier = (node for node in ast.walk(within) if getattr(node, "lineno", statement.lineno) < statement.lineno)
-    return not any(isinstance(node, _JUMPS) for node in earlier)
-
-
-def _is_plain_with(node: ast.AST) -> bool:
-    return isinstance(node, ast.With) and not any(SWALLOWS.search(ast.unparse(item)) for item in node.items)

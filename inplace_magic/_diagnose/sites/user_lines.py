@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import inspect
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 from torch.nn.parallel import DataParallel, DistributedDataParallel, parallel_apply
 
@@ -15,11 +12,12 @@ from ..._compat.torch_private import MODULE_CALL, is_call_of_compiled_graph
 from ..._record.reader import CallStack
 from ..._source.compiled_code import Call, origin_of
 from ..._source.running_code import statement_at, statements_on_line, syntax_at
+from ..._source.spelling import paths_on_line
+from ..._source.tree import Statement, SyntaxNode
 from ..._util.ownership import is_users, owner_of
 
 _DEEPEST = 200  # calls; comparing the scopes of a deep recursion would take quadratic time
 _PASSING_ON = (DataParallel.forward.__code__, DistributedDataParallel.forward.__code__)  # their module's result
-_Node = TypeVar("_Node", bound=ast.AST)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +37,12 @@ class Line:
         return first_line(self.stack, self.tick, start=self.depth + 1)
 
     @functools.cached_property
-    def expression(self) -> ast.AST | None:
-        return _twin(syntax_at(self.call), ast.walk(self.statement) if self.statement else ())
+    def expression(self) -> SyntaxNode | None:
+        return syntax_at(self.call)
 
     @functools.cached_property
-    def statement(self) -> ast.stmt | None:
-        return _twin(statement_at(self.call), statements_on_line(self.call))
+    def statement(self) -> Statement | None:
+        return statement_at(self.call)
 
     @property
     def is_top_level(self) -> bool:
@@ -94,10 +92,7 @@ class Line:
 
     @functools.cached_property
     def _spelled(self) -> set[str]:
-        parts = (part for statement in statements_on_line(self.call) for part in ast.walk(statement))
-        paths = (part for part in parts if isinstance(part, (ast.Name, ast.Attribute, ast.Subscript)))
-        number = origin_of(self.call).call.line
-        return {ast.unparse(path) for path in paths if path.lineno == number}
+        return paths_on_line(statements_on_line(self.call), origin_of(self.call).call.line)
 
 
 def first_line(stack: CallStack, tick: int, start: int = 0) -> Line | None:
@@ -114,12 +109,3 @@ def lines_of(stack: CallStack, tick: int) -> list[Line]:
     """The user's lines at a place, innermost first."""
     line = first_line(stack, tick)
     return line.outwards() if line else []
-
-
-def _twin(node: _Node | None, others: Iterable[Any]) -> _Node | None:
-    """The same node among others. A file may have been parsed twice, and nodes are compared by identity."""
-    return next((other for other in others if type(other) is type(node) and _extent(other) == _extent(node)), node)
-
-
-def _extent(node: Any) -> tuple[int, int, int, int]:
-    return node.lineno, node.col_offset, node.end_lineno, node.end_col_offset

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import os
 from collections.abc import Container, Sequence
@@ -15,7 +14,7 @@ from torch.nn import Module
 from ..._compat.torch_private import identity_of, own_parameters, version_of
 from ..._facts import DELIBERATE, Note
 from ..._record.reader import CallStack, CutPlace, Leaf, OptimizerStep, Passage, Reader, merged
-from ..._source.running_code import syntax_at
+from ..._source.control_flow import is_whole_branch
 from ..._util.tensors import parameters_of
 from ..cuts.cut_facts import (
     among,
@@ -27,7 +26,7 @@ from ..cuts.cut_facts import (
 )
 from ..cuts.exported_values import exported_origins
 from ..names.names import Names
-from ..sites.calls import is_in_layer, user_calls
+from ..sites.calls import is_in_layer, users_expression
 from ..sites.sites import Sources
 from .histories import Loss, ParameterHistory
 from .record import TrainingRecord
@@ -253,15 +252,8 @@ def _leaves(loss: Loss) -> list[Leaf]:
 
 def _is_optional(cut: CutPlace) -> bool:
     """Whether a detach is all that a branch does, as for a warm-up. Only the source shows a branch not taken."""
-    calls = user_calls(cut.stack) if cut.kind == "detach" else []
-    node: Any = syntax_at(calls[0]) if calls else None
-    if node is None:
-        return False
-    outer = node.parent
-    if isinstance(outer, ast.IfExp):
-        return node is not outer.test
-    branch = getattr(outer, "parent", None)
-    return isinstance(branch, ast.If) and [outer] in (branch.body, branch.orelse)
+    node = users_expression(cut.stack) if cut.kind == "detach" else None
+    return node is not None and is_whole_branch(node)
 
 
 def _is_deliberate(cut: CutPlace) -> bool:

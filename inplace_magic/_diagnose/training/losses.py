@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +9,14 @@ from torch import Tensor
 
 from ..._compat.torch_private import TENSOR_HOOKS
 from ..._record.reader import Reader, moment_of
-from ..._source.running_code import syntax_at
+from ..._source.spelling import loss_expression
 from ..._util.tensors import root_of
 from ..backward.monitor import BackwardMonitor
 from ..cuts.cut_facts import origins_entering
 from ..graph.live_graph import LiveGraph
 from ..names.names import Names
 from ..names.source_names import loss_name
-from ..sites.calls import user_calls
+from ..sites.calls import users_expression
 from .histories import Loss, LossGraph
 from .parameters import TrackedParameters
 
@@ -69,14 +68,7 @@ def name_of_loss(loss: Loss) -> str:
     """Its variable; failing that, the expression whose `backward` is called, or the user's whole call."""
     if name := loss.variable or loss_name(loss.stack):
         return name
-    calls = user_calls(loss.stack)
-    call = syntax_at(calls[0]) if calls else None
-    if not isinstance(call, ast.Call):
-        return "backward()"
-    if isinstance(call.func, ast.Attribute) and call.func.attr == "backward":
-        text = ast.unparse(call.args[0] if call.args else call.func.value)
-    else:
-        text = f"{ast.unparse(call.func)}(…)"
+    text = loss_expression(users_expression(loss.stack)) or "backward()"
     return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
 
 

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Collection, Iterable, Sequence
 
 from ..._facts import BackwardInfo, Finding, FixContext, Graph, StepInfo
-from ..._source.tree import contains, enclosing, loops_around
+from ..._source.tree import Loop, contains, enclosing, loops_around
 from ..workspace import NoEdit, Workspace
 
 Edge = tuple[int, int]  # a node and one of its inputs
@@ -122,7 +122,7 @@ class OldGraph:
         return runs[-1] if runs else None
 
     @functools.cached_property
-    def loop(self) -> ast.For | ast.While | None:
+    def loop(self) -> Loop | None:
         """The user's loop in whose previous pass the failing backward ran before."""
         if self.previous_pass is None:
             return None

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from ..._facts import FixContext, OptimizerInfo, StepInfo
 from ..._source.calls import called, calls_in, receiver
 from ..._source.dataflow import reads, sets
-from ..._source.tree import enclosing, following, local_names, scope_of, source_of
+from ..._source.fragments import parse
+from ..._source.tree import LOOPS, enclosing, following, local_names, scope_of, source_of
 from ..._util.paths import root_name
 from .old_graph import Edge, OldGraph
 from .resolver import Resolver
@@ -171,9 +172,9 @@ class Training:
         return f'[p for group in {name}.param_groups for p in group["params"]{condition}]'
 
     def _varies(self, path: str, node: ast.AST) -> bool:
-        loops = [each for call in self._backward for each in enclosing(call) if isinstance(each, (ast.For, ast.While))]
+        loops = [each for call in self._backward for each in enclosing(call) if isinstance(each, LOOPS)]
         changing = sets(*loops) | (local_names(scope_of(node)) - {"self"})
-        return bool(reads(ast.parse(path, mode="eval")) & changing)
+        return bool(reads(parse(path)) & changing)
 
     def loses_a_term(self, cut: Collection[Edge]) -> bool:
         """Whether detaching at these edges would make a constant of something that the loss only adds."""

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable
 
 from ..._facts import Reference, WriteFacts
-from ..._source.calls import keyword, receiver
+from ..._source.calls import receiver, write_target
 from ..._source.dataflow import is_read_after, parameters, uses
 from ..._source.tree import FUNCTIONS, contains, local_names, scope_of, statement_of
 from ..._util.paths import root_name
@@ -28,16 +28,7 @@ class WritingLine:
     @property
     def target(self) -> ast.expr | None:
         """The expression that is written to: `y[0]` in `y[0] = x`, and `y` in `y.relu_()` or `f(x, out=y)`."""
-        node = self.node
-        if isinstance(node, ast.Assign):
-            return node.targets[0] if isinstance(node.targets[0], ast.Subscript) else None
-        if isinstance(node, ast.AugAssign):
-            return node.target
-        if not isinstance(node, ast.Call):
-            return None
-        if out := keyword(node, "out"):
-            return out.value
-        return receiver(node) or next(iter(node.args), None)
+        return write_target(self.node)
 
     def is_whole_tensor(self, expression: ast.expr) -> bool:
         """Whether the expression is a variable or an entry that holds the very tensor, and not a slice of one."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from types import FunctionType, ModuleType
 
 from torch import Tensor
@@ -12,15 +12,17 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from ..._compat.ipython_private import running_shell
+from ..._source.dataflow import bound_by, names_assigned, names_read, read_before_assigned, run_at_once
 from ..._source.documents import Document
-from ..._source.tree import FUNCTIONS
+from ..._source.tree import DEFINITIONS, FUNCTIONS
 from ..workspace import Workspace
-
-DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 
 
 def cells_to_run_again(edited: Collection[str], changed: set[str], workspace: Workspace) -> tuple[str, ...]:
-    """In order, ending with the checked cell. `changed` are names that mean something else once `edited` have run."""
+    """The cells that must run for an edit to take effect, in order, ending with the checked cell.
+
+    `changed` are the names that mean something else once the cells in `edited` have run.
+    """
     earlier = _earlier_cells(workspace)
     first = next((position for position, cell in enumerate(earlier) if cell.where in edited), 0)
     needed = _needed_cells(earlier, workspace)
@@ -50,7 +52,7 @@ def weights_lost_by(documents: Iterable[Document]) -> tuple[str, ...]:
 def training_touched_by(cell: Document) -> tuple[str, ...]:
     """The models and optimizers that running a cell may change, as by loading weights or registering a hook."""
     variables = _live_variables()
-    used = _names((node for node in _run_at_once(cell.tree.body) if not _only_shows(node)), ast.Load)
+    used = names_read(*_acting_parts(cell))
     used |= _assigned(cell) | _globals_of_functions(used, "LOAD_GLOBAL", variables)
     values = {name: variables.get(name) for name in sorted(used)}
     return tuple(name for name, value in values.items() if _holds_weights(value) or isinstance(value, Optimizer))
@@ -72,34 +74,6 @@ def _globals_of_functions(names: Iterable[str], opname: str, variables: Mapping[
     return found
 
 
-def bound_by(statements: Iterable[ast.stmt]) -> set[str]:
-    """The names that top-level statements define or assign, apart from imports, which stay what they were."""
-    statements = list(statements)
-    defined = {statement.name for statement in statements if isinstance(statement, DEFINITIONS)}
-    return defined | _names(_run_at_once(statements), ast.Store)
-
-
-def read_before_assigned(tree: ast.Module) -> set[str]:
-    """The variables whose present values a cell may use."""
-    used: set[str] = set()
-    assigned: set[str] = set()
-    for statement in _simple_parts(tree.body):
-        updated = [statement.target] if isinstance(statement, ast.AugAssign) else []
-        used |= (_names([statement], ast.Load) | _names(updated, ast.Store)) - assigned
-        if not isinstance(statement, DEFINITIONS):
-            assigned |= _names([statement], ast.Store)
-    return used
-
-
-def _simple_parts(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Statements in the order of their lines, with those that hold blocks taken apart."""
-    for node in nodes:
-        if hasattr(node, "body") and not isinstance(node, (*DEFINITIONS, ast.expr)):
-            yield from _simple_parts(ast.iter_child_nodes(node))
-        else:
-            yield node
-
-
 def _holds_weights(value: object) -> bool:
     """Whether it is a model, a trainable tensor, or a container or an agent that has one."""
     if isinstance(value, ModuleType):
@@ -118,7 +92,7 @@ def _is_trainable(value: object) -> bool:
 
 
 def _earlier_cells(workspace: Workspace) -> list[Document]:
-    """In order. Of the runs of one text only the last counts, and none of the checked cell's."""
+    """The cells before the checked one, in order. Of the runs of one text only the last counts."""
     checked, *earlier = (workspace.load(where) for where in workspace.cells)
     by_code = {_code_of(checked): checked} if checked else {}
     for document in filter(None, earlier):
@@ -135,12 +109,12 @@ def _code_of(cell: Document) -> str:
 def _needed_cells(earlier: list[Document], workspace: Workspace) -> set[Document]:
     """The cells whose variables the checked one depends on."""
     checked = workspace.load(workspace.cells[0])
-    needed = read_before_assigned(checked.tree) if checked else set()
+    needed = read_before_assigned(checked.tree.body) if checked else set()
     found = set()
     for cell in reversed(earlier):
         if bound := bound_by(cell.tree.body) & needed:
             found.add(cell)
-            needed = (needed - bound) | read_before_assigned(cell.tree)
+            needed = (needed - bound) | read_before_assigned(cell.tree.body)
     return found
 
 
@@ -150,12 +124,17 @@ def _functions_of(cells: list[Document]) -> dict[str, ast.AST]:
 
 def _may_change(cell: Document, variables: set[str], functions: dict[str, ast.AST]) -> bool:
     """Whether a cell does more with one of these than show it, if only in a function that it calls."""
-    nodes = [node for node in _run_at_once(cell.tree.body) if not _only_shows(node)]
-    names = _names(nodes, ast.Load)
+    nodes = _acting_parts(cell)
+    names = names_read(*nodes)
     while fresh := [functions[name] for name in names & functions.keys() if functions[name] not in nodes]:
         nodes += fresh
-        names |= _names(fresh, ast.Load)
+        names |= names_read(*fresh)
     return not variables.isdisjoint(names)
+
+
+def _acting_parts(cell: Document) -> list[ast.AST]:
+    """What running a cell evaluates, apart from the statements that only show a value."""
+    return [node for node in run_at_once(cell.tree.body) if not _only_shows(node)]
 
 
 def _only_shows(node: ast.AST) -> bool:
@@ -172,31 +151,17 @@ def _builders_using(stale: set[str], cell: Document) -> set[str]:
             parts = [each for each in statement.body if isinstance(each, FUNCTIONS) and each.name == "__init__"]
         else:
             parts = [statement] if isinstance(statement, FUNCTIONS) else []
-        if isinstance(statement, DEFINITIONS) and _names(parts, ast.Load) & stale:
+        if isinstance(statement, DEFINITIONS) and names_read(*parts) & stale:
             found.add(statement.name)
     return found
 
 
-def _run_at_once(statements: Iterable[ast.stmt]) -> Iterator[ast.AST]:
-    """What running some statements evaluates: not the bodies of their functions and classes."""
-    for statement in statements:
-        if isinstance(statement, ast.ClassDef):
-            yield from statement.bases
-        elif not isinstance(statement, FUNCTIONS):
-            yield statement
-
-
 def _read_at_once(cell: Document) -> set[str]:
-    return _names(_run_at_once(cell.tree.body), ast.Load)
+    return names_read(*run_at_once(cell.tree.body))
 
 
 def _assigned(cell: Document) -> set[str]:
     """The variables that a cell gives new objects, without those that only run over existing ones."""
-    nodes = list(_run_at_once(cell.tree.body))
-    loops = [each for node in nodes for each in ast.walk(node) if isinstance(each, (ast.For, ast.comprehension))]
-    return _names(nodes, ast.Store) - _names((loop.target for loop in loops), ast.Store)
-
-
-def _names(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> set[str]:
-    parts = (part for node in nodes for part in ast.walk(node))
-    return {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, context)}
+    nodes = run_at_once(cell.tree.body)
+    loops = [each for node in nodes for each in ast.walk(node) if isinstance(each, ast.For)]
+    return names_assigned(*nodes) - names_assigned(*(loop.target for loop in loops))

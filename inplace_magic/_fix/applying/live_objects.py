@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import gc
 from collections import Counter
@@ -13,14 +12,10 @@ from typing import Any
 from torch.nn import Module
 
 from ..._facts import Switch
+from ..._source.fragments import compiled
 
 # A function's name after those of the classes and functions around it. Namesakes in one scope are numbered.
 CodePath = tuple[tuple[str, int], ...]
-
-
-def compiled(text: str, filename: str, flags: int = 0) -> CodeType:
-    code: CodeType = compile(text, filename, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    return code
 
 
 def codes_in(module: CodeType) -> dict[CodePath, CodeType]:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from ..._facts import Finding, Outdated, Site
 from ..._source.dataflow import reads
 from ..._source.documents import Document
-from ..._source.tree import FUNCTIONS
+from ..._source.tree import DEFINITIONS, FUNCTIONS, covers
 from ..._util.paths import root_name
 from ..workspace import Workspace
-from .cells import DEFINITIONS, cells_to_run_again, weights_lost_by
+from .cells import cells_to_run_again, weights_lost_by
 from .reach import spent_changes
 
 Definition = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
@@ -67,7 +67,7 @@ def outdated(finding: Finding, workspace: Workspace) -> Outdated | None:
 
 def _redefinition_at(site: Site, workspace: Workspace) -> Redefinition | None:
     old_cell = workspace.load(site.where) if site.where in workspace.cells else None
-    old = next((each for each in _definitions(old_cell) if each.lineno <= site.line <= (each.end_lineno or 0)), None)
+    old = next((each for each in _definitions(old_cell) if covers(each, site.line)), None)
     if old_cell is None or old is None:
         return None
     for where in workspace.cells[: workspace.cells.index(site.where)]:  # the latest first

@@ -9,6 +9,7 @@ from collections.abc import Container, Sequence
 from ..._compat.ipython_private import running_shell
 from ..._facts import Cell, Edit
 from ..._source.documents import Document
+from ..._source.fragments import parse
 from ..._source.tree import FUNCTIONS
 
 
@@ -27,7 +28,7 @@ def spent_changes(old: str, new: str, runs_again: Container[str], ignores_flags:
     """
 
     def outline(statement: ast.stmt) -> str:
-        return ast.dump(_Outliner(runs_again, ignores_flags).visit(ast.parse(ast.unparse(statement))))
+        return ast.dump(_Outliner(runs_again, ignores_flags).visit(parse(ast.unparse(statement))))
 
     before, after = _statements(old), _statements(new)
     replaced = {outline(statement) for text, statement in before.items() if text not in after}
@@ -44,7 +45,7 @@ def _statements(text: str) -> dict[tuple[str, ...], ast.stmt]:
     lines = text.split("\n")
     return {
         (str(statement.col_offset), *lines[statement.lineno - 1 : statement.end_lineno]): statement
-        for statement in ast.parse(text).body
+        for statement in parse(text).body
     }
 
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..._facts import Fix
+from ..._source.dataflow import bound_by
 from ..workspace import Workspace
-from .cells import bound_by, cells_to_run_again, weights_lost_by
+from .cells import cells_to_run_again, weights_lost_by
 from .reach import edited_text, spent_changes
 
 CodeRun = Mapping[str, set[str]]  # the names of the functions that the check has seen run, by file name

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from ..._source.fragments import parse
+
 _COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], bool]] = {
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
@@ -24,7 +26,7 @@ _COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], bool]] = {
 def without_constant_branches(lines: list[str]) -> list[str]:
     """The lines with each constant condition decided. A statement that has none keeps its text."""
     result = list(lines)
-    for statement in reversed(ast.parse("\n".join(lines)).body):
+    for statement in reversed(parse("\n".join(lines)).body):
         place, written = slice(statement.lineno - 1, statement.end_lineno), ast.unparse(statement)
         decided = ast.unparse(_Decider().visit(ast.Module([statement], [])))
         if decided != written:

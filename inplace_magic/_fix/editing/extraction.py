@@ -8,8 +8,9 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from ..._source.calls import called, has_call
-from ..._source.dataflow import reads, sets
+from ..._source.calls import arguments_by_name, called, has_call, has_starred_argument
+from ..._source.dataflow import positional_parameters, reads, sets
+from ..._source.fragments import parse
 from ..._source.tree import (
     FUNCTIONS,
     after,
@@ -76,11 +77,9 @@ def _under_guards(lines: list[str], statement: ast.stmt, top: ast.stmt, destinat
         if not isinstance(outer, ast.If) or block_of(statement) is not outer.body or "\n" in source_of(outer.test):
             raise NoEdit("the step is inside a block that cannot be repeated")
         has_effects = any(called(each) not in ("", "item", "len") for each in ast.walk(outer.test))
-        if (
-            has_effects
-            or reads(outer.test) & sets(*passed)
-            or block_of(outer) is getattr(parent(outer), "orelse", None)
-        ):
+        may_change = reads(outer.test) & sets(*passed)
+        is_in_else = block_of(outer) is getattr(parent(outer), "orelse", None)
+        if has_effects or may_change or is_in_else:
             raise NoEdit("the step's condition may give another answer later")
         step = splices.indentation_step(document_of(outer))
         lines = [f"if {source_of(outer.test)}:", *(step + line for line in lines)]
@@ -127,23 +126,19 @@ def _is_docstring(statement: ast.stmt) -> bool:
 
 def _arguments(helper: ast.FunctionDef | ast.AsyncFunctionDef, call: ast.Call) -> dict[str, ast.expr]:
     """The caller's expression for each parameter."""
-    names = [argument.arg for argument in (*helper.args.posonlyargs, *helper.args.args)]
-    given = list(call.args)
     is_static = any(source_of(decorator) == "staticmethod" for decorator in helper.decorator_list)
-    if isinstance(parent(helper), ast.ClassDef) and isinstance(call.func, ast.Attribute) and not is_static:
-        given.insert(0, call.func.value)
-    if (
-        called(call) != helper.name
-        or any(isinstance(each, ast.Starred) for each in given)
-        or len(helper.decorator_list) > is_static
-    ):
+    is_decorated = len(helper.decorator_list) > is_static
+    if called(call) != helper.name or has_starred_argument(call) or is_decorated:
         raise NoEdit("the helper is not called in a plain way")
-    defaults = dict(zip(reversed(names), reversed(helper.args.defaults), strict=False))
-    for argument, default in zip(helper.args.kwonlyargs, helper.args.kw_defaults, strict=True):
+    names = positional_parameters(helper)
+    arguments = dict(zip(reversed(names), reversed(helper.args.defaults), strict=False))
+    for parameter, default in zip(helper.args.kwonlyargs, helper.args.kw_defaults, strict=True):
         if default:
-            defaults[argument.arg] = default
-    named = {each.arg: each.value for each in call.keywords if each.arg}
-    return {**defaults, **dict(zip(names, given, strict=False)), **named}
+            arguments[parameter.arg] = default
+    is_method = isinstance(parent(helper), ast.ClassDef) and not is_static
+    if is_method and names and isinstance(call.func, ast.Attribute):
+        arguments[names.pop(0)] = call.func.value
+    return arguments | arguments_by_name(call, names)
 
 
 def _substituted(lines: list[str], arguments: dict[str, ast.expr], helper: ast.AST) -> list[str]:
@@ -159,7 +154,7 @@ def _with_arguments(
     lines: list[str], names: Collection[str], arguments: dict[str, ast.expr], helper: ast.AST
 ) -> list[str]:
     """The lines with the caller's expression in place of each of these variables of the helper."""
-    tree = ast.parse("\n".join(lines))
+    tree = parse("\n".join(lines))
     variables = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id in names]
     own_loops = sets(*(node.target for node in ast.walk(tree) if isinstance(node, (ast.For, ast.comprehension))))
     result = list(lines)

@@ -11,6 +11,7 @@ from types import ModuleType
 from ..._source.calls import imported_object, name_of_torch
 from ..._source.dataflow import reads, sets
 from ..._source.documents import Document
+from ..._source.fragments import parse
 from ..._source.tree import after, before, block_of, document_of, parent, source_of, statement_of
 from ..workspace import NoEdit, Workspace
 
@@ -40,7 +41,7 @@ def spliced(workspace: Workspace, splices: Iterable[Splice]) -> dict[str, str]:
         limits[splice.where] = splice.start
     try:
         for text in texts.values():
-            ast.parse(text)
+            parse(text)
     except SyntaxError:
         raise NoEdit("the edit would not be valid Python") from None
     return texts
@@ -117,7 +118,8 @@ def add_argument(call: ast.Call, text: str) -> Splice:
 def drop_argument(call: ast.Call, argument: ast.AST) -> Splice:
     document = document_of(call)
     start, end = document.span(argument)
-    comma_before, comma_after = re.search(r",[ \t]*$", document.text[:start]), re.match(r"\s*,\s*", document.text[end:])
+    comma_before = re.search(r",[ \t]*$", document.text[:start])
+    comma_after = re.match(r"\s*,\s*", document.text[end:])
     if comma_before and document.text[start - 1] != "\n":
         return Splice(document.where, comma_before.start(), end, "")
     return Splice(document.where, start, end + (comma_after.end() if comma_after else 0), "")
@@ -143,7 +145,7 @@ def _with_comments(statement: ast.stmt) -> tuple[int, int, str]:
 
 
 def lines_of(statement: ast.stmt, with_comments: bool = False) -> list[str]:
-    """Without their indentation."""
+    """The lines of a statement, without its indentation."""
     first, last, indent = _with_comments(statement) if with_comments else _own_lines(statement)
     strings = (node for node in ast.walk(statement) if isinstance(node, (ast.Constant, ast.JoinedStr)))
     if any(node.lineno != node.end_lineno for node in strings):
@@ -181,7 +183,7 @@ def _is_followed_on_line(statement: ast.stmt) -> bool:
 
 
 def remove(statement: ast.stmt) -> Splice:
-    """Together with the comments above it."""
+    """Remove a statement, together with the comments above it."""
     first, last, _ = _with_comments(statement)
     return _lines(statement, first, last, ["pass"] if len(block_of(statement)) == 1 else [])
 
@@ -198,9 +200,10 @@ def move_after(statement: ast.stmt, place: ast.stmt) -> list[Splice]:
 def wrap(statements: list[ast.stmt], head: str) -> Splice:
     """Put neighbouring statements in a block, indented as the document's other blocks are."""
     document = document_of(statements[0])
-    (first, _, indent), (_, last, _) = _own_lines(statements[0]), _own_lines(statements[-1])
+    first, _, indent = _own_lines(statements[0])
+    _, last, _ = _own_lines(statements[-1])
     for statement in statements:
-        lines_of(statement)
+        lines_of(statement)  # it refuses if indenting would change a string
     step = indentation_step(document)
     body = [step + line.removeprefix(indent) if line.strip() else "" for line in document.lines[first - 1 : last]]
     return _lines(statements[0], first, last, [head, *body])

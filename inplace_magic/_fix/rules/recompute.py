@@ -53,7 +53,7 @@ def recompute_in_each_pass(request: FixRequest) -> Candidate:
         statements = [definition(label or "", loop, request.workspace) for label in labels]
         if any(contains(loop, each) or sets(each) & reads(each) or not _is_in_reach(each, loop) for each in statements):
             raise NoEdit("the line that computed the old value cannot run inside the loop")
-    head = loop.iter if isinstance(loop, ast.For) else loop.test
+    head = loop.test if isinstance(loop, ast.While) else loop.iter
     if sets(*statements) & (sets(loop) | reads(head)) or reads(*statements) & sets(loop):
         raise NoEdit("the loop goes over the old value, or changes what it is computed from")
     first_use = next((each for each in loop.body if reads(each) & sets(*statements)), loop.body[0])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -12,9 +11,10 @@ from torch import Tensor
 from ..._compat.torch_private import base_of, without_torch_function
 from ..._diagnose.cuts.cut_facts import among
 from ..._diagnose.names.names import Names
-from ..._fix.applying.cells import bound_by, read_before_assigned
 from ..._record.reader import moment_of
 from ..._session.offers import Offer
+from ..._source.dataflow import bound_by, read_before_assigned
+from ..._source.tree import Statement
 from ..._util.paths import root_name
 from ..._util.tensors import is_broken_view, root_of
 
@@ -25,9 +25,9 @@ class LeftOvers(NamedTuple):
     cleared: int  # how many parameters have had a half-computed gradient set to zero
 
 
-def clear_left_overs(offer: Offer, variables: dict[str, object], checked: ast.Module) -> LeftOvers:
+def clear_left_overs(offer: Offer, variables: dict[str, object], checked: list[Statement]) -> LeftOvers:
     """`checked` is the cell that will run next. What it assigns before it reads it is left alone."""
-    assigned_first = bound_by(checked.body) - read_before_assigned(checked)
+    assigned_first = bound_by(checked) - read_before_assigned(checked)
     detached: list[str] = []
     kept: list[str] = []
     with without_torch_function():

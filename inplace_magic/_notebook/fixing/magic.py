@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from dataclasses import replace
 
 from IPython.core.error import UsageError
@@ -10,7 +9,7 @@ from IPython.core.error import UsageError
 from ..._compat.ipython_private import Shell
 from ..._diagnose.names.names import Names
 from ..._facts import Cell, Diagnosis, Fix, grouped, numbered_fixes, problems_left_by
-from ..._fix.applying.cells import DEFINITIONS, training_touched_by, weights_lost_by
+from ..._fix.applying.cells import training_touched_by, weights_lost_by
 from ..._fix.applying.files import CannotApply
 from ..._fix.applying.outdated import redefinition_behind
 from ..._fix.workspace import NoEdit, Workspace
@@ -19,6 +18,7 @@ from ..._render.text import applied_to_text
 from ..._report import last_report
 from ..._session.offers import Offer, offers
 from ..._source.documents import Document
+from ..._source.tree import DEFINITIONS
 from .left_overs import clear_left_overs
 from .plan import Plan, plan_for_fix, plan_for_redefinition
 
@@ -66,7 +66,7 @@ def _finish(fix: Fix | None, plan: Plan, offer: Offer, shell: Shell) -> Applied:
     checked = workspace.cells[0]
     fixed = {cell.where: _document_of(cell, shell) for cell in plan.cells}
     next_to_run = fixed.get(checked) or workspace.load(checked)
-    left_overs = clear_left_overs(offer, dict(shell.user_ns), next_to_run.tree if next_to_run else ast.Module([], []))
+    left_overs = clear_left_overs(offer, dict(shell.user_ns), next_to_run.tree.body if next_to_run else [])
     names = Names([dict(shell.user_ns)])
     cells = [_fixed_cell(document, workspace) for document in fixed.values()]
     return Applied(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import sys
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
@@ -13,12 +12,10 @@ from ..._compat.ipython_private import Shell, cell_files, file_for_fixed_cell, r
 from ..._compat.torch_private import hook_tables_of
 from ..._diagnose.names.names import Names
 from ..._facts import Cell, Fix, Outdated
-from ..._fix.applying.cells import DEFINITIONS
 from ..._fix.applying.files import CannotApply, FileChange, file_change, file_with, write_all
 from ..._fix.applying.live_objects import (
     classes_with,
     codes_in,
-    compiled,
     fits,
     functions_made_from,
     layers_of_switch,
@@ -29,6 +26,7 @@ from ..._fix.applying.reach import edited_text
 from ..._fix.workspace import Workspace
 from ..._source.compiled_code import actions_of
 from ..._source.documents import Document
+from ..._source.fragments import compiled, definitions_in
 from ..._source.texts import current_version
 
 
@@ -135,18 +133,13 @@ def _arguments(code: CodeType) -> tuple[str, ...]:
 
 def _require_no_newer_definition(document: Document, fixed_text: str, workspace: Workspace) -> None:
     """Refuse if a cell that has run since the report defines an edited class or function in yet another way."""
-    old, fixed = _definitions(document.text), _definitions(fixed_text)
+    old, fixed = definitions_in(document), definitions_in(Document(document.where, document.filename, fixed_text))
     edited = [name for name in fixed if fixed[name] != old.get(name)]
     for where, filename in cell_files().items():
-        newer = {} if where in workspace.cells else _definitions(current_version(filename).text)
+        newer = {} if where in workspace.cells else definitions_in(current_version(filename).document)
         for name in edited:
             if name in newer and newer[name] not in (old.get(name), fixed[name]):
                 raise CannotApply(f"{where} has defined `{name}` again since the report")
-
-
-def _definitions(text: str) -> dict[str, str]:
-    statements = Document("", "", text).tree.body
-    return {each.name: ast.dump(each) for each in statements if isinstance(each, DEFINITIONS)}
 
 
 def _files_with_text_of(cell: Document) -> list[str]:

@@ -11,11 +11,11 @@ from collections.abc import Generator
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
+from ..._source.remaining_code import RemainingCode, remaining_code
 from ..protocol import Ending
 from ..trial.ending import end_trial
 from .namespaces import Namespaces
 from .reduction import Reduction, in_two_steps, set_attributes
-from .remaining_code import RemainingCode, remaining_code
 
 
 class _Paused(NamedTuple):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import ast
 import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ..._diagnose.sites.sites import where_is
 from ..._facts import Finding, Fix, PatchVerdict
 from ..._fix.candidate import Candidate
 from ..._fix.editing.differences import edits_between
@@ -17,7 +15,8 @@ from ..._fix.judge import Verdict
 from ..._fix.own_patch import OwnPatch
 from ..._fix.proposals import Proposal
 from ..._fix.workspace import NoEdit, Workspace
-from ..._source.documents import Document
+from ..._source.documents import Document, where_is
+from ..._source.fragments import without_layout
 from ..obstacles import Obstacle
 from .edited_program import EditedProgram
 from .following import Search
@@ -91,5 +90,4 @@ def _splices(document: Document, text: str) -> Iterator[Splice]:
 
 
 def _trees(texts: dict[str, str]) -> dict[str, str]:
-    """Equal for code that differs only in its layout and comments."""
-    return {where: ast.dump(ast.parse(text)) for where, text in texts.items()}
+    return {where: without_layout(text) for where, text in texts.items()}

@@ -11,7 +11,8 @@ from types import CodeType
 from typing import Any
 
 from ..._facts import Switch
-from ..._fix.applying.live_objects import codes_in, compiled, fits, functions_made_from, layers_of_switch
+from ..._fix.applying.live_objects import codes_in, fits, functions_made_from, layers_of_switch
+from ..._source.fragments import compiled
 from ..protocol import Source
 
 

@@ -18,11 +18,11 @@ import psutil
 import torch
 
 from ..._compat.torch_private import RUN_BACKWARD, push_mode
-from ..._diagnose.sites.sites import where_is
 from ..._facts import FixContext
 from ..._observer import Recording
 from ..._options import Options
 from ..._render.messages import verdicts
+from ..._source.documents import where_is
 from ..._util.ownership import is_users
 from ..copying.loading import LoadedCopy, load_copy
 from ..guard.install import install_guard

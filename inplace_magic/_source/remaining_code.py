@@ -9,11 +9,15 @@ import linecache
 from types import CodeType
 from typing import Any, NamedTuple
 
+from .fragments import compiled, loop_of_one_pass, new_statement
+from .texts import document_with
+from .tree import class_of
+
 FIRST_ITERATOR = ".0"  # the variable in which a generator expression gets its outermost iterator
 
 
 class RemainingCode(NamedTuple):
-    """Its first `yield` gives nothing, and stands for the place where the generator has paused."""
+    """The rest of a generator. Its first `yield` gives nothing, and stands for the place of the pause."""
 
     code: CodeType  # takes the generator's variables, and then its iterators
     iterators: int  # one for each `for` that the generator is in, outermost first, and one for a `yield from`
@@ -22,10 +26,9 @@ class RemainingCode(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def remaining_code(code: CodeType, filename: str, line: int | None, variables: tuple[str, ...]) -> RemainingCode:
-    """`line` is where it has paused; None if it has not started. Raises `ValueError` where it cannot be resumed."""
+    """The rest of a generator that has paused at `line`, or all of it for None. Raises `ValueError` if it cannot."""
     lines = linecache.getlines(filename)
-    tree = ast.parse("".join(lines))
-    node = _definition_of(code, tree)
+    node = _definition_of(code, document_with("".join(lines), filename).tree)
     whole = node.body if isinstance(node, ast.FunctionDef) else _as_statements(node)
     iterators: list[str] = []
     if line is None:
@@ -34,19 +37,16 @@ def remaining_code(code: CodeType, filename: str, line: int | None, variables: t
         line = line if isinstance(node, ast.FunctionDef) else node.lineno
         body = _after(_yield_at(line, whole), whole, iterators)
 
-    function: Any = ast.parse("def _(): pass").body[0]
+    global_names = [name for each in whole if isinstance(each, ast.Global) for name in each.names]
+    declarations: list[ast.Global | ast.Nonlocal] = [ast.Global(global_names), ast.Nonlocal(list(code.co_freevars))]
+    function = new_statement("def _()", node, [*(each for each in declarations if each.names), *body])
     function.name = code.co_name
     function.args.args = [ast.arg(name) for name in (*variables, *iterators)]
-    global_names = [name for each in whole if isinstance(each, ast.Global) for name in each.names]
-    declarations = [ast.Global(global_names), ast.Nonlocal(list(code.co_freevars))]
-    function.body = [*(each for each in declarations if each.names), *body]  # type: ignore[attr-defined]
-    classes = [each.name for each in ast.walk(tree) if isinstance(each, ast.ClassDef) and _holds(each, node)]
-    class_name = classes[-1] if classes else "_"  # it is part of names such as `self.__size`
-    outer: Any = ast.parse(f"def _({', '.join(code.co_freevars)}):\n class {class_name}: pass")
-    outer.body[0].body[0].body = [function]
-    compiled = compile(ast.fix_missing_locations(outer), filename, "exec", dont_inherit=True)
+    owner = class_of(node)  # its name is part of names such as `self.__size`
+    in_class = new_statement(f"class {owner.name if owner else '_'}", node, [function])
+    module = compiled([new_statement(f"def _({', '.join(code.co_freevars)})", node, [in_class])], filename)
     text = "".join(lines[node.lineno - 1 : node.end_lineno]).strip()
-    return RemainingCode(_inner_code(_inner_code(_inner_code(compiled))), len(iterators), text)
+    return RemainingCode(_inner_code(_inner_code(_inner_code(module))), len(iterators), text)
 
 
 def _inner_code(code: CodeType) -> CodeType:
@@ -87,6 +87,7 @@ def _yield_at(line: int, block: list[ast.stmt]) -> ast.expr:
 
 
 def _holds(statement: ast.stmt, part: ast.AST) -> bool:
+    """Whether a node is within a statement. It searches, since the statements that we write have no parents."""
     return any(node is part for node in ast.walk(statement))
 
 
@@ -110,8 +111,8 @@ def _rest_of(statement: Any, pause: ast.expr, iterators: list[str]) -> list[ast.
             if isinstance(statement, ast.For):
                 rest.iter = _next_iterator(iterators)
             # A loop of one pass finishes the present pass. A `break` in it skips the `else`, which has the others.
-            present: Any = ast.parse("for () in [()]: pass").body[0]
-            present.body, present.orelse = _after(pause, statement.body, iterators), [rest]
+            present = loop_of_one_pass(_after(pause, statement.body, iterators), pause)
+            present.orelse = [rest]
             return [present]
         case ast.Try() if is_in_body:
             rest.body = _after(pause, statement.body, iterators)
