@@ -100,9 +100,57 @@ def test_diagnosis_reads_locals_only_as_whole_scopes():
     assert [path.name for path in diagnosis if "f_locals" in (PACKAGE / path).read_text()] == ["scopes.py"]
 
 
-def test_private_names_of_torch_stay_in_one_place():
-    elsewhere = [path for path in MODULES if part_of(path) != "_compat"]
-    assert [path for path in elsewhere if re.search(r"\btorch(\.\w+)*\._[a-zA-Z]", (PACKAGE / path).read_text())] == []
+# They start with an underscore, but Python's manual describes them.
+DOCUMENTED = {"_getframe", "_exit", "_thread", "_replace", "_make", "_fields", "_asdict"}
+# A method of ours, whose name must not hide one of the object that a `StandIn` stands for.
+OURS = {"_end"}
+UNDERSCORED = re.compile(r"\b_[a-zA-Z]\w*")
+NODE_NAME = re.compile(r"\wBackward\d|Backward\\d|^\w+FunctionBackward$|^(AccumulateGrad|CopySlices)$")
+# What tells one release of torch from another.
+RELEASE_TESTS = {"CAN_PEEK"}
+
+
+def library_names_in(source):
+    """The private names in some source that it does not define itself, and the names of graph nodes."""
+    nodes = list(ast.walk(ast.parse(source)))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    own = {node.name for node in nodes if isinstance(node, (ast.FunctionDef, ast.ClassDef))}
+    own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    own |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self"}
+    found, suffixes = set(), set()
+    for node in nodes:  # a call comes before its arguments
+        match node:
+            case ast.Call(ast.Attribute(attr="endswith" | "removesuffix"), arguments):
+                suffixes.update(part for argument in arguments for part in ast.walk(argument))
+            case ast.Attribute(attr=name) | ast.alias(name) | ast.ImportFrom(str(name), level=0):
+                found.update(UNDERSCORED.findall(name), RELEASE_TESTS & {name})
+            case ast.Constant(str(text)) if node not in docstrings and node not in suffixes:
+                if re.fullmatch(r"[\w.]+", text) and not text.startswith("inplace_magic"):
+                    found.update(UNDERSCORED.findall(text))
+                if NODE_NAME.search(text):
+                    found.add(text)
+    return found - own - OURS - DOCUMENTED
+
+
+def test_private_names_of_libraries_stay_in_one_place():
+    found = {
+        str(path): library_names_in((PACKAGE / path).read_text()) for path in MODULES if part_of(path) != "_compat"
+    }
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+def test_each_way_to_use_a_private_name_is_noticed():
+    uses = {
+        "tensor._version": "_version",
+        "getattr(shell, '_last_traceback')": "_last_traceback",
+        "from torch._C import Graph": "_C",
+        "from torch.utils import _pytree": "_pytree",
+        "kind == 'h5py._hl.base'": "_hl",
+        "name == 'MulBackward0'": "MulBackward0",
+        "name == 'AccumulateGrad'": "AccumulateGrad",
+        "torch_private.CAN_PEEK": "CAN_PEEK",
+    }
+    assert {use: library_names_in(use) for use in uses} == {use: {name} for use, name in uses.items()}
 
 
 def test_the_folders_of_the_diagnosis_import_one_way():

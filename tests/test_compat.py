@@ -2,12 +2,11 @@
 
 import operator
 import threading
-import warnings
 
 import pytest
 import torch
 
-from inplace_magic._compat import ipython_private, torch_private
+from inplace_magic._compat import ipython_private, python_private, torch_nodes, torch_private
 
 SEAMS = [
     torch_private.FORMAT_STACK,
@@ -22,7 +21,7 @@ SEAMS = [
     torch_private.DROPOUT_IN_PLACE,
     *torch_private.SCRIPT_CALLS,
     *torch_private.BUFFER_BROADCASTS,
-    (warnings, "_showwarnmsg"),
+    python_private.SHOW_WARNING,
     (threading, "_shutdown"),
 ]
 
@@ -93,3 +92,30 @@ def test_the_frames_around_a_cell(shell):
     shell.run_cell("import sys, traceback\ncodes = [f.f_code for f, _ in traceback.walk_stack(sys._getframe())]")
     wanted = [ipython_private.statement_runner(shell), ipython_private.cell_runner()]
     assert [code for code in shell.user_ns["codes"] if code in wanted] == wanted
+
+
+def test_the_names_of_nodes():
+    leaf = torch.ones(2, 2, requires_grad=True)
+
+    def name(result):
+        return torch_nodes.without_namespace(result.grad_fn.name())
+
+    written = leaf.clone()
+    written[0].mul_(2)
+    hooked = torch.nn.Identity()
+    hooked.register_full_backward_hook(lambda *_: None)
+    assert torch_nodes.without_namespace(leaf.t().grad_fn.next_functions[0][0].name()) == torch_nodes.LEAF
+    assert name(written) == torch_nodes.VIEW_WRITE
+    assert name(leaf.t()) == torch_nodes.TRANSPOSE
+    assert name(leaf.log_softmax(0)) == torch_nodes.LOG_SOFTMAX
+    assert name(hooked(leaf)) == torch_nodes.MODULE_HOOK
+    assert torch_nodes.FLAT_OPS[name(leaf.round())] == "round"
+    assert torch_nodes.is_reshape(name(leaf.view(4)))
+    assert torch_nodes.is_weight_conversion(name(leaf.double()))
+    assert torch_nodes.is_sum(name(leaf + leaf))
+    assert not torch_nodes.is_sum(name(leaf.addmm(leaf, leaf)))
+    assert torch_nodes.is_product(name(leaf / 2))
+    assert torch_nodes.is_layer(name(leaf @ leaf))
+    distance = name(torch.nn.functional.mse_loss(leaf, leaf))
+    assert torch_nodes.compares_with_labels(distance)
+    assert torch_nodes.weighs_or_compares(distance)

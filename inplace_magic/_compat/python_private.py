@@ -7,6 +7,7 @@ import math
 import pathlib
 import sys
 import threading
+import warnings
 from concurrent.futures import thread as thread_pool
 from types import FrameType
 from typing import Any, cast
@@ -15,6 +16,17 @@ from typing import Any, cast
 PATH_HELPERS: list[type] = [
     helper for helper in (vars(pathlib).get("_NormalAccessor"), vars(glob).get("_StringGlobber")) if helper
 ]
+# The function through which every warning is shown.
+SHOW_WARNING = (warnings, "_showwarnmsg")
+# The attribute in which an abstract class caches which classes derive from it.
+ABC_CACHE = "_abc_impl"
+# The modules that implement others, each with the name that programs know.
+PUBLIC_MODULES = {"posix": "os", "nt": "os", "_sqlite3": "sqlite3"}
+# Those through which importing reads files.
+IMPORT_MODULES = ("posix", "nt", "_io", "_frozen_importlib", "_frozen_importlib_external")
+CSV_MODULE = "_csv"
+SHARED_MEMORY_MODULE = "_posixshmem"
+WINDOWS_MODULE = "_winapi"
 
 
 def wait_for_threads() -> None:

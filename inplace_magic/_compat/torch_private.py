@@ -19,6 +19,8 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils._python_dispatch import _disable_current_modes
 
+from .torch_nodes import BUFFER_BROADCAST_OP, LEAF, TRANSPOSE
+
 Node: TypeAlias = Any  # autograd nodes share no base class
 Seam: TypeAlias = tuple[object, str]  # an attribute that torch looks up at each use, so that it can be replaced
 
@@ -37,7 +39,7 @@ DISABLE_SAVE_HOOKS: Seam = (_C._autograd, "_saved_tensors_hooks_disable")
 ENABLE_SAVE_HOOKS: Seam = (_C._autograd, "_saved_tensors_hooks_enable")
 SCRIPT_CALLS: tuple[Seam, ...] = ((_C.ScriptFunction, "__call__"), (_C.ScriptMethod, "__call__"))
 # DistributedDataParallel overwrites its buffers through this before each forward.
-BUFFER_BROADCASTS: tuple[Seam, ...] = ((torch.distributed, "_broadcast_coalesced"),) * torch.distributed.is_available()
+BUFFER_BROADCASTS: tuple[Seam, ...] = ((torch.distributed, BUFFER_BROADCAST_OP),) * torch.distributed.is_available()
 # DataParallel copies each layer through this, for each device and each forward.
 REPLICATE: Seam = (torch.nn.Module, "_replicate_for_data_parallel")
 # `Variable(tensor)` detaches in C++, where no mode sees it.
@@ -69,13 +71,6 @@ INTERNAL_ATTRIBUTES = frozenset(
 GENERATED_FILE = re.compile(r"^<eval_with_key|codegen\(|fx_generated|torchinductor_")
 # FSDP2 frees a parameter's memory after the forward, and these files fill it again.
 FSDP_GATHERING_FILE = re.compile(r"_fsdp_(collectives|param)\.py$")
-# The nodes whose gradient is zero wherever it is defined, each with its op.
-FLAT_NODES = {f"{op.title()}Backward0": op for op in ("round", "floor", "ceil", "trunc", "sign", "sgn")}
-FLAT_NODES["RoundBackward1"] = "round"
-# How the names of the nodes start that set a prediction against labels or targets.
-COMPARING_NODES = ("NllLoss", "LogSoftmax", "MseLoss", "SmoothL1Loss", "HuberLoss", "CtcLoss", "Sub")
-# A layer with a full backward hook has this node on each side.
-MODULE_HOOK_NODE = "BackwardHookFunctionBackward"
 # Torch's files whose functions run an op once for each call.
 SINGLE_OP_FILE = re.compile(r"[/\\](overrides|functional|_tensor|autograd.\w+|optimizer|lr_scheduler)\.py$")
 
@@ -298,7 +293,7 @@ def own_parameters(module: torch.nn.Module) -> list[Tensor]:
 
 
 def leaf_of(node: Node) -> Tensor | None:
-    return node.variable if type(node).__name__ == "AccumulateGrad" else None
+    return node.variable if type(node).__name__ == LEAF else None
 
 
 def sequence_number(node: Node) -> int:
@@ -401,6 +396,42 @@ def unpack(node: Node, slot: str) -> list[Tensor | None]:
     if getattr(node._forward_cls, "clear_saved_tensors_on_access", False):
         return [save.data for save in node._raw_saved_tensors]
     return list(node.saved_tensors)
+
+
+def may_hide_hooks(is_observed: bool) -> bool:
+    """Whether reading a node's saves could run a hook from before the check. Older releases do not show one."""
+    return not is_observed and not CAN_PEEK
+
+
+def has_lost_its_base(is_peeked: bool) -> bool:
+    """Whether a saved view no longer knows its base. Older releases give up a stale one only through hooks."""
+    return is_peeked and not CAN_PEEK
+
+
+def broken_view_in(node: Node, slot: str, is_broken: Callable[[Tensor], bool]) -> tuple[Tensor | None, bool]:
+    """The view in a slot whose base was written to, and True. Older releases give only that base, and False."""
+    if CAN_PEEK:
+        views = [view for view in peek(node, slot, "") if view is not None]
+        return next(filter(is_broken, views), None), True
+    written = (leaf for leaf in _weights_of(node) if not leaf.is_inference() and version_of(leaf))
+    return next(written, None), False
+
+
+def _weights_of(node: Node) -> list[Tensor]:
+    """The leaves whose views a node took, largest first, since a layer saves its weight and seldom its bias."""
+    found = [_leaf_behind(*edge) for edge in node.next_functions]
+    return sorted((leaf for leaf in found if leaf is not None), key=lambda leaf: -leaf.numel())
+
+
+def _leaf_behind(node: Node | None, output: int) -> Tensor | None:
+    """The leaf behind a result of a node that returned several, or behind its transpose."""
+    if node is not None and node.name() == TRANSPOSE:
+        node, output = node.next_functions[0]
+    if node is None or len(result_dtypes(node)) < 2 or not node.next_functions:
+        return None
+    # A broadcast returns all its inputs for one device after another.
+    source, _ = node.next_functions[output % len(node.next_functions)]
+    return None if source is None else leaf_of(source)
 
 
 def peek(node: Node, slot: str, message: str) -> list[Tensor | None]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from .._compat import torch_nodes
 from .cuts import Cut, Note, Parameters
 from .graph import Graph
 from .kinds import KINDS, Kind
@@ -93,7 +94,7 @@ class Mutation:
     @property
     def is_buffer_broadcast(self) -> bool:
         """Whether it is DistributedDataParallel that overwrote its buffers."""
-        return self.op == "_broadcast_coalesced"
+        return self.op == torch_nodes.BUFFER_BROADCAST_OP
 
     @property
     def is_max_norm(self) -> bool:

@@ -16,6 +16,7 @@ from torch import nn
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function
 
+from .._compat.python_private import SHOW_WARNING
 from .._compat.torch_private import never_compile
 from .._util.ownership import is_our_file
 from .._util.patching import replaced
@@ -54,8 +55,7 @@ def _is_learning(layer: nn.Module) -> bool:
 @contextlib.contextmanager
 def warnings_readdressed() -> Iterator[None]:
     """Give a warning the frame that it would have had. It names the one that called torch, which is now ours."""
-    seam = (warnings, "_showwarnmsg")
-    show = getattr(*seam)
+    show = getattr(*SHOW_WARNING)
 
     def readdress(warning: warnings.WarningMessage) -> None:
         frame = _unchecked_frame(warning) if is_our_file(warning.filename) else None
@@ -72,7 +72,7 @@ def warnings_readdressed() -> Iterator[None]:
             registry=registry,
         )
 
-    with replaced(seam, readdress), leading_filter(_OUR_WARNINGS):
+    with replaced(SHOW_WARNING, readdress), leading_filter(_OUR_WARNINGS):
         yield
 
 

@@ -13,6 +13,7 @@ from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from ..._compat import torch_nodes
 from ..._compat.torch_private import Node, base_of, identity_of, members_of, unobserved
 from ..._facts import (
     BackwardInfo,
@@ -63,7 +64,7 @@ def _losses(graph: LiveGraph) -> Iterator[int]:
         return  # each call may weigh such a result differently
     for number in graph.roots:
         yield number
-        while len(graph.inputs[number]) == 1 and name_of(graph.nodes[number]).startswith(("Mul", "Div")):
+        while len(graph.inputs[number]) == 1 and torch_nodes.is_product(name_of(graph.nodes[number])):
             number = graph.inputs[number][0]
             yield number
 

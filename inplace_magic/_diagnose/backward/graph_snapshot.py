@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from ..._compat.torch_private import CAN_PEEK
+from ..._compat import torch_nodes
+from ..._compat.torch_private import may_hide_hooks
 from ..._facts import Graph, GraphNode, GraphSave, Site
 from ..._record.reader import CallStack, Moment, probing
 from ..._util.tensors import memory_of, shape_of, version_or_none
@@ -27,8 +28,7 @@ class SoundSaves:
         self._noted: list[tuple[int, str, tuple[int, ...] | None, int | None, int | None]] = []
         with probing():
             for number, node in enumerate(graph.nodes[:_MOST_DETAILED]):
-                # Hooks from before the check are not wrapped, and older releases cannot tell that they are there.
-                if not CAN_PEEK and graph.moments[number] is None:
+                if may_hide_hooks(is_observed=graph.moments[number] is not None):
                     continue
                 for slot, tensor, _ in read_saves(node):
                     assert tensor is not None
@@ -79,7 +79,7 @@ class GraphSnapshot:
             label = name_for(self._result_keys.get(number))
             module = module_type = site = tick = None
             moment = self._moments[number]
-            if moment and name != "AccumulateGrad":  # which belongs to no one use of its parameter
+            if moment and name != torch_nodes.LEAF:  # which belongs to no one use of its parameter
                 place = moment.stack
                 module, module_type = name_for(self._module_keys[place]), place.module_type
                 site, tick = site_of_node[number], moment.tick

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from ..._compat.torch_nodes import without_namespace
 from ..._compat.torch_private import identity_of
 from ..._facts import Cut, Graph, GraphNode, Site, TensorFacts
 from ..._record.reader import CutPlace, Outline
-from ..graph.live_graph import without_namespace
 from ..names.names import Names
 from ..sites.sites import Sources
 

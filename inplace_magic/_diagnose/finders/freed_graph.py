@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from torch import Tensor
 from torch.nn import Parameter
 
+from ..._compat import torch_nodes
 from ..._compat.torch_private import leaf_of
 from ..._facts import Carrier, Consumer, Finding, Graph, Mutation, TensorFacts
 from ..._record.reader import BackwardCall, Moment, Write, probing
+from ..._util.graphs import depth_first, reachable
 from ..._util.tensors import parameters_of
 from ..backward.finding_builder import FindingBuilder
 from ..errors.failures import Explanation, FailedBackward
@@ -21,8 +23,6 @@ from ..overwrites.stale import find_stale
 from .overwrite import explain_stale
 
 _FREED_BY = "inplace_magic.freed_by"
-_LAYER_OPS = ("Embedding", "Mm", "Addmm", "Convolution")
-_ONLY_RESHAPE = ("TBackward0", "ToCopyBackward0", "ViewBackward0", "PermuteBackward0")
 
 
 def stamp(graph: LiveGraph, call: BackwardCall) -> None:
@@ -137,13 +137,13 @@ def _carrier(
 def _derived_parameter(builder: FindingBuilder, path: list[int]) -> Carrier | None:
     """A result like `nn.Parameter(...) * 0.1`, which was kept in place of the parameter that it comes from."""
     live, names = builder.live, builder.names
-    behind = list(_nodes_behind(live, path[-1]))
+    behind = reachable([path[-1]], live.inputs)
     leaves = [live.leaves[number] for number in behind if number in live.leaves]
     if len(leaves) != 1 or not isinstance(leaves[0], Parameter) or names.paths(leaves[0]):
         return None
     if any(leaves[0] is each for optimizer in names.optimizers for each in parameters_of(optimizer)):
         return None
-    if any(name_of(live.nodes[number]).startswith(_LAYER_OPS) for number in behind):
+    if any(torch_nodes.is_layer(name_of(live.nodes[number])) for number in behind):
         return None  # a layer that nobody kept has prepared some data
     for position in reversed(range(1, len(path))):
         number = path[position]
@@ -170,7 +170,7 @@ def _update_since(builder: FindingBuilder, failing: int, freed_by: BackwardCall 
     live = builder.live
     in_loop = freed_by is not None and freed_by.moment.stack is builder.call.moment.stack
     freed_at = freed_by.moment.tick if freed_by else 0
-    for number in _nodes_behind(live, failing):
+    for number in depth_first(failing, live.inputs):
         saved_at = live.tick(number) or freed_at
         for parameter in _saved_parameters(live, number, in_loop):
             history = builder.reader.history_of(parameter)
@@ -180,17 +180,6 @@ def _update_since(builder: FindingBuilder, failing: int, freed_by: BackwardCall 
                 if write.tick > saved_at:
                     return _writer(builder, write)
     return None
-
-
-def _nodes_behind(live: LiveGraph, start: int) -> Iterator[int]:
-    """A node, and all that its gradient flows to."""
-    ahead, seen = [start], {start}
-    while ahead:
-        number = ahead.pop()
-        yield number
-        fresh = [following for following in live.inputs[number] if following not in seen]
-        seen.update(fresh)
-        ahead += fresh
 
 
 def _saved_parameters(live: LiveGraph, number: int, in_loop: bool) -> list[Tensor]:
@@ -211,7 +200,7 @@ def _saved_parameters(live: LiveGraph, number: int, in_loop: bool) -> list[Tenso
 
 def _leaf_behind(live: LiveGraph, number: int) -> Tensor | None:
     """The leaf that a node's result is, but for its shape and type."""
-    while name_of(live.nodes[number]) in _ONLY_RESHAPE and live.inputs[number]:
+    while torch_nodes.is_weight_conversion(name_of(live.nodes[number])) and live.inputs[number]:
         number = live.inputs[number][0]
     return leaf_of(live.nodes[number])
 

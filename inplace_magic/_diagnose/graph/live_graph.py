@@ -8,10 +8,11 @@ from typing import Any
 
 from torch import Tensor
 
+from ..._compat.torch_nodes import without_namespace
 from ..._compat.torch_private import Node, identity_of, leaf_of, result_shape, sequence_number
 from ..._record.reader import Moment, moment_of
 from ..._util.deep_graphs import SAFE_NODES, free_in_a_loop
-from ..._util.graphs import users_of
+from ..._util.graphs import reachable, users_of
 from ..._util.tensors import is_broken_view, layout_of, memory_of, overlap
 
 
@@ -62,13 +63,8 @@ class LiveGraph:
         """The nodes that this backward runs: with `inputs=`, only those on the way to one."""
         if not self._wanted:
             return range(len(self.nodes))
-        ends = self._wanted_nodes()
-        reached: set[int] = set()
-        while ends:
-            fresh = [user for user in self.users[ends.pop()] if user not in reached]
-            reached.update(fresh)
-            ends += fresh
-        return sorted(reached)
+        users = [user for number in self._wanted_nodes() for user in self.users[number]]
+        return sorted(reachable(users, self.users))
 
     def skipped_leaves(self) -> set[int]:
         """The leaves that `inputs=` leaves out."""
@@ -137,11 +133,6 @@ class LiveGraph:
 
 def name_of(node: Node) -> str:
     return without_namespace(node.name())
-
-
-def without_namespace(name: str) -> str:
-    """A node's name without its C++ namespace. That of a template stays whole."""
-    return name if "<" in name else name.rpartition("::")[2]
 
 
 def _node_of(item: Any) -> Node | None:

@@ -47,8 +47,7 @@ class StaleTensor:
 
         saved = reader.operand(save.tensor)
         root: Tensor | None = root_of(save.tensor)
-        # Older releases give up a stale tensor only through hooks, after which it no longer knows its base.
-        is_detached = message is not None and not torch_private.CAN_PEEK
+        is_detached = torch_private.has_lost_its_base(is_peeked=message is not None)
         leaf = graph.leaf_holding(save.tensor)
         # A leaf of the graph that needs no gradient now has been frozen since the forward pass.
         if leaf is not None and (is_detached or saved.has_graph or not leaf.requires_grad):

@@ -16,6 +16,7 @@ from torch import Tensor, UntypedStorage
 from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 
+from ..._compat.other_private import PYTEST_PACKAGE
 from ..._compat.torch_private import INTERNAL_ATTRIBUTES, Node, base_of, members_of, result_dtypes
 from ..._record.reader import CallStack, OptimizerStep
 from ..._util.attributes import AttributeReader
@@ -32,7 +33,7 @@ THOROUGH, GLANCE = 4_000, 100
 _MOST_ITEMS = 1_000  # from each end of a container
 _SCALARS = frozenset((int, float, bool, str, bytes, type(None)))
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, types.BuiltinFunctionType, FrameType)
-_MACHINERY = ("IPython", "ipykernel", "logging", "_pytest", "matplotlib", "pandas", "threading", "inplace_magic")
+_MACHINERY = ("IPython", "ipykernel", "logging", PYTEST_PACKAGE, "matplotlib", "pandas", "threading", "inplace_magic")
 
 
 class Names:

@@ -8,12 +8,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torch import Tensor
-
 from ..._compat import torch_private
-from ..._compat.torch_private import Node, leaf_of
+from ..._compat.torch_private import Node
 from ..._record.reader import History, Opaque, Reader, is_our_hook
-from ..._util.tensors import is_broken_view, root_of, version_or_none
+from ..._util.tensors import is_broken_view, root_of
 from ..graph.live_graph import LiveGraph
 from ..graph.saved_tensors import StaleTensor
 from ..graph.torch_messages import Versions, met_broken_view
@@ -40,9 +38,7 @@ def _is_broken(node: Node, slot: str) -> bool:
 
 
 def _identify(reader: Reader, graph: LiveGraph, number: int, slot: str) -> StaleTensor | None:
-    node = graph.nodes[number]
-    tensors = torch_private.peek(node, slot, "") if torch_private.CAN_PEEK else _weights_of(node)
-    tensor = next((each for each in tensors if each is not None and _is_written_view(each)), None)
+    tensor, is_the_view = torch_private.broken_view_in(graph.nodes[number], slot, is_broken_view)
     if tensor is None:
         return None
     saved = reader.operand(tensor)
@@ -50,32 +46,10 @@ def _identify(reader: Reader, graph: LiveGraph, number: int, slot: str) -> Stale
     return StaleTensor(
         node=number,
         slot=slot,
-        saved=saved if torch_private.CAN_PEEK else replace(saved, layout=None),
+        saved=saved if is_the_view else replace(saved, layout=None),
         root=root_of(tensor),
         versions=Versions(saved=saved.version if version is None else version, current=saved.version),
     )
-
-
-def _is_written_view(tensor: Tensor) -> bool:
-    """A slot may hold a list, with sound saves too. A leaf stands in for its view where that cannot be reached."""
-    return is_broken_view(tensor) if torch_private.CAN_PEEK else bool(version_or_none(tensor))
-
-
-def _weights_of(node: Node) -> list[Tensor | None]:
-    """The leaves whose views a node took, largest first, since a layer saves its weight and seldom its bias."""
-    leaves = [_leaf_behind(*edge) for edge in node.next_functions]
-    return sorted(leaves, key=lambda leaf: 0 if leaf is None else -leaf.numel())
-
-
-def _leaf_behind(node: Node | None, output: int) -> Tensor | None:
-    """The leaf behind a result of a node that returned several, or behind its transpose."""
-    if node is not None and node.name() == "TBackward0":
-        node, output = node.next_functions[0]
-    if node is None or len(torch_private.result_dtypes(node)) < 2 or not node.next_functions:
-        return None
-    # A broadcast returns all its inputs for one device after another.
-    source, _ = node.next_functions[output % len(node.next_functions)]
-    return None if source is None else leaf_of(source)
 
 
 def _version_at(tick: int, history: History) -> int | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..._compat import torch_nodes
 from ..._facts import Mutation, Route, Status
 from ..._record.reader import BackwardCall, OptimizerStep, Write
 from ..._util.tensors import Layout, memory_of, parameters_of
@@ -13,7 +14,7 @@ from ..graph.saved_tensors import StaleTensor
 from ..names.names import Names
 from ..sites.sites import Sources
 
-_REPLACING_OPS = ("copy_", "_foreach_copy_", "data=")
+_REPLACING_OPS = ("copy_", torch_nodes.COPY_EACH_OP, "data=")
 
 
 def describe_mutation(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from ..._compat import torch_nodes
 from ..._compat.torch_private import run_on_ones, sequence_number, unobserved
 from ..._record.reader import CallStack, Moment, Operand, Reader, probing
 from ..graph.live_graph import LiveGraph, name_of
@@ -89,8 +90,7 @@ def _failing_node(graph: LiveGraph, failed_at: Moment | None) -> int | None:
         return None
     made = graph.made_at(failed_at)
     for number in made:
-        name = name_of(graph.nodes[number])
-        if name == "CopySlices" or "Graph" in name:
+        if torch_nodes.hides_its_saves(name_of(graph.nodes[number])):
             return number
     return made[0] if made else None
 
@@ -100,7 +100,7 @@ def _hidden_by_view_writes(graph: LiveGraph) -> list[StaleTensor]:
     view_writes = {}
     for number in graph.running:
         moment = graph.moments[number]
-        if moment and moment.operands and name_of(graph.nodes[number]) == "CopySlices":
+        if moment and moment.operands and name_of(graph.nodes[number]) == torch_nodes.VIEW_WRITE:
             view_writes[number] = moment
 
     found = []

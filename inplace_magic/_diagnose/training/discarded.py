@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._compat.torch_private import MODULE_HOOK_NODE
+from ..._compat import torch_nodes
 from ..._facts import Note
 from ..._record.reader import Reader
 from ..sites.sites import Sources
@@ -49,7 +49,7 @@ def _is_mostly_discarded(loss: Loss) -> bool:
 
 def _may_be_inspection(loss: Loss, reader: Reader) -> bool:
     """Whether the model is only being looked into, as for a saliency map, or hooks may collect the gradients."""
-    has_layer_hooks = any(name == MODULE_HOOK_NODE for name, _ in loss.graph.outlines)
+    has_layer_hooks = any(name == torch_nodes.MODULE_HOOK for name, _ in loss.graph.outlines)
     return loss.is_in_eval_mode or has_layer_hooks or loss.graph.has_leaf_hooks or reader.has_tensor_hooks
 
 

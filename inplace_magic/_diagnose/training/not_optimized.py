@@ -11,7 +11,8 @@ from typing import Literal
 
 from torch.nn import Module
 
-from ..._compat.torch_private import COMPARING_NODES, identity_of, own_parameters
+from ..._compat import torch_nodes
+from ..._compat.torch_private import identity_of, own_parameters
 from ..._facts import Note, Site
 from ..._record.reader import OptimizerStep, Reader
 from ..._util.graphs import reachable, users_of
@@ -138,7 +139,7 @@ def _new_heads(
     numbers = {history: number for number, history in graph.leaves.items()}
     trained_ops = {op for history in trained for op in _uses_of(numbers[history], graph, users)}
     after_trained = reachable(trained_ops, users) - trained_ops
-    if not any(graph.outlines[number][0].startswith(COMPARING_NODES) for number in after_trained):
+    if not any(torch_nodes.compares_with_labels(graph.outlines[number][0]) for number in after_trained):
         return []  # the loss is a score, as from a fixed critic
     in_targets = {leaf.identity for cut in reader.cut_places() if cut.entered_graph for leaf in leaves_behind(cut)}
     for history in candidates:

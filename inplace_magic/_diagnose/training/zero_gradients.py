@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._compat.torch_private import FLAT_NODES
+from ..._compat import torch_nodes
 from ..._facts import Note
 from ..._record.reader import CallStack
 from ..._util.graphs import reachable
@@ -48,7 +48,7 @@ def zero_gradient_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
 def _flat_nodes(graph: LossGraph) -> dict[int, tuple[str, CallStack]]:
     """The nodes whose gradient is always zero, each with its op and its place."""
     return {
-        number: (FLAT_NODES[name], moment.stack)
+        number: (torch_nodes.FLAT_OPS[name], moment.stack)
         for number, (name, _) in enumerate(graph.outlines)
-        if name in FLAT_NODES and (moment := graph.moments[number])
+        if name in torch_nodes.FLAT_OPS and (moment := graph.moments[number])
     }

@@ -6,6 +6,7 @@ import ast
 import functools
 from collections.abc import Collection, Iterable, Sequence
 
+from ..._compat import torch_nodes
 from ..._facts import BackwardInfo, Finding, FixContext, Graph, StepInfo
 from ..._source.tree import Loop, contains, enclosing, loops_around
 from ..workspace import NoEdit, Workspace
@@ -22,7 +23,7 @@ class OldGraph:
         self._finding, self._context, self._workspace = finding, context, workspace
         self._chains: dict[int, list[ast.AST]] = {}
         self.write_tick = culprit.ticks[1] if culprit else self.tick(finding.path[-1]) + 1
-        self.leaves = {number for number, node in enumerate(graph.nodes) if node.name == "AccumulateGrad"}
+        self.leaves = {number for number, node in enumerate(graph.nodes) if node.name == torch_nodes.LEAF}
         self.ops = [number for number in range(len(graph.nodes)) if number not in self.leaves]
         self.old = {number for number in self.ops if self.tick(number) < self.write_tick}
 

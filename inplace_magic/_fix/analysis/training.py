@@ -7,6 +7,7 @@ import functools
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from ..._compat import torch_nodes
 from ..._facts import FixContext, OptimizerInfo, StepInfo
 from ..._source.calls import called, calls_in, receiver
 from ..._source.dataflow import reads, sets
@@ -15,11 +16,6 @@ from ..._source.tree import LOOPS, enclosing, following, local_names, scope_of, 
 from ..._util.paths import root_name
 from .old_graph import Edge, OldGraph
 from .resolver import Resolver
-
-# Nodes by the start of their names. The first kind only adds terms up; the second weighs or compares two values.
-_SUMS = ("Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Stack", "Cat", "ToCopy", "Clone", "View", "Squeeze", "Unsqueeze")
-_SCALINGS = ("Mul", "Div")
-_COMPARISONS = ("Sub", "Mul", "Div", "MseLoss", "L1Loss", "SmoothL1Loss", "HuberLoss", "KlDiv", "BinaryCrossEntropy")
 
 
 class NextStep(NamedTuple):
@@ -184,7 +180,7 @@ class Training:
     def is_only_a_target(self, cut: Collection[Edge]) -> bool:
         """Whether the cut values only weigh new results or are compared with them, as targets and advantages are."""
         nodes = [self._old.nodes[number] for number in self._meeting_points(cut)]
-        return bool(nodes) and all(node.name.startswith(_COMPARISONS) for node in nodes)
+        return bool(nodes) and all(torch_nodes.weighs_or_compares(node.name) for node in nodes)
 
     def _meeting_points(self, cut: Collection[Edge]) -> set[int]:
         """The nodes at which a value that the cut makes constant meets one that still trains something."""
@@ -200,6 +196,6 @@ class Training:
     def _is_sum(self, number: int) -> bool:
         """Whether the node only adds its inputs up, or scales one."""
         node = self._old.nodes[number]
-        if node.name.startswith(_SCALINGS):
+        if torch_nodes.is_product(node.name):
             return len(node.inputs) == 1
-        return node.name.startswith(_SUMS) and not node.name.startswith(("Addmm", "Addc", "Addb"))
+        return torch_nodes.is_sum(node.name)

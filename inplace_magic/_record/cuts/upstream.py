@@ -9,6 +9,7 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn import Parameter
 
+from ..._compat import torch_nodes
 from ..._compat.torch_private import ORIGIN_KEY, Node, identity_of, leaf_of
 from ..._util.deep_graphs import SAFE_NODES, free_in_a_loop
 from ..._util.tensors import Memory, memory_of, shape_of
@@ -46,7 +47,7 @@ class Outline:
 
     @classmethod
     def of_leaf(cls, tensor: Tensor) -> Outline:
-        return cls("AccumulateGrad", leaf=Leaf.of(tensor))
+        return cls(torch_nodes.LEAF, leaf=Leaf.of(tensor))
 
 
 def moment_of(node: Node) -> Moment | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from ..._compat import torch_nodes
 from ..._facts import CutKind
 from ..._util.tensors import root_of
 from ..op_kinds import name_of
@@ -74,7 +75,7 @@ def _two_batches(args: Sequence[Any]) -> list[Tensor]:
 
 def _is_log_probability(tensor: Tensor) -> bool:
     node = root_of(tensor).grad_fn
-    return node is not None and node.name() == "LogSoftmaxBackward0"
+    return node is not None and node.name() == torch_nodes.LOG_SOFTMAX
 
 
 def items_in(values: Iterable[Any]) -> list[Any]:

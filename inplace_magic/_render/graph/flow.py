@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
+from ..._compat import torch_nodes
 from ..._facts import Graph, GraphNode, Site
+from ..._util.graphs import inputs_first
 
 ModulePath = tuple[str, ...]  # ("model", ".layers", ".2"); joined, it is the module's name
 
-_LEAF = "AccumulateGrad"
-_RESHAPING = re.compile(
-    r"(T|Transpose|View|UnsafeView|AsStrided|ReshapeAlias|Alias|Expand|Squeeze|Unsqueeze|Clone)Backward\d*"
-)
 _MODULE_PART = re.compile(r"\[[^\]]*\]|\.?[^.\[]+")
 _DEEPEST_MODULE = 16
 
@@ -32,7 +30,7 @@ class Flow:
         self.parameters: dict[int, list[int]] = {}  # for each op, the leaves that it reads
         self._drawn_as = list(range(len(self.nodes)))  # for each node, itself or the one that it is merged into
 
-        numbers = list(_inputs_first(graph))
+        numbers = inputs_first([node.inputs for node in graph.nodes])
         self._find_ops(numbers)
         ran_at = _running_times(graph, numbers)
         self.order = sorted(self.inputs, key=ran_at.__getitem__)
@@ -44,14 +42,16 @@ class Flow:
 
     def _find_ops(self, numbers: list[int]) -> None:
         """Sort the nodes into ops, leaves and plumbing. Each must come after its inputs."""
-        working_ticks = {node.tick for node in self.nodes if node.name != _LEAF and not _is_reshape(node.name)}
+        working_ticks = {
+            node.tick for node in self.nodes if node.name != torch_nodes.LEAF and not torch_nodes.is_reshape(node.name)
+        }
         for number in numbers:
             node = self.nodes[number]
             if _is_plumbing(node, working_ticks):
                 self._merge_into_input(number)
-            elif node.name != _LEAF:
+            elif node.name != torch_nodes.LEAF:
                 sources = dict.fromkeys(self._drawn_as[source] for source in node.inputs)
-                self.parameters[number] = [source for source in sources if self.nodes[source].name == _LEAF]
+                self.parameters[number] = [source for source in sources if self.nodes[source].name == torch_nodes.LEAF]
                 self.inputs[number] = [source for source in sources if source in self.inputs]
 
     def _merge_into_input(self, number: int) -> None:
@@ -110,7 +110,7 @@ class Flow:
 
     @functools.cached_property
     def leaf_names(self) -> set[str | None]:
-        return {node.label for node in self.nodes if node.name == _LEAF}
+        return {node.label for node in self.nodes if node.name == torch_nodes.LEAF}
 
     @functools.cached_property
     def module_types(self) -> dict[str | None, str | None]:
@@ -136,24 +136,19 @@ def _module_path(name: str | None) -> ModulePath:
     return tuple(parts)
 
 
-@functools.lru_cache(maxsize=1024)
-def _is_reshape(name: str) -> bool:
-    return bool(_RESHAPING.fullmatch(name))
-
-
 def _is_plumbing(node: GraphNode, working_ticks: set[int | None]) -> bool:
     """Whether the node is a reshape that the user never wrote, but part of a call whose work another node does."""
-    if len(node.inputs) != 1 or not _is_reshape(node.name):
+    if len(node.inputs) != 1 or not torch_nodes.is_reshape(node.name):
         return False
     if node.tick is not None and node.tick in working_ticks:
         return True
-    return node.name == "TBackward0" and not node.label  # as a Linear makes of its weight
+    return node.name == torch_nodes.TRANSPOSE and not node.label  # as a Linear makes of its weight
 
 
-def _running_times(graph: Graph, inputs_first: list[int]) -> list[int]:
+def _running_times(graph: Graph, order: list[int]) -> list[int]:
     """The tick at which each node ran. One whose making was not observed is put with its latest input."""
     ran_at = [0] * len(graph.nodes)
-    for number in inputs_first:
+    for number in order:
         node = graph.nodes[number]
         latest = node.tick or 0
         for source in node.inputs:
@@ -161,17 +156,3 @@ def _running_times(graph: Graph, inputs_first: list[int]) -> list[int]:
                 latest = ran_at[source]
         ran_at[number] = latest
     return ran_at
-
-
-def _inputs_first(graph: Graph) -> Iterator[int]:
-    """The number of every node, each after those of its inputs."""
-    seen = [False] * len(graph.nodes)
-    pending = [(number, False) for number in reversed(range(len(graph.nodes)))]
-    while pending:
-        number, inputs_done = pending.pop()
-        if inputs_done:
-            yield number
-        elif not seen[number]:
-            seen[number] = True
-            pending.append((number, True))
-            pending += [(source, False) for source in reversed(graph.nodes[number].inputs) if not seen[source]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ..._compat import torch_nodes
 from .flow import Flow, ModulePath
 
 LONGEST_TITLE = 38
@@ -58,8 +59,7 @@ def short_name(path: ModulePath) -> str:
 
 def plain_name(torch_name: str) -> str:
     """A node's name as that of its function: "log_softmax" for "LogSoftmaxBackward0"."""
-    words = re.sub(r"Backward\d*$", "", torch_name) or torch_name
-    return clipped(_WORD_BREAK.sub("_", words).lower())
+    return clipped(_WORD_BREAK.sub("_", torch_nodes.op_of(torch_name)).lower())
 
 
 def _own_expression(flow: Flow, op: int) -> str:

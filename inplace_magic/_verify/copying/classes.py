@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from ..._compat.python_private import ABC_CACHE
 from ..._util.ownership import is_users_file
-
-_ABC_CACHE = "_abc_impl"
 
 
 @dataclass(frozen=True)
@@ -52,4 +51,4 @@ def functions_in(member: Any) -> list[FunctionType]:
 
 def _is_data(name: str, member: object) -> bool:
     is_descriptor = any("__get__" in vars(base) for base in type(member).__mro__)
-    return not (is_descriptor or name.startswith("__") or name == _ABC_CACHE)
+    return not (is_descriptor or name.startswith("__") or name == ABC_CACHE)

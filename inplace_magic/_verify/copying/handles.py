@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from ..._compat.other_private import HDF5_OBJECT_CLASS
 from ..._compat.torch_private import COMPILED_MODULE_CLASS, SCRIPT_CLASSES, uncompiled
 from ..._compat.torch_trials import ITERATOR_WITH_WORKERS, ITERATOR_WITHOUT_WORKERS, load_without_workers, loading_state
 from .distributed import reduce_group, reduce_wrapper
@@ -110,7 +111,7 @@ _REDUCERS: dict[type, Callable[[Any], Reduction | None]] = {
 # By name, since these may not be installed or imported.
 _LIBRARY_REDUCERS: dict[str, Callable[[Any], Reduction | None]] = {
     "torch.distributed.distributed_c10d.ProcessGroup": reduce_group,
-    "h5py._hl.base.HLObject": reduce_hdf5,
+    HDF5_OBJECT_CLASS: reduce_hdf5,
     "tqdm.std.tqdm": _progress_bar,
     COMPILED_MODULE_CLASS: lambda module: (itself, (uncompiled(module),)),
     **dict.fromkeys(SCRIPT_CLASSES, _script),

@@ -9,18 +9,17 @@ from dataclasses import dataclass
 from types import CellType
 from typing import IO, Any
 
+from ..._compat.python_private import PUBLIC_MODULES
 from ..obstacles import Obstacle
 from .colab import replace_colab
 from .memory import Region, read_blocks
 from .settings import RandomState, Switches
 
-_PUBLIC_MODULES = {"posix": "os", "nt": "os", "_sqlite3": "sqlite3"}
-
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         """After `from os import remove`, the variable must hold the function that the guard has diverted."""
-        return super().find_class(_PUBLIC_MODULES.get(module, module), name)
+        return super().find_class(PUBLIC_MODULES.get(module, module), name)
 
 
 @dataclass(frozen=True)

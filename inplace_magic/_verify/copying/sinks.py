@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
+from ..._compat.python_private import CSV_MODULE
 from .classes import comes_from
 from .reduction import Reduction
 from .stand_ins import as_sink
@@ -13,7 +14,7 @@ from .stand_ins import as_sink
 _SINK_PACKAGES = (
     *("IPython", "ipykernel", "ipywidgets", "google.colab", "inplace_magic._context_manager", "inplace_magic._report"),
     *("tensorboard", "tensorboardX", "torch.utils.tensorboard", "wandb", "mlflow", "comet_ml", "neptune", "visdom"),
-    *("rich", "livelossplot", "fastprogress", "_csv"),
+    *("rich", "livelossplot", "fastprogress", CSV_MODULE),
 )
 SINK_MODULES = ("wandb", "mlflow")  # their functions log to a run that the trial does not have
 

@@ -11,12 +11,9 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from ..._compat.python_private import PATH_HELPERS
+from ..._compat.python_private import IMPORT_MODULES, PATH_HELPERS
 
 AnyFunction = Callable[..., Any]
-
-# Importing reads files through these, and must go on seeing the real ones.
-_LEFT_ALONE = ("posix", "nt", "_io", "_frozen_importlib", "_frozen_importlib_external")
 
 
 def as_path(argument: object) -> str | None:
@@ -65,7 +62,7 @@ class Patches:
     def reach_imported_names(self) -> None:
         """Follow every `from os import remove` that has run already."""
         for module_name, module in list(sys.modules.items()):
-            if type(module) is not ModuleType or module_name in _LEFT_ALONE:
+            if type(module) is not ModuleType or module_name in IMPORT_MODULES:  # importing must see the real files
                 continue
             for name, replacement in self._found_in(module):
                 vars(module)[name] = replacement

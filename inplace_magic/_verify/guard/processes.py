@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import torch
 from torch.utils.data import DataLoader
 
+from ..._compat.python_private import SHARED_MEMORY_MODULE
 from ..._util.ownership import is_users
 from ..obstacles import Refused
 from .patches import AnyFunction, Patches, trusted
@@ -34,7 +35,8 @@ def disarm(patches: Patches, is_supervised: bool) -> None:
     # A spawned process would run the user's main module from its start.
     patches.wrap(multiprocessing.spawn, "get_preparation_data", functools.partial(_refuse, "starts another program"))
     if not is_supervised and sys.platform != "win32":  # no audit event tells of it
-        patches.wrap(import_module("_posixshmem"), "shm_open", functools.partial(_refuse, "uses named shared memory"))
+        shared_memory = import_module(SHARED_MEMORY_MODULE)
+        patches.wrap(shared_memory, "shm_open", functools.partial(_refuse, "uses named shared memory"))
 
 
 def _refuse(what: str, *args: object, **kwargs: object) -> NoReturn:

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 import psutil
 import torch
 
+from ..._compat.python_private import frames_by_thread
 from ..._compat.torch_private import RUN_BACKWARD, push_mode
 from ..._facts import FixContext
 from ..._observer import Recording
@@ -181,7 +182,7 @@ class _Trial:
         """Send what has been seen so far. Any thread may call it, at any point of the user's code."""
         self._ending_lock.acquire()
         if ending.where is None:
-            ending = self._located(ending, traceback.walk_stack(sys._current_frames()[self._thread]))
+            ending = self._located(ending, traceback.walk_stack(frames_by_thread()[self._thread]))
         try:
             answer: TrialResult | Obstacle = self._result(ending, error)
         except Exception as fault:

@@ -7,6 +7,7 @@ import socket
 import sys
 from typing import Any
 
+from ...._compat.python_private import WINDOWS_MODULE
 from ...obstacles import Refused
 from ..overlay import WRITING_FLAGS, Overlay
 from ..patches import as_path, trust, trusted
@@ -26,7 +27,7 @@ _NEVER = {
     "os.startfile": _PROGRAM,
     "os.system": _PROGRAM,
     "subprocess.Popen": _PROGRAM,
-    "_winapi.CreateProcess": _PROGRAM,
+    f"{WINDOWS_MODULE}.CreateProcess": _PROGRAM,
 }
 # How many of each event's first arguments are paths that it changes.
 _CHANGES_PATHS = {

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from ...._compat.python_private import WINDOWS_MODULE
 from ..overlay import WRITING_FLAGS, Overlay
 from ..patches import AnyFunction, Patches, as_path, trusted
 
@@ -56,7 +57,7 @@ def divert(overlay: Overlay, patches: Patches) -> None:
     patches.wrap(shutil, "rmtree", files.remove_tree)
     patches.wrap(torch, "save", files.save)
     if sys.platform == "win32":  # these have native shortcuts there
-        vars(sys.modules["_winapi"]).pop("CopyFile2", None)
+        vars(sys.modules[WINDOWS_MODULE]).pop("CopyFile2", None)
         for name in ("exists", "isfile", "isdir"):
             setattr(os.path, name, getattr(genericpath, name))
 
