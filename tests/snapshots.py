@@ -7,17 +7,28 @@ from expecttest import assert_expected_inline
 
 from inplace_magic._facts import grouped
 from inplace_magic._facts.serial import from_data
-from inplace_magic._render.messages.notes import message_for_note
 from inplace_magic._render.messages.summary import summary
-from inplace_magic._render.messages.wording import message_for
+from inplace_magic._render.messages.wording import message_for, message_for_note
 
 WIDTH = 100
+# For a test that has only the printed text, as from another process.
+ALL_CLEAR = "OK, no overwritten values"
+VERIFIED = "Verified: the error is gone"
 
 
 def assert_reads(text, snapshot):
     """Line breaks do not count. Nor do line numbers, since most programs stand in the test's own file."""
     words = re.sub(r"\bline \d+", "line N", " ".join(text.split()))
-    assert_expected_inline("\n".join(textwrap.wrap(words, WIDTH)), snapshot, skip=1)
+    assert_expected_inline("\n".join(textwrap.wrap(_in_ascii(words), WIDTH)), snapshot, skip=1)
+
+
+def assert_is_laid_out(text, snapshot):
+    assert_expected_inline(_in_ascii(text), snapshot, skip=1)
+
+
+def _in_ascii(text):
+    """Expecttest writes nothing else."""
+    return text.replace("·", "|").encode("ascii", "backslashreplace").decode()
 
 
 def message_of(report):

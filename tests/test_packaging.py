@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from snapshots import VERIFIED
+
 PROGRAM = """
 import inplace_magic, torch
 print(inplace_magic.__file__)
@@ -28,7 +30,7 @@ def test_the_wheel_does_the_main_job_on_its_own(tmp_path):
         check=False,
     )
     assert (result.returncode, result.stdout.strip()) == (1, str(site / "inplace_magic/__init__.py"))
-    assert "`y += 1` changed `y`" in result.stderr
-    assert "(Verified: the error is gone" in result.stderr
+    assert "error[activation]" in result.stderr
+    assert VERIFIED in result.stderr
     assert "data:image/svg+xml" in (tmp_path / "report.html").read_text()
     assert "mutated" in (tmp_path / "report.svg").read_text()

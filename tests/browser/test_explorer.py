@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect
 from render.samples import BROKEN, GAN, HOSTILE, LAYERS, made_hostile, of_case, of_cell, with_two_fixes
+from snapshots import VERIFIED
 
 from inplace_magic import Report
 
@@ -174,7 +175,7 @@ def test_copy_as_text_and_download(page, gan):
 def test_each_fix_has_its_diff_verdict_and_copy_button(page, shell, show):
     show(with_two_fixes(of_cell(shell, BROKEN)))
     expect(page.locator(".diff .added").first).to_have_text("+ y = y + 1")
-    expect(page.locator(".verdict.verified")).to_contain_text("Verified: the error is gone")
+    expect(page.locator(".verdict.verified")).to_contain_text(VERIFIED)
     expect(page.locator(".verdict.unverified")).to_contain_text("To test it")
     page.evaluate("delete Navigator.prototype.clipboard")  # as on a server without HTTPS
     expect(page.get_by_role("button", name=re.compile("Replace|Add the fixed"))).to_have_count(0)

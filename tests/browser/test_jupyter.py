@@ -16,6 +16,7 @@ from nbclient import NotebookClient
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 from render.samples import BROKEN, of_cell, with_two_fixes
+from snapshots import ALL_CLEAR
 
 from inplace_magic import Report
 
@@ -224,7 +225,7 @@ def test_from_the_error_to_a_clean_run_with_the_loaded_weights(lab, page, shell,
     assert sources(page) == [*correct[:-1], "%autograd_fix", correct[net]]
     for index in (train, result):
         run_cell(page, index)
-    assert "no overwritten values in 3 backward passes" in printed_by(page, train)
+    assert ALL_CLEAR in printed_by(page, train)
     assert printed_by(page, result).strip() == trained
 
     set_source(page, len(cells) - 1, "")

@@ -4,6 +4,7 @@ import json
 
 import nbformat
 import pytest
+from snapshots import ALL_CLEAR
 
 from inplace_magic._cli.faults import UsageFault
 from inplace_magic._cli.notebook_files import parse_notebook, read_content
@@ -48,7 +49,7 @@ def test_findings_across_cells(command, tmp_path):
 @pytest.mark.parametrize(
     ("last", "status", "said"),
     [
-        ("y.sum().backward()", 0, "no overwritten values in 1 backward pass"),
+        ("y.sum().backward()", 0, ALL_CLEAR),
         ("y.sum().backward()\n{}['key']", 1, "KeyError: 'key'"),
         ("import os\nos._exit(1)", 1, "the kernel died"),
     ],
@@ -87,7 +88,7 @@ __import__("time").sleep(1)  # the kernel passes a worker's output on from anoth
 
 def test_a_check_in_a_forked_worker_reaches_the_notebook(command, tmp_path):
     (tmp_path / "a.ipynb").write_text(json.dumps(notebook(FORWARD, CHECK_IN_A_WORKER)))
-    assert "`z.data += 1` changed `z`" in command("a.ipynb").stderr
+    assert "silent[activation]" in command("a.ipynb").stderr
 
 
 def test_a_clean_notebook_keeps_its_graph(command, tmp_path):

@@ -4,6 +4,7 @@ import difflib
 import json
 
 import pytest
+from snapshots import VERIFIED
 
 from inplace_magic import Report
 from inplace_magic._cli.faults import UsageFault
@@ -42,7 +43,7 @@ def project(tmp_path, monkeypatch):
     ("line", "gradients", "failure", "words"),
     [
         ("y = y.times(5)", None, "error", "Failed: with the patch, line 3 of model.py raises AttributeError"),
-        ("y = 5 * y", "same", None, "Verified: "),
+        ("y = 5 * y", "same", None, VERIFIED),
         ("y = y.detach() * 5", "different", None, "the gradients change by"),
         ("y.data *= 5", None, "same_problem", "is still there, at `y.data *= 5`"),
     ],

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from snapshots import ALL_CLEAR
 
 from inplace_magic import Report
 
@@ -43,7 +44,7 @@ def test_a_clean_program_sees_what_it_sees_under_python(command, tmp_path, targe
     arguments = [*target, "--output", "its own", "-m", "--", "x"]
     result = command(*arguments)
     assert (result.returncode, result.stdout) == (0, python(tmp_path, *arguments).stdout)
-    assert result.stderr.startswith("autograd_check: OK, no overwritten values")
+    assert result.stderr.startswith(f"autograd_check: {ALL_CLEAR}")
 
 
 def test_a_silent_finding_exits_1(command, tmp_path):

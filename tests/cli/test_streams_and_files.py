@@ -10,6 +10,7 @@ import sys
 import nbformat
 import pytest
 import torch
+from snapshots import ALL_CLEAR
 
 from inplace_magic import check
 
@@ -32,7 +33,7 @@ def test_the_report_goes_to_the_stderr_that_the_command_was_given(command, tmp_p
     (tmp_path / "train.py").write_text(CLEAN + LOGGER)
     result = command("-o", "report.json", "train.py")
     assert result.returncode == 0
-    assert result.stderr.startswith("autograd_check: OK, no overwritten values")
+    assert result.stderr.startswith(f"autograd_check: {ALL_CLEAR}")
     assert (tmp_path / "report.json").exists()
     assert (tmp_path / "weights").read_text() == "trained"
 

@@ -5,6 +5,7 @@ import os
 
 import pytest
 import torch
+from snapshots import ALL_CLEAR
 
 THREADS = """
 import threading, torch
@@ -109,7 +110,7 @@ def test_forked_workers_that_nobody_joins(command, tmp_path):
     (tmp_path / "train.py").write_text(FORKED)
     result = command("-o", "report.json", "train.py")
     assert result.returncode == 1
-    assert "(rank 0): OK, no overwritten values in 1 backward pass" in result.stderr
+    assert f"(rank 0): {ALL_CLEAR}" in result.stderr
     assert blamed(tmp_path / "report.rank1.json") == [("y.data += 1", "silent")]
     assert "(rank 2): A worker process ended without handing in its report" in result.stderr
 

@@ -6,6 +6,7 @@ import weakref
 
 import pytest
 import torch
+from snapshots import assert_reads, message_of
 from support import failing, leaf, mlp, run_cells
 
 from inplace_magic import Report, check, last_report
@@ -147,7 +148,12 @@ def test_the_line_where_the_losss_values_left_the_graph(shell, name):
     finding = finding_of(shell, f"{LOGGING}{textwrap.dedent(lines)}\n{LOGGING}loss.backward()")
     assert finding["mutation"]["site"]["code"].endswith("# <- cut")
     assert [cut["kind"] for cut in finding["cuts"]] == [kind]
-    assert "`loss.requires_grad = True` only hides" in str(last_report())
+    assert_reads(
+        message_of(last_report()).warnings[0],
+        """\
+`loss.requires_grad = True` only hides the error: no gradient reaches the model, so nothing is
+learned.""",
+    )
     assert "net.head.weight" in last_report().to_dot() or "net.head.bias" in str(finding["cuts"][0]["behind"])
 
 
@@ -171,7 +177,9 @@ def test_two_cuts_are_both_shown_and_get_no_edit(shell):
     finding = finding_of(shell, "a = net(x).detach()\nb = net(x + 1).detach()\n(a - b).sum().backward()")
     assert [cut["site"]["line"] for cut in finding["cuts"]] == [2, 3]
     assert finding["fixes"] == []
-    assert "cut in 2 places" in str(last_report())
+    assert_reads(
+        message_of(last_report()).headline, """the loss has no gradient, because the graph is cut in 2 places"""
+    )
 
 
 def test_a_prediction_that_left_torch_comes_before_a_detached_baseline(shell):
@@ -189,22 +197,37 @@ def test_a_target_that_is_built_on_the_same_model_comes_last(shell, out, differe
 
 
 @pytest.mark.parametrize(
-    ("lines", "doubt"),
+    ("lines", "are_targets"),
     [
-        ("target = y + net(x).detach()\nloss = (earlier - target).sum()", "If these values are the target"),
-        ("loss = F.mse_loss(earlier, net(x).detach())", "If these values are the target"),
-        ("advantage = (y - net(x)).detach()\nloss = (earlier * advantage).sum()", "to train `teacher.body.weight`"),
+        ("target = y + net(x).detach()\nloss = (earlier - target).sum()", True),
+        ("loss = F.mse_loss(earlier, net(x).detach())", True),
+        ("advantage = (y - net(x)).detach()\nloss = (earlier * advantage).sum()", False),
     ],
 )
-def test_a_cut_that_may_be_right_beside_one_that_was_not_observed(shell, lines, doubt):
+def test_a_cut_that_may_be_right_beside_one_that_was_not_observed(shell, lines, are_targets):
     setup = "earlier = teacher(x).detach()\nother = torch.optim.SGD(teacher.parameters(), lr=0.1)"
-    assert finding_of(shell, f"{lines}\nloss.backward()\nother.step()", setup)["fixes"] == []
-    assert doubt in " ".join(str(last_report()).split())
+    finding = finding_of(shell, f"{lines}\nloss.backward()\nother.step()", setup)
+    assert (finding["fixes"], finding["only_targets"]) == ([], are_targets)
+    doubt = message_of(last_report()).notes[-1]
+    if are_targets:
+        assert_reads(
+            doubt,
+            """\
+If these values are the target, this cut is right. No line was seen to cut the prediction off, as
+happens when it is in another cell.""",
+        )
+    else:
+        assert_reads(
+            doubt,
+            """\
+If the loss is meant to train `teacher.body.weight`, `teacher.body.bias` and 2 more, this cut may be
+right. No line was seen to cut those off, as happens when it is in another cell.""",
+        )
 
 
 def test_no_doubt_is_raised_where_both_sides_were_seen(shell):
-    finding_of(shell, "F.mse_loss(teacher(x).detach(), net(x).data).backward()")
-    assert "No line was seen" not in " ".join(str(last_report()).split())
+    finding = finding_of(shell, "F.mse_loss(teacher(x).detach(), net(x).data).backward()")
+    assert (finding["only_targets"], finding["unexplained"]["count"]) == (False, 0)
 
 
 @pytest.mark.parametrize(("first", "blamed"), [("critic_opt", "detach"), ("optimizer", "frozen")])
@@ -239,7 +262,10 @@ def test_an_update_that_makes_a_new_tensor(shell, update):
 def test_a_cut_that_was_not_observed_is_put_on_no_line(shell, lines):
     finding = finding_of(shell, f"{LOGGING}{lines}\nloss.backward()", setup="earlier = net(x).detach()")
     assert finding["mutation"]["site"] is None
-    assert "no line was seen" in " ".join(str(last_report()).split())
+    assert_reads(
+        message_of(last_report()).headline,
+        """`loss` has no graph, so there is nothing to train, and no line was seen to cut it""",
+    )
 
 
 @pytest.mark.parametrize("wanted", ["x", "h"])

@@ -5,6 +5,7 @@ import sys
 import time
 
 import pytest
+from snapshots import assert_reads, message_of
 from support import IMPORTS, W
 
 from inplace_magic import last_report
@@ -80,7 +81,12 @@ def test_text_that_did_not_run_is_neither_quoted_nor_edited(shell, save, text):
     finding = checked(shell)
     assert write_of(finding) == (11, "", True)
     assert edited_lines(finding) == []
-    assert "layers.py has changed" in str(last_report())
+    assert_reads(
+        message_of(last_report()).advice[0],
+        """\
+layers.py has changed since Python loaded it, so its old code ran, and no edit to it is offered.
+Restart Python or reload the module, and check again.""",
+    )
 
 
 def test_the_old_text_is_quoted_where_an_earlier_check_saw_it(shell, save):
@@ -91,7 +97,9 @@ def test_the_old_text_is_quoted_where_an_earlier_check_saw_it(shell, save):
     finding = checked(shell)
     assert write_of(finding) == (11, "h *= 2", True)
     assert edited_lines(finding) == []
-    assert "layers.py (before it was edited), line 11" in str(last_report())
+    assert_reads(
+        message_of(last_report()).excerpts[1].place, """layers.py (before it was edited), line N, in forward | Scale"""
+    )
 
 
 def test_a_file_that_is_edited_during_the_run(shell, save):
@@ -126,5 +134,6 @@ def test_compiled_code_in_a_new_file_does_not_count_as_changed(shell, save):
     save(LAYERS.replace("        h *= 2", "        print()\n        h *= 2"))
     load(shell)
     cell = "%%autograd_check --text\ntorch.compile(layers.scale, backend='eager')(w).sum().backward()"
-    checked(shell, cell)
-    assert "has changed" not in str(last_report())
+    finding = checked(shell, cell)
+    sites = [finding[role]["site"] for role in ("consumer", "mutation", "backward")]
+    assert {site["outdated"] for site in sites if site} == {False}

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from snapshots import assert_reads, message_of
 from support import assert_clean, assert_marked, failing, findings, leaf, mlp, the_finding
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -184,7 +185,12 @@ def test_a_thread_that_was_already_running(tracked):
         the_finding(run)
     else:
         assert findings(run, "error")[0]["mutation"]["site"] is None
-        assert "not observed" in str(run.report)
+        assert_reads(
+            message_of(run.report).advice[0],
+            """\
+The write was not observed. A check cannot see writes from before it began, from a thread that was
+already running, from inside compiled code, or from a backward that adds to a `.grad`.""",
+        )
 
 
 @pytest.mark.parametrize("is_checked", [False, True])

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from snapshots import assert_reads, message_of
 from support import failing, leaf, mlp, the_finding
 from torch import nn
 
@@ -55,7 +56,10 @@ def test_a_lookup_that_writes_is_put_down_to_max_norm(look_up):
     with failing() as run:
         scores = leaf(2, 3) @ table.weight.T
         (scores.sum() + look_up(table, torch.tensor([[0, 1]])).sum()).backward()
-    assert "with `max_norm` set, each lookup rescales rows of the table in place" in text_of(run)
+    assert_reads(
+        message_of(run.report).excerpts[1].notes[0],
+        """with `max_norm` set, each lookup rescales rows of the table in place (now version 2)""",
+    )
 
 
 def load(model, start):
@@ -82,7 +86,13 @@ def test_after_a_reset_of_the_weights_the_advice_is_to_take_the_gradients_first(
             reset(model, start)
         sum(losses).backward()
     assert the_finding(run, kind="stale_parameter")["mutation"]["is_reset"]
-    assert "Take the gradients before the weights are replaced" in text_of(run)
+    assert_reads(
+        message_of(run.report).advice[0],
+        """\
+Take the gradients before the weights are replaced, with `torch.autograd.grad(loss, parameters)`. To
+combine several losses, add up their gradients, and put the sums in `.grad` before the step. If no
+gradient should flow back through `losses`, `.detach()` it instead.""",
+    )
 
 
 @pytest.mark.parametrize("updates_before", [0, 1])

@@ -5,6 +5,7 @@ import dataclasses
 
 import pytest
 import torch
+from snapshots import assert_reads, message_of
 from support import failing, leaf, mlp, the_finding
 from torch import nn
 
@@ -365,4 +366,7 @@ def test_a_carrier_is_not_called_by_a_name_that_it_has_lost():
         value = layer(leaf(2, 3))
         (old - value).sum().backward()
     assert carrier_of(run) == ("old", "value", True)
-    assert "`old`, which holds a result computed on line" in " ".join(str(run.report).split())
+    assert_reads(
+        message_of(run.report).excerpts[2].notes[1],
+        """it gets there through `old`, which holds a result computed on line N, before the write""",
+    )

@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 import torch
+from snapshots import summary_of
 from support import mlp, run_cells
 
 from inplace_magic import Report, check, last_report
@@ -358,7 +359,7 @@ def test_a_model_that_is_gone_by_the_end(spoil, kind, capsys, tmp_path):
         train(spoil)
     assert [note["kind"] for note in run.report.to_dict()["notes"]] == [kind]
     assert capsys.readouterr().err == f"{run.report}\n"
-    assert "no overwritten values" not in run.report.to_html()
+    assert summary_of(run.report) is None
     run.report.save(tmp_path / "report.json")
     assert str(Report.load(tmp_path / "report.json")) == str(run.report)
 

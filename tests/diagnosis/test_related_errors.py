@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from snapshots import assert_reads, message_of
 from support import assert_clean, assert_marked, failing, findings, leaf, mlp
 from torch import nn
 
@@ -162,7 +163,12 @@ def test_nan_names_the_op_whose_infinite_gradient_caused_it():
         masked = torch.where(squared > 0, squared, 1.0).log()
         (masked + (squared * 2).sqrt()).sum().backward()
     finding = related(run, "nan_backward")
-    assert "after that of `(squared * 2).sqrt()` was infinite" in " ".join(str(run.report).split())
+    assert_reads(
+        message_of(run.report).headline,
+        """\
+the gradient of `torch.zeros(3, requires_grad=True).square()` is NaN, after that of `(squared *
+2).sqrt()` was infinite""",
+    )
     assert "(squared * 2).clamp(min=1e-12).sqrt()" in finding["fixes"][0]["edits"][0]["new"]
 
 

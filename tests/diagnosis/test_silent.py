@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from snapshots import assert_reads, message_of
 from support import assert_clean, assert_marked, findings, leaf, mlp, the_finding
 from torch import nn
 from torch.autograd.graph import allow_mutation_on_saved_tensors, save_on_cpu, saved_tensors_hooks
@@ -22,7 +23,7 @@ SMALL_AND_LARGE = pytest.mark.parametrize("size", [4, 100_000])
 def silent(run, route, kind=None):
     finding = the_finding(run, "silent", kind)
     assert (finding["status"], finding["mutation"]["route"]) == ("silent", route)
-    assert "Torch did not notice" in " ".join(str(run.report).split())
+    assert str(run.report).count("silent[") == 1
     return finding
 
 
@@ -197,7 +198,7 @@ def test_an_array_that_is_refilled_in_a_loop_goes_by_its_own_name():
             losses.append((weight * torch.as_tensor(observation)).sum())
         sum(losses).backward()
     assert findings(run, "silent")[0]["tensor"]["label"] == "observation"
-    assert "before that line ran again" in str(run.report)
+    assert_reads(message_of(run.report).excerpts[1].notes[1], """and before that line ran again""")
 
 
 @pytest.mark.parametrize("column", [1, 2])
@@ -404,7 +405,12 @@ def test_an_error_that_the_program_swallows():
             except RuntimeError:
                 continue
     assert the_finding(run, "silent")["status"] == "caught"
-    assert "your code caught it" in " ".join(str(run.report).split())
+    assert_reads(
+        message_of(run.report).headline,
+        """\
+`y += 1` changed `y` while backward still needed the old value. Torch raised an error, but your code
+caught it""",
+    )
 
 
 def test_strict_raises_before_the_wrong_gradient_is_used():

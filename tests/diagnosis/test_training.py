@@ -7,6 +7,7 @@ import weakref
 
 import pytest
 import torch
+from snapshots import assert_reads
 from support import IMPORTS, applied, first_fix, mlp, run_cells
 
 from inplace_magic import Report, check, last_report
@@ -221,15 +222,22 @@ def test_a_compiled_step_counts_as_an_update(shell):
 def test_the_all_clear_says_what_trained_and_what_did_not(shell):
     cell = loop("with torch.no_grad():\n    h = body(x)\nloss = (head(h) - critic(h)).square().sum()", STEP)
     checked(shell, cell, "critic.requires_grad_(False)")
-    assert text() == (
-        "autograd_check: OK, no overwritten values in 4 backward passes. Trained: `head` (4 steps of `opt` on `loss`). "
-        "Did not learn: `body` (ran under `no_grad` on line 3); `critic` (frozen)."
+    assert_reads(
+        text(),
+        """\
+autograd_check: OK, no overwritten values in 4 backward passes. Trained: `head` (4 steps of `opt` on
+`loss`). Did not learn: `body` (ran under `no_grad` on line N); `critic` (frozen).""",
     )
 
 
 def test_the_all_clear_says_that_nothing_trained(shell):
     checked(shell, f"{LOSS}\nloss.backward()")
-    assert text().endswith("No optimizer stepped, so nothing was trained.")
+    assert_reads(
+        text(),
+        """\
+autograd_check: OK, no overwritten values in 1 backward pass. No optimizer stepped, so nothing was
+trained.""",
+    )
 
 
 def test_a_model_that_is_gone_has_its_rows_and_is_not_kept(tmp_path):
@@ -426,7 +434,8 @@ def after_fixing(shell, broken, fixed):
 def test_the_next_run_proves_a_fix(shell, broken, fixed):
     report = after_fixing(shell, broken, fixed)
     assert (report["notes"], report["trains_as_before"]) == ([], True)
-    assert text().endswith("The same layers learn from the same losses as before the fix.")
+    assert last_report().to_dict()["trains_as_before"]
+    assert_reads(text().rpartition(". ")[2], """The same layers learn from the same losses as before the fix.""")
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from snapshots import assert_reads
 from support import IMPORTS, failing, leaf, run_cells
 
 from inplace_magic import check, last_report
@@ -53,7 +54,7 @@ def test_compiled_code_in_a_notebook(shell, capsys, before, after):
     run_cells(shell, setup, before, "f(torch.ones(3, requires_grad=True))")
     shell.run_cell(after)
     said = capsys.readouterr().out
-    assert said.count("autograd_check: ") == said.count("`torch.compile` met the autograd error") == 1
+    assert (said.count("autograd_check: "), last_report().to_dict()["raised_in"]) == (1, "compiler")
     assert "force_eager" in last_report().to_html()
 
 
@@ -79,7 +80,13 @@ def test_a_workers_error_is_not_blamed_on_the_line_that_started_it(launch, capsy
     with pytest.raises(Exception, match="in-place"), check() as run:
         launch(write_in_worker)
     assert run.report.to_dict()["findings"] == []
-    assert "comes from a worker process" in capsys.readouterr().err
+    assert_reads(
+        capsys.readouterr().err,
+        """\
+autograd_check: the autograd error comes from a worker process, which this check cannot see into. To
+get the lines, put the body of the function that the worker runs under `with
+inplace_magic.check():`.""",
+    )
 
 
 def check_in_worker(_):

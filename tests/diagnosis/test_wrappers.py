@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from snapshots import assert_reads, message_of
 from support import failing, leaf, mlp, the_finding
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import ActivationWrapper
@@ -82,7 +83,6 @@ def test_a_wrapper_did_not_do_the_work_of_the_users_layer(library):
     with failing() as run:
         model(leaf(3)).sum().backward()  # <- consumer # <- mutation
     assert the_finding(run)["mutation"]["site"]["library"] is None
-    assert "inside a library" not in str(run.report)
 
 
 def test_a_librarys_own_layer_keeps_its_line_within_a_wrapper(library):
@@ -161,8 +161,14 @@ def test_a_librarys_own_optimizer_updates_a_parameter(library):
         loss = model(leaf(2, 3)).sum()  # <- consumer
         library.descend(list(model.parameters()))  # <- mutation
         loss.backward()
-    the_finding(run, kind="stale_parameter")
-    text = " ".join(str(run.report).split())
-    assert "updates the parameter in place" in text
-    assert "Compute `loss` after the update" in text
-    assert "clone" not in text
+    assert the_finding(run, kind="stale_parameter")["mutation"]["site"]["library"]
+    assert_reads(
+        message_of(run.report).excerpts[1].notes[0], """this call updates the parameter in place (now version 2)"""
+    )
+    assert_reads(
+        message_of(run.report).advice[0],
+        """\
+Compute `loss` after the update, or run its backward before the update, with `inputs=` its own
+parameters.""",
+    )
+    assert len(message_of(run.report).advice) == 1

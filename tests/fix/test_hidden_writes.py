@@ -4,6 +4,7 @@ import textwrap
 
 import cures
 import pytest
+from snapshots import assert_reads
 from support import IMPORTS
 
 from inplace_magic._fix.editing.constant_branches import without_constant_branches
@@ -50,7 +51,7 @@ def test_the_line_that_switches_inplace_on_later_is_named(shell, setup, cell, se
 )
 def test_a_line_that_switches_other_layers_is_not_named(shell, other):
     _, (fix,) = cures.cured(shell, program_of(NET.replace("ReLU()", "ReLU(True)") + other, LOOP))
-    assert fix["summary"] == "Remove `inplace=True` from the ReLU."
+    assert_reads(fix["summary"], """Remove `inplace=True` from the ReLU.""")
 
 
 @pytest.mark.parametrize(

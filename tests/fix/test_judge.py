@@ -4,6 +4,7 @@ import textwrap
 
 import cures
 import pytest
+from snapshots import assert_reads
 from support import IMPORTS
 
 from inplace_magic import last_report
@@ -59,8 +60,12 @@ def test_a_first_state_that_an_outer_loop_renews_goes_on_learning(finding_of):
     inner = "h = source(x)\n" + loop("h = cell(h)", "loss = h.sum()")
     fix = finding_of("for sequence in range(2):\n" + textwrap.indent(inner, "    "))["fixes"][0]
     assert (new_lines(fix), fix["grade"]) == (["h = h.detach()"], "changes")
-    assert "`loss` still trains `cell`, but no longer through earlier passes" in fix["effect"]
-    assert "`loss` no longer reaches `source`" in fix["effect"]
+    assert_reads(
+        fix["effect"],
+        """\
+The value is still carried over. `loss` still trains `cell`, but no longer through earlier passes.
+`loss` no longer reaches `source` through earlier passes.""",
+    )
 
 
 def test_a_first_state_that_is_no_parameter_may_be_cut_off(finding_of):
@@ -136,7 +141,12 @@ def test_a_cut_in_a_shared_function_comes_after_an_edit_to_the_loop(finding_of):
     cell = "loss = mix(x).sum()\nsource(x).sum().backward()\nfirst.step()\nloss.backward()\nsecond.step()"
     narrow, wide, *_ = finding_of(cell, setup)["fixes"]
     assert new_lines(narrow) == ["loss.backward(inputs=list(head.parameters()))"]
-    assert "calls `mix`" in wide["effect"]
+    assert_reads(
+        wide["effect"],
+        """\
+This loss takes `source(x)` as a constant. No gradient of this loss then goes to `source`. The edit
+also reaches any other code that calls `mix`.""",
+    )
 
 
 OWN_OPTIMIZERS = MODELS + textwrap.dedent("""

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from IPython.core.error import UsageError
+from snapshots import assert_reads, message_of
 from support import IMPORTS
 
 from inplace_magic import last_report
@@ -53,7 +54,7 @@ class TestLast:
         assert (found["consumer"]["node"], found["consumer"]["site"]) == ("AddmmBackward0", None)
         assert (found["mutation"]["site"], found["fixes"]) == (None, [])
         assert (found["backward"]["site"]["where"], found["backward"]["site"]["line"]) == ("Cell In[2]", 4)
-        assert "not observed" in said
+        assert_reads(message_of(last_report()).excerpts[0].place, """not observed""")
         assert "`%%autograd_check`" in said
         assert "stale-path" in last_report().to_html()
 
@@ -71,9 +72,11 @@ class TestLast:
 
     def test_it_lists_the_in_place_layers_of_the_models_that_ran(self, run):
         build = "nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.ReLU(True), nn.ReLU())"
-        said = run(f"{IMPORTS}model, idle = {build}, {build}", "model(torch.ones(2)).sum().backward()", LAST)
+        run(f"{IMPORTS}model, idle = {build}, {build}", "model(torch.ones(2)).sum().backward()", LAST)
         assert finding()["mutation"]["suspects"] == ["model.2"]
-        assert "could be the cause: `model.2`." in said
+        assert_reads(
+            message_of(last_report()).advice[0], """A layer with `inplace=True` could be the cause: `model.2`."""
+        )
 
     def test_it_changes_nothing(self, run, shell):
         run(RNN, LOOP)
@@ -114,11 +117,21 @@ class TestLast:
 
     def test_an_error_without_its_frames(self, run):
         run(BROKEN, "import sys\nraise RuntimeError(str(sys.last_value))")
-        assert "no longer holds the graph" in run(LAST)
+        assert_reads(
+            run(LAST),
+            """\
+autograd_check: the last error's traceback no longer holds the graph. Put `%%autograd_check` on the
+first line of its cell and run that again.""",
+        )
 
     def test_with_nothing_to_explain(self, run):
-        assert "no cell has failed" in run(LAST)
-        assert "KeyError, is not one of autograd's" in run("{}[0]", LAST)
+        assert_reads(run(LAST), """autograd_check: no cell has failed yet, so there is no error to explain.""")
+        assert_reads(
+            run("{}[0]", LAST),
+            """\
+autograd_check: the last error, KeyError, is not one of autograd's. For an earlier one, put
+`%%autograd_check` on the first line of its cell and run that again.""",
+        )
         assert isinstance(sys.last_value, KeyError)
 
     @pytest.mark.parametrize(("cell", "points"), [(BROKEN, True), ("{}[0]", False), ("pass", False)])
@@ -133,10 +146,13 @@ class TestStateLeftBehind:
     @pytest.mark.parametrize(("loop", "outcome"), [(LOOP, "error"), (FREEING_LOOP, "related")], ids=["stale", "freed"])
     def test_a_corrected_loop_is_told_to_create_it_again(self, run, top, loop, outcome):
         run(RNN, top + loop, CHECK + loop + DETACH)
-        said = " ".join(str(last_report()).split())
-        assert "`state` still holds a graph from before this check; create it again" in said
+        assert finding(outcome)["carrier"]["left_over"]
+        assert_reads(
+            message_of(last_report()).advice[0].partition(". ")[0],
+            """`state` still holds a graph from before this check; create it again""",
+        )
         assert (finding(outcome)["carrier"]["name"], finding(outcome)["fixes"]) == ("state", [])
-        assert "avoid:" not in said
+        assert message_of(last_report()).warnings == ()
         run("state = torch.zeros(5, 3)", CHECK + loop + DETACH)
         assert last_report().to_dict()["outcome"] == "clean"
 
@@ -183,7 +199,6 @@ def test_an_error_under_run_is_not_called_caught(run, tmp_path):
     (tmp_path / "train.py").write_text(BROKEN)
     said = run(CHECK + f"%run {tmp_path / 'train.py'}")
     assert (finding()["status"], finding()["mutation"]["site"]["code"]) == ("raised", "y += 1")
-    assert "caught" not in said
     assert "_engine_run_backward" not in said
 
 

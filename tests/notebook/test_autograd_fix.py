@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from snapshots import assert_reads
 from support import IMPORTS, first_fix, run_cells
 
 from inplace_magic import last_report
@@ -118,13 +119,30 @@ def test_it_warns_of_a_printed_cell_that_builds_the_model(shell, capsys):
     double = "def double(y):\n    y = y.exp()\n    y *= 2\n    return y"
     net = NET.replace("return y", "return double(y)")
     run_cells(shell, IMPORTS, f"{net}\n{BUILD}", double, LOAD, OPTIMIZER, STEP)
-    assert "Do not run the fixed Cell In[2] now: it would build `model` again" in fix(shell, capsys)
+    assert_reads(
+        fix(shell, capsys),
+        """\
+autograd_fix: Make a new tensor instead of changing `y`. Cell In[2], line N - y += 1 + y = y + 1
+Cell In[3], line N - y *= 2 + y = y * 2 done: New code in `Net.forward` and `double`. No weight was
+changed, and nothing was trained. next: The new cell below replaces Cell In[3]. Paste it over that
+cell, so that a restart has the fix too. Do not run the fixed Cell In[2] now: it would build `model`
+again, with new weights. Run Cell In[6] again to go on training. The fix is in effect for Cell In[2]
+too. For a restart, replace that cell with this: class Net(nn.Linear): def forward(self, x): y =
+super().forward(x).exp() y = y + 1 return double(y) model = Net(2, 2)""",
+    )
     assert_trains_loaded_model(shell)
 
 
 def test_it_says_that_the_checked_cell_builds_the_model(shell, capsys):
     run_cells(shell, IMPORTS, NET, STEP.replace("--text", f"--text\n{BUILD}\n{OPTIMIZER}"))
-    assert "Run Cell In[3] again. That cell builds `model` anew" in fix(shell, capsys)
+    assert_reads(
+        fix(shell, capsys),
+        """\
+autograd_fix: Make a new tensor instead of changing `y`. Cell In[2], line N - y += 1 + y = y + 1
+done: New code in `Net.forward`. No weight was changed, and nothing was trained. next: The new cell
+below replaces Cell In[2]. Paste it over that cell, so that a restart has the fix too. Run Cell
+In[3] again. That cell builds `model` anew each time that it runs.""",
+    )
 
 
 @pytest.mark.parametrize(
@@ -188,7 +206,15 @@ def test_several_findings_are_fixed_together_or_by_number(shell, handed, capsys)
     run_cells(shell, setup, cell)
     second = last_report().to_dict()["findings"][0]["fixes"][1]
     assert "`%autograd_fix 2`" in str(last_report())
-    assert "1 other problem" in fix(shell, capsys, "2")
+    assert_reads(
+        fix(shell, capsys, "2"),
+        """\
+autograd_fix: Go on with a copy of the result of `tanh`, which keeps the original. Cell In[5], line
+N - y, z = w.exp(), w.tanh() + y, z = w.exp(), w.tanh().clone() done: No weight was changed, and
+nothing was trained. next: The new cell below replaces Cell In[5]. Paste it over that cell, so that
+a restart has the fix too. Then run the fixed cell. The report has 1 other problem. The next check
+offers what is left.""",
+    )
     assert second["edits"][0]["new"] in handed[-1]
 
 
@@ -206,7 +232,15 @@ def test_state_loses_the_graph_of_the_failed_run(shell, handed, capsys, view):
     setup = f"{LINEAR}\n{OPTIMIZER}\nstate = torch.ones(2)\nfeatures = model(state)"
     run_cells(shell, IMPORTS, setup, RECURRENT.format(view))
     values = shell.ev("state").tolist()
-    assert "Detached `state` from" in fix(shell, capsys)
+    assert_reads(
+        fix(shell, capsys),
+        """\
+autograd_fix: Detach `state` at the end of each pass. Cell In[3], line N -
+loss.backward(retain_graph=True) + loss.backward() optimizer.step() + state = state.detach() done:
+Detached `state` from the graph of the failed run. The values are the same. No weight was changed,
+and nothing was trained. next: The new cell below replaces Cell In[3]. Paste it over that cell, so
+that a restart has the fix too. Then run the fixed cell.""",
+    )
     assert shell.ev("state").tolist() == values
     assert shell.ev("features").grad_fn is not None, "a graph from before the check may be needed"
     assert not any(each.grad is not None and each.grad.any() for each in shell.ev("model").parameters())
@@ -244,17 +278,24 @@ def test_a_file_that_has_changed_is_left_alone(shell, module):
 def test_a_class_that_has_been_defined_again_is_left_alone(shell, handed):
     run_cells(shell, IMPORTS, NET, BUILD, OPTIMIZER, STEP)
     run(shell, NET.replace("exp", "tanh"))
-    assert "has defined `Net` again" in refusal(shell)
+    assert_reads(
+        refusal(shell),
+        """\
+nothing was changed, because Cell In[6] has defined `Net` again since the report. Check the cell
+again for a new report""",
+    )
     assert handed == []
 
 
 def test_what_cannot_be_applied_gets_a_clear_error(shell, capsys):
     run_cells(shell, IMPORTS, NET, BUILD, OPTIMIZER, STEP)
-    assert "there is no fix 9" in refusal(shell, "9")
-    assert "there is no fix 0" in refusal(shell, "0")
+    assert_reads(refusal(shell, "9"), """there is no fix 9: the last report has fixes 1 to 2""")
+    assert_reads(refusal(shell, "0"), """there is no fix 0: the last report has fixes 1 to 2""")
     assert "`%autograd_fix 2`" in refusal(shell, "best")
     fix(shell, capsys)
-    assert "no fix left" in refusal(shell)
+    assert_reads(
+        refusal(shell), """the last report has no fix left to apply: run the cell under `%%autograd_check` again"""
+    )
 
 
 SCALED = """class Net(nn.Linear):
@@ -272,7 +313,17 @@ def test_a_rebuild_lists_every_cell_that_touched_the_model_and_says_what_is_lost
     earlier = [SCALED, "x = torch.ones(2)", build, LOAD, "print(model)", pretrain, "pretrain()", OPTIMIZER]
     run_cells(shell, IMPORTS, *earlier, TWICE)
     assert (numbers(first_fix()["run_again"]), first_fix()["loses"]) == ([2, 4, 5, 8, 9, 10], ["model"])
-    assert "This builds `model` again, so you lose" in fix(shell, capsys)
+    assert_reads(
+        fix(shell, capsys),
+        """\
+autograd_fix: Compute `self.shift` inside `nn.Parameter(...)`, so that `model.shift` gets gradients.
+Cell In[2], line N - self.shift = nn.Parameter(torch.ones(2)) * torch.tensor(0.1) + self.shift =
+nn.Parameter(torch.ones(2) * torch.tensor(0.1)) done: New code in `Net.__init__`. Set the gradients
+of the unfinished step to zero. No weight was changed, and nothing was trained. next: The new cell
+below replaces Cell In[2]. Paste it over that cell, so that a restart has the fix too. This builds
+`model` again, so you lose any trained weights that you have not saved. Run these cells again, in
+order: the fixed Cell In[2], Cell In[4], Cell In[5], Cell In[8], Cell In[9] and Cell In[10].""",
+    )
 
 
 def test_a_class_whose_constructor_has_changed_needs_a_rebuild(shell):

@@ -1,18 +1,20 @@
 """The notebooks that we ship, in a real kernel."""
 
+import re
 from pathlib import Path
 
 import nbclient
 import nbformat
 import pytest
+from snapshots import ALL_CLEAR
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 CUT_GRAPH = "detach_cuts_the_graph"
-VERDICTS = {
+STANDINGS = {
     # Their cure makes the updates take turns, which gives other gradients.
-    "encoder_shared_by_three_optimizers": "but the gradients change",
-    "vae_gan_with_a_shared_encoder": "but the gradients change",
-    CUT_GRAPH: "(Tested: the error is gone",
+    "encoder_shared_by_three_optimizers": "changes",
+    "vae_gan_with_a_shared_encoder": "changes",
+    CUT_GRAPH: "unverified",  # there are no gradients to compare with
 }
 
 
@@ -37,7 +39,7 @@ def test_it_runs_as_it_says(path, tmp_path):
 
     reports = {cell.source: report_in(cell) for cell in cells if cell.source.startswith("%%autograd_check")}
     (verified,) = [report for source, report in reports.items() if "--verify" in source]
-    assert VERDICTS.get(path.stem, "(Verified: the error is gone") in verified["text/plain"]
+    assert re.search(r'class="verdict (\w+)', verified["text/html"])[1] == STANDINGS.get(path.stem, "verified")
     assert any("note[no-gradient]" in report["text/plain"] for report in reports.values()) == (path.stem == CUT_GRAPH)
     assert "mutated" in verified["text/html"]
-    assert "no overwritten values" in list(reports.values())[-1]["text/plain"]
+    assert ALL_CLEAR in list(reports.values())[-1]["text/plain"]

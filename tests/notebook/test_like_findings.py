@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from snapshots import assert_reads, message_of, summary_of
 from support import IMPORTS, run_cells
 
 from inplace_magic import last_report
@@ -39,13 +40,21 @@ def findings_after(shell, monkeypatch):
     return findings_after
 
 
+def assert_one_whole_cure(text):
+    assert re.findall(r"error\[| all: ", text) == ["error["]
+    assert message_of(last_report()).remedies[0].caveat is None
+
+
 @pytest.mark.usefixtures("warm_workers")
 @pytest.mark.parametrize("flags", ["", "--verify"])
 def test_four_like_writes_are_one_problem(check, findings_after, flags):
     text = check(RESIDUALS, flags)
     assert len(last_report().to_dict()["findings"]) == 4
-    assert text.startswith("error[activation]: `out += w` on lines 4, 6, 8 and 10 changed")
-    assert re.findall(r"error\[| fix: | all: | only \w+ of", text) == ["error[", " fix: "]
+    assert_reads(
+        message_of(last_report()).headline,
+        """`out += w` on lines 4, 6, 8 and 10 changed tensors while backward still needed the old values""",
+    )
+    assert_one_whole_cure(text)
     assert last_report().to_html().partition("<script>")[0].count('class="headline"') == 1
     assert findings_after("%autograd_fix") == []
 
@@ -53,7 +62,7 @@ def test_four_like_writes_are_one_problem(check, findings_after, flags):
 @pytest.mark.parametrize("like", [RESIDUALS, LAYERS])
 def test_an_unlike_finding_stays_apart_and_each_has_its_number(check, findings_after, like):
     text = check(like + UNLIKE)
-    assert text.startswith("autograd_check: 2 separate problems.")
+    assert_reads(summary_of(last_report()), """autograd_check: 2 separate problems.""")
     command = re.search(r"%autograd_fix \d", text.split("error[")[2])[0]
     assert findings_after(command) == ["mul_"]
 
@@ -61,10 +70,18 @@ def test_an_unlike_finding_stays_apart_and_each_has_its_number(check, findings_a
 def test_one_edit_for_two_findings_is_a_whole_cure(check):
     text = check("out = a(w.tanh())\nout = a(out.tanh())\n")
     assert len(last_report().to_dict()["findings"]) == 2
-    assert re.findall(r"error\[| all: | only \w+ of", text) == ["error["]
+    assert_one_whole_cure(text)
 
 
 def test_the_fixes_that_exist_go_together_though_one_finding_has_none(check, findings_after):
     text = check(f"out = w.tanh()\nout += w\n{UNLIKE}out = out.sigmoid()\neval('out.sub_(1)')\n")
-    assert "This is for only 2 of the 3 problems." in text
+    assert last_report().to_dict()["all_fixes"]["left_out"] == 1
+    assert_reads(
+        text.partition(" all: ")[2],
+        """\
+Make a new tensor instead of changing `out`. Cell In[2], line N - out += w + out = out + w out =
+out.exp() - out *= 2 + out = out * 2 (This fix does not change what is learned. To test it, start
+the cell with `%%autograd_check --verify`.) This is for only 2 of the 3 problems. To apply it, run
+`%autograd_fix` in a new cell. Your weights stay as they are.""",
+    )
     assert findings_after("%autograd_fix") == ["sub_"]

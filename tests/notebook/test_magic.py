@@ -6,6 +6,7 @@ import traceback
 import pytest
 from IPython.core.error import UsageError
 from IPython.utils.capture import capture_output
+from snapshots import assert_reads
 
 from inplace_magic import last_report
 from inplace_magic._fix import attach
@@ -81,8 +82,8 @@ def test_text_leaves_out_the_html(shell):
 
 def test_a_clean_cell_gets_one_line(shell):
     (report,) = reports(run(shell, "%%autograd_check\n" + CLEAN)[1])
-    assert report["text/plain"] == (
-        "autograd_check: OK, no overwritten values in 1 backward pass. No optimizer stepped."
+    assert_reads(
+        report["text/plain"], """autograd_check: OK, no overwritten values in 1 backward pass. No optimizer stepped."""
     )
 
 
@@ -105,7 +106,7 @@ def test_the_body_is_an_ordinary_cell(shell, body, value):
     result = shell.run_cell("%%autograd_check\n" + body, store_history=True)
     assert (result.success, result.result) == (True, value)
     assert last_report() is not before
-    assert "no backward pass ran" in str(last_report())
+    assert last_report().to_dict()["outcome"] == "unchecked"
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,10 @@ import pytest
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
+from snapshots import VERIFIED
 from support import BROKEN, W, first_fix, run_cells
 
+from inplace_magic._render.messages import verdicts
 from inplace_magic._session import session as _session
 
 SETUP = "%load_ext inplace_magic\nimport os, time, torch\nours = os.getpid()\n" + W
@@ -43,10 +45,10 @@ def test_a_kernel_updates_one_report():
     manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     client = Impatient(notebook, km=manager, allow_errors=True)
     client.execute(cleanup_kc=True)
-    assert ["its trial has not finished yet" in preview for preview in client.previews] == [True, True]
+    assert [verdicts.NOT_FINISHED in preview for preview in client.previews] == [True, True]
     (finished,), (interrupted,) = map(reports_in, notebook.cells[1:3])
-    assert "(Verified: " in finished
-    assert "(Not verified: the trials were interrupted.)" in interrupted
+    assert VERIFIED in finished
+    assert verdicts.INTERRUPTED in interrupted
     assert "+ y = y + 1" in notebook.cells[3].outputs[0].text
 
 
@@ -65,7 +67,7 @@ def test_interrupts_around_the_trials(shell, capsys, monkeypatch, interruptible,
     monkeypatch.setattr(_session, step, lambda *given: signal.raise_signal(signal.SIGINT) or original(*given))
     run_cells(shell, SETUP, CHECKED)
     printed = capsys.readouterr().out
-    assert first_fix()["unverified"] == "the trials were interrupted"
+    assert first_fix()["unverified"] == verdicts.INTERRUPTED
     assert (printed.count("error[activation]"), printed.count(" fix: ")) == (1, 1)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from snapshots import assert_reads, summary_of
 from support import assert_clean, failing, findings, leaf, mlp, the_finding
 from torch import nn
 from torch.overrides import BaseTorchFunctionMode
@@ -323,7 +324,12 @@ def test_no_backward_is_not_called_clean():
     with check() as run:
         mlp()(torch.randn(2, 3))
     assert findings(run, "unchecked") == []
-    assert "no backward pass ran" in str(run.report)
+    assert_reads(
+        summary_of(run.report),
+        """\
+autograd_check: no backward pass ran, so nothing was checked. Check the code that calls
+`backward()`.""",
+    )
 
 
 def test_nested_checks_both_report():
@@ -514,7 +520,14 @@ def test_an_internal_error_costs_one_warning(monkeypatch, owner, name):
         broken()
     assert len(shown) == 1
     assert run.report.to_dict()["outcome"] == "unchecked"
-    assert "fault in inplace_magic" in str(run.report)
+    assert_reads(
+        summary_of(run.report),
+        """\
+autograd_check: the autograd error was raised out of this check's sight, so its lines were not
+observed. To get them, put the forward pass and its `backward()` under `with
+inplace_magic.check():`. A fault in inplace_magic cut the check short, so it may have missed
+something.""",
+    )
 
 
 def test_data_loader_workers():

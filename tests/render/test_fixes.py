@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 from render.samples import BROKEN, of_cell
+from snapshots import VERIFIED, assert_reads, message_of
 
 from inplace_magic import Report
 
@@ -31,6 +32,11 @@ def wordings(diagnosis):
     return [" ".join(text.replace("`", "").split()) for text in (str(Report(diagnosis)), *pages)]
 
 
+def assert_in_every_form(sentence, diagnosis):
+    for words in wordings(diagnosis):
+        assert sentence.replace("`", "") in words
+
+
 def test_the_fix_comes_between_the_headline_and_the_story(shell):
     for form in forms(of_cell(shell, BROKEN)):
         assert re.findall(r'class="(headline|remedy|steps)"', form)[:3] == ["headline", "remedy", "steps"]
@@ -48,24 +54,35 @@ def test_among_several_problems_only_the_joint_fix_looks_like_a_cure(shell):
     static, interactive = forms(diagnosis)
     assert static.count("verdict verified") == interactive.count('data-action="insert"') == 1
     assert static.index("verdict verified") < static.index('class="headline"')
-    assert all("only one of the 2 problems" in words for words in wordings(diagnosis))
-    assert re.search(r"(?s)\n all: .*y = y \+ 1.*z = z \* 2.*Verified", str(Report(diagnosis)))
+    caveat = message_of(Report(diagnosis)).remedies[0].caveat
+    assert_reads(caveat, """This is for only one of the 2 problems.""")
+    assert_in_every_form(caveat, diagnosis)
+    assert re.search(rf"(?s)\n all: .*y = y \+ 1.*z = z \* 2.*{VERIFIED}", str(Report(diagnosis)))
 
 
 def test_a_fix_to_a_class_names_the_magic(shell):
     for source in (NET, "model = Net(2, 2)"):
         shell.run_cell(source, store_history=True)
-    for words in wordings(of_cell(shell, STEP)):
-        assert "To apply it, run %autograd_fix in a new cell." in words
+    diagnosis = of_cell(shell, STEP)
+    how = message_of(Report(diagnosis)).remedies[0].how_to_apply
+    assert_reads(how, """To apply it, run `%autograd_fix` in a new cell. Your weights stay as they are.""")
+    assert_in_every_form(how, diagnosis)
 
 
 def test_a_model_of_an_old_class_is_named_and_gets_no_other_advice(shell):
     for source in (NET, "model = Net(2, 2)", NET.replace("y += 1", "y = y + 1")):
         shell.run_cell(source, store_history=True)
-    for words in wordings(of_cell(shell, STEP)):
-        assert "model was built from the old class Net" in words
-        assert "Run %autograd_fix to replace the old code" in words
-        assert "Make a new tensor" not in words
+    diagnosis = of_cell(shell, STEP)
+    message = message_of(Report(diagnosis))
+    assert message.remedies == ()
+    (advice,) = message.advice
+    assert_reads(
+        advice,
+        """\
+`model` was built from the old class `Net`, which has since been defined again. Run `%autograd_fix`
+to replace the old code with the new. Your weights stay as they are.""",
+    )
+    assert_in_every_form(advice, diagnosis)
 
 
 @pytest.mark.parametrize(
@@ -81,8 +98,14 @@ def test_a_model_of_an_old_class_is_named_and_gets_no_other_advice(shell):
 )
 @pytest.mark.usefixtures("warm_workers")
 def test_keep_going_is_mentioned_where_more_may_follow(shell, source, flags, is_mentioned):
-    for words in wordings(of_cell(shell, source, flags)):
-        assert ("more may follow. --keep-going" in words) == is_mentioned
+    diagnosis = of_cell(shell, source, flags)
+    outlook = message_of(Report(diagnosis)).outlook if diagnosis.findings else None
+    assert bool(outlook) == is_mentioned
+    if outlook:
+        assert_reads(
+            outlook, """torch stops at the first error, so more may follow. `--keep-going` looks for the rest."""
+        )
+        assert_in_every_form(outlook, diagnosis)
 
 
 def test_a_patch_is_saved_as_it_is_or_refused(shell, tmp_path):

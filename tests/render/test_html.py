@@ -8,6 +8,7 @@ from dataclasses import replace
 import case_files
 import pytest
 from render.samples import BROKEN, GAN, made_hostile, of_case, of_cell, with_two_fixes
+from snapshots import ALL_CLEAR
 
 from inplace_magic import Report
 from inplace_magic._render.html import to_html, to_page
@@ -30,7 +31,7 @@ def test_a_seed_case_is_small_and_marks_its_roles(shell, name):
 
 def test_a_clean_run_is_one_line_in_a_notebook_and_a_graph_in_a_file(shell):
     diagnosis = of_cell(shell, CLEAN)
-    assert re.fullmatch(r"(<div[^>]*>)+autograd_check: OK, no overwritten values[^<]*(</div>)+", to_html(diagnosis))
+    assert re.fullmatch(rf"(<div[^>]*>)+autograd_check: {ALL_CLEAR}[^<]*(</div>)+", to_html(diagnosis))
     assert "ExpBackward0" in to_page(diagnosis)
 
 
@@ -64,7 +65,7 @@ def test_findings_past_the_sixth_keep_their_message(shell):
     diagnosis = of_cell(shell, BROKEN)
     separate = (replace(diagnosis.findings[0], fixes=()),) * 8  # with an edit, they would read as one problem
     static = static_part(to_html(replace(diagnosis, findings=separate)))
-    assert (static.count("<img"), static.count("No picture after"), static.count("still needed")) == (6, 2, 8)
+    assert (static.count("<img"), static.count("No picture after"), static.count('class="headline"')) == (6, 2, 8)
 
 
 def test_a_loaded_graph_may_have_any_shape(shell):

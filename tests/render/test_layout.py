@@ -63,7 +63,7 @@ def test_a_layout_that_hangs_leaves_the_message(shell, only_dot, monkeypatch):
     monkeypatch.setattr(layout, "TIMEOUT", 0.1)
     html = Report(of_cell(shell, BROKEN)).to_html()
     assert "No picture: Graphviz took more than 0.1 seconds" in html
-    assert "still needed the old value" in html
+    assert 'class="headline"' in html
     assert "<svg" not in html
 
 

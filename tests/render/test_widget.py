@@ -103,16 +103,16 @@ def test_a_saved_notebook_keeps_something_readable(shell):
         shell.run_line_magic("autograd_explore", "")
     view, stand_in = (output.data for output in captured.outputs)
     assert "needs a running kernel" in view["text/plain"]
-    assert all("still needed the old value" in stand_in[kind] for kind in ("text/html", "text/plain"))
+    assert all("y += 1" in stand_in[kind] for kind in ("text/html", "text/plain"))
 
 
 def test_a_finding_without_a_graph_keeps_its_message(shell):
     panel = Panel(of_case(shell, "leaf_updated_in_place_outside_no_grad"))
-    assert "gets a gradient of its own" in panel.html
+    assert 'class="headline"' in panel.html
     assert panel.filter.disabled
 
 
 def test_nothing_to_explore_is_said(shell):
     shown = Report(of_cell(shell, "1 + 1")).widget()
     assert isinstance(shown, ipywidgets.HTML)
-    assert "no backward pass ran" in shown.value
+    assert "autograd_check: " in shown.value

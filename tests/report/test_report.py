@@ -7,16 +7,31 @@ import sys
 from pathlib import Path
 
 import pytest
+from snapshots import ALL_CLEAR, assert_is_laid_out
 from support import run_cells
 
 from inplace_magic import Report, check, last_report
 
 SETUP = "import torch\nnet = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Sigmoid())\ntorch.manual_seed(0)"
 CELL = "%%autograd_check\nscores = net(torch.ones(2, 3))\nscores *= 5\nloss = scores.sum()\nloss.backward()"
-TEXT = """\
+SAVED = sorted((Path(__file__).parent / "saved_reports").glob("format_*.json"))
+
+
+@pytest.fixture
+def report(shell):
+    run_cells(shell, SETUP, CELL)
+    return last_report()
+
+
+def test_the_text(report):
+    """Torch's own message names the node differently from one release to the next."""
+    text = str(report).replace("`SigmoidBackward0` [", "`Sigmoid` [")
+    assert_is_laid_out(
+        text,
+        """\
 error[activation]: `scores *= 5` changed `scores` while `loss` still needed the old value
 
- 1. saved        Cell In[2], line 2 · Sigmoid net.1
+ 1. saved        Cell In[2], line 2 | Sigmoid net.1
                  scores = net(torch.ones(2, 3))
                           ^^^^^^^^^^^^^^^^^^^^^
                  `SigmoidBackward0` keeps `scores` [2, 3] for its gradient, at version 0
@@ -34,18 +49,20 @@ error[activation]: `scores *= 5` changed `scores` while `loss` still needed the 
           Cell In[2], line 3
           - scores *= 5
           + scores = scores * 5
-"""
-SAVED = sorted((Path(__file__).parent / "saved_reports").glob("format_*.json"))
-
-
-@pytest.fixture
-def report(shell):
-    run_cells(shell, SETUP, CELL)
-    return last_report()
-
-
-def test_the_text(report):
-    assert str(report).replace("`SigmoidBackward0` [", "`Sigmoid` [").startswith(TEXT)
+        (This fix does not change what is learned. To test it, start the cell with
+        `%%autograd_check --verify`.)
+        To apply it, run `%autograd_fix` in a new cell. Your weights stay as they are.
+ or:    Go on with a copy of the result of `net`, which keeps the original.
+          Cell In[2], line 2
+          - scores = net(torch.ones(2, 3))
+          + scores = net(torch.ones(2, 3)).clone()
+        (This fix does not change what is learned. To test it, start the cell with
+        `%%autograd_check --verify`.)
+        To apply it, run `%autograd_fix 2` in a new cell. Your weights stay as they are.
+ avoid: Writing through `.data`, or adding `.detach()`, stops the error but makes the gradients
+        wrong.
+ next:  torch stops at the first error, so more may follow. `--keep-going` looks for the rest.""",
+    )
 
 
 def test_it_survives_json_and_pickle(report, tmp_path):
@@ -118,7 +135,7 @@ def test_the_command_writes_a_patch_or_says_that_there_is_none(tmp_path):
 
     clean = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert f"did not save {tmp_path / 'fix.patch'}: the report has no fix that edits a file\n" in clean.stderr
-    assert "no overwritten values" in (tmp_path / "report.txt").read_text()
+    assert ALL_CLEAR in (tmp_path / "report.txt").read_text()
 
 
 def test_there_is_no_report_before_the_block_ends():

@@ -5,6 +5,8 @@ import pytest
 from inplace_magic._verify.guard.seal import first_that_works
 from inplace_magic._verify.search import runner
 
+SEALS = ["namespaces", "seccomp", "none"]
+
 
 @pytest.fixture
 def folder(tmp_path_factory, monkeypatch):
@@ -22,10 +24,15 @@ def scratch(tmp_path_factory, monkeypatch):
     return path
 
 
-@pytest.fixture(params=["namespaces", "seccomp", "none"])
-def seal(request, monkeypatch, tmp_path_factory):
+@pytest.fixture(scope="session")
+def allowed_seals(tmp_path_factory):
+    return [seal for seal in SEALS if first_that_works([seal], tmp_path_factory.mktemp("seal"))]
+
+
+@pytest.fixture(params=SEALS)
+def seal(request, monkeypatch, allowed_seals):
     """Each way of Linux, and the patches that macOS and Windows have in place of a supervisor."""
-    if first_that_works([request.param], tmp_path_factory.mktemp("seal")) is None:
+    if request.param not in allowed_seals:
         pytest.skip("this system does not allow that seal")
     monkeypatch.setattr(runner, "SEALS", (request.param,))
     return request.param

@@ -11,8 +11,10 @@ import time
 
 import psutil
 import pytest
+from snapshots import VERIFIED, assert_reads
 from support import BROKEN, IMPORTS, W
 
+from inplace_magic._render.messages import verdicts
 from inplace_magic._verify.scratch import is_alive
 from inplace_magic._verify.search import trials
 
@@ -46,7 +48,10 @@ def test_an_endless_loop_with_a_bare_except(verified_findings_of):
 def test_a_trial_that_hangs_names_the_line(verified_findings_of, monkeypatch):
     monkeypatch.setattr(trials, "TRIAL_LIMIT", (1, 0))
     fix = verified_findings_of("if in_trial(): time.sleep(600)\n" + BROKEN, IN_TRIAL)[0]["fixes"][0]
-    assert fix["unverified"] == "in a trial, line 2 of Cell In[2] was still running at a trial's time limit of 1 s"
+    assert "line 2 of Cell In[2]" in fix["unverified"]
+    assert_reads(
+        fix["unverified"], """in a trial, line N of Cell In[2] was still running at a trial's time limit of 1 s"""
+    )
 
 
 PRODUCER = """
@@ -73,7 +78,7 @@ def take(**timeout):
 )
 def test_a_trial_that_waits_for_a_thread_which_it_lacks(verified_findings_of, wait, place):
     fix = verified_findings_of(f"{wait}\n{BROKEN}", IN_TRIAL + PRODUCER)[0]["fixes"][0]
-    assert fix["unverified"].startswith(f"in a trial, {place or 'line 2 of Cell In[2]'} waits for another thread")
+    assert fix["unverified"].endswith(f"{place or 'line 2 of Cell In[2]'} {verdicts.NO_THREAD}")
 
 
 def test_a_trial_waits_for_a_thread_of_its_own(verified_findings_of):
@@ -88,7 +93,7 @@ def test_the_search_has_a_time_limit(verified_findings_of, monkeypatch):
 
 def test_a_trial_that_crashes(verified_findings_of):
     cell = "if in_trial(): os.fork() and os.kill(os.getpid(), signal.SIGKILL) or time.sleep(600)\n" + BROKEN
-    assert verified_findings_of(cell, IN_TRIAL)[0]["fixes"][0]["unverified"] == "the trial crashed"
+    assert_reads(verified_findings_of(cell, IN_TRIAL)[0]["fixes"][0]["unverified"], """the trial crashed""")
 
 
 # The second fix, a clone of the result, makes its trial wait.
@@ -135,8 +140,8 @@ def test_interrupts_keep_the_verdicts_so_far(folder, scratch):
         first, second = command.stderr.read().split(" or:  ")[:2]
     assert command.returncode in (128 + signal.SIGINT, -signal.SIGINT)  # the last may come after the report
     assert first.startswith(" fix: ")
-    assert "(Verified: the error is gone" in first
-    assert "(Not verified: the trials were interrupted.)" in second
+    assert VERIFIED in first
+    assert verdicts.INTERRUPTED in second
     assert not any(map(is_alive, started))
 
 

@@ -5,6 +5,7 @@ import textwrap
 import pytest
 import torch
 from IPython.utils.capture import capture_output
+from snapshots import message_of
 from support import BROKEN, W, first_fix, leaf, run_cells, the_finding
 
 from inplace_magic import check, last_report
@@ -20,7 +21,7 @@ def test_progress_names_the_fix(shell):
     with capture_output() as captured:
         run_cells(shell, "import torch\n" + W, "%autograd_check on --verify", BROKEN)
     shell.run_cell("%autograd_check off")
-    assert "trying fix 1 of 3: Make a new tensor instead of changing `y`." in captured.stderr
+    assert f"1 of 3: {first_fix()['summary']}" in captured.stderr
     assert first_fix()["gradients"] == "same"
 
 
@@ -41,7 +42,7 @@ def test_what_stands_in_the_way_is_named(verified_findings_of, setup, cell, reas
     fixes = verified_findings_of(cell, W + setup)[0]["fixes"]
     assert fixes
     assert all(fix["gradients"] is None and fix["trial"] is None and reason in fix["unverified"] for fix in fixes)
-    assert "(Not verified: " in str(last_report())
+    assert reason in message_of(last_report()).remedies[0].verdict
 
 
 def test_code_that_is_not_repeatable_runs_clean_and_gets_a_hint(verified_findings_of):
@@ -247,7 +248,7 @@ def test_the_right_fix_survives_a_dropout_kernel_that_draws_another_mask(verifie
         net(torch.ones(4, 8)).sum().backward()
     """
     fix = verified_findings_of(cell, setup)[0]["fixes"][0]
-    assert (fix["summary"], fix["gradients"]) == ("Remove `inplace=True` from the Dropout.", "same")
+    assert ("nn.Dropout(0.5)" in fix["edits"][0]["new"], fix["gradients"]) == (True, "same")
 
 
 def test_a_late_failure_in_a_graph_from_the_first_step(verified_findings_of):
