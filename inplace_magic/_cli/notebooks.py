@@ -14,7 +14,7 @@ from typing import Any
 
 from .._facts import Diagnosis, merged, serial, unverified_because
 from .._options import Options
-from .._render.messages import verdicts
+from .._render.messages import unverified
 from .._render.terminal import write
 from .._report import Report
 from .._util.interrupts import Interrupts
@@ -81,7 +81,7 @@ def check_notebook(path: Path, options: Options, outputs: Outputs, steps: int | 
 
 
 def _report(notebook: Any, log: _Log, status: int, outputs: Outputs, interrupts: Interrupts) -> int:
-    cut_short = [unverified_because(verdicts.INTERRUPTED, log.preview)] if log.preview else []
+    cut_short = [unverified_because(unverified.INTERRUPTED, log.preview)] if log.preview else []
     diagnosis = merged([*log.diagnoses, *cut_short])
     if status and not diagnosis.findings:
         diagnosis = dataclasses.replace(diagnosis, outcome="unchecked", ended_by=diagnosis.ended_by or "an error")

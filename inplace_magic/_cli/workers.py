@@ -24,6 +24,7 @@ from .._compat.python_private import wait_for_threads
 from .._compat.torch_private import WORKER_ENTRY, run_worker
 from .._facts import Diagnosis, merged, serial, unverified_because
 from .._options import Options
+from .._render.messages import unverified
 from .._report import Report
 from .._session.session import Audience, Session
 from .._util.patching import replaced
@@ -32,7 +33,6 @@ from .endings import failure_in, noting_failed_threads, outlast
 from .steps import StepLimit
 from .termination import Termination
 
-_NO_TRIALS = "`--verify` cannot run a worker process again"
 _SECONDS_TO_CATCH_UP = 10.0
 
 
@@ -151,4 +151,4 @@ def _read(path: Path) -> Diagnosis:
         diagnosis = serial.from_data(json.loads(path.read_bytes()))
     except (OSError, ValueError):
         return Diagnosis("unchecked", is_lost=True)
-    return unverified_because(_NO_TRIALS, diagnosis)
+    return unverified_because(unverified.IN_WORKER, diagnosis)

@@ -28,7 +28,7 @@ class Verdict:
     keeps_gradients: bool  # each one that arrives without the edit, if the error is set aside
     changes: tuple[str, ...] = ()  # a sentence for each that the graph shows
     unreached: str | None = None  # the layers that the loss no longer reaches, though it was not seen to train them
-    restored: str | None = None  # the layers that get a gradient only with the edit
+    restored: tuple[str, ...] = ()  # the layers that get a gradient only with the edit
     shared_function: str | None = None  # it cuts the graph in there, and so for callers that were not seen
 
     @property
@@ -46,7 +46,7 @@ def judge(candidate: Candidate, request: FixRequest) -> Verdict:
         keeps_gradients=not (changes or candidate.changes_training),
         changes=changes,
         unreached=_named(unreached, request) if unreached else None,
-        restored=listed(request.layers(change.restored)) if change.restored else None,
+        restored=tuple(dict.fromkeys(request.layers(change.restored))),
         shared_function=_shared_function(candidate, request),
     )
 

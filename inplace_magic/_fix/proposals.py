@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from .._facts import Edit, Fix
 from .._util.internal_errors import InternalErrors
-from .candidate import DETACH, RETAIN_GRAPH, Candidate
+from .candidate import DETACH, RETAIN_GRAPH, Candidate, listed
 from .editing.differences import as_typed, edits_between
 from .editing.splices import Splice, spliced
 from .judge import Harmful, Verdict, judge
@@ -56,8 +56,8 @@ class Proposal:
         """The fix with this proposal's words and grade."""
         summary, verdict = self.candidate.summary, self.verdict
         if verdict.restored:
-            verb = "get" if " and " in verdict.restored else "gets"
-            summary = f"{summary.removesuffix('.')}, so that {verdict.restored} {verb} gradients."
+            verb = "get" if len(verdict.restored) > 1 else "gets"
+            summary = f"{summary.removesuffix('.')}, so that {listed(verdict.restored)} {verb} gradients."
         sentences = [self.candidate.effect, *(each[0].upper() + each[1:] for each in verdict.changes)]
         if verdict.unreached:
             sentences.append(f"No gradient of this loss then goes to {verdict.unreached}.")

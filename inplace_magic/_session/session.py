@@ -15,7 +15,7 @@ from .._fix.proposals import Proposal
 from .._fix.workspace import Workspace
 from .._observer import Recording
 from .._options import Options
-from .._render.messages import verdicts
+from .._render.messages import unverified
 from .._report import Report, remember
 from .._util.interrupts import Interrupts
 from .._verify.program import Program
@@ -90,7 +90,7 @@ class Session:
         audience = self._audience
         diagnosis = replace(self.recording.finish(error), in_notebook=audience.in_notebook, label=audience.label)
         if self._own_patch:
-            diagnosis = replace(diagnosis, own_patch=patch_trial.untried(self._own_patch, verdicts.NOTHING_TO_CURE))
+            diagnosis = replace(diagnosis, own_patch=patch_trial.untried(self._own_patch, unverified.NOTHING_TO_CURE))
         return replace(diagnosis, other_process=audience.other_process)
 
     def _with_fixes(self, diagnosis: Diagnosis, error: BaseException | None) -> Diagnosis:
@@ -98,9 +98,11 @@ class Session:
         diagnosis, offered = with_fixes(diagnosis, self.recording, workspace)
         code_run = self.recording.code_run()
         if self._verification and isinstance(error, KeyboardInterrupt):
-            diagnosis = unverified_because(verdicts.INTERRUPTED, diagnosis)
+            diagnosis = unverified_because(unverified.INTERRUPTED, diagnosis)
         elif self._verification and (any(offered) or self._own_patch):
-            self._keep(ready_to_apply(unverified_because(verdicts.NOT_FINISHED, diagnosis), workspace, code_run), error)
+            self._keep(
+                ready_to_apply(unverified_because(unverified.NOT_FINISHED, diagnosis), workspace, code_run), error
+            )
             diagnosis = self._with_verdicts(diagnosis, offered, workspace, self._verification)
         return ready_to_apply(diagnosis, workspace, code_run)
 
@@ -118,7 +120,7 @@ class Session:
                     )
             except KeyboardInterrupt:  # it came before the first trial, or after the last
                 self._interrupts.has_arrived = True
-                return unverified_because(verdicts.INTERRUPTED, diagnosis)
+                return unverified_because(unverified.INTERRUPTED, diagnosis)
         self._interrupts.has_arrived |= verification.was_interrupted  # by a handler of the program's
         return diagnosis
 

@@ -12,7 +12,3 @@ class Refused(PermissionError):
 
     It is an `OSError`, so that a library which can do without goes on.
     """
-
-
-def size_in_words(size: int) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:,.1f} MB"

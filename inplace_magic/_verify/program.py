@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from types import CellType, FrameType, FunctionType
 from typing import Any
 
+from .._render.messages import unverified
 from .._source.checked_code import Reads, statements_under_check, taken_from_outside
 from .._source.dataflow import positional_parameters
 from .._source.documents import Document
@@ -79,8 +80,8 @@ def values_in(cells: dict[str, CellType]) -> dict[str, Any]:
 def checked_statements(document: Document, block_line: int | None) -> list[Statement]:
     """The statements that run under the check, without the one that starts it."""
     if not document.is_valid_python:
-        raise Obstacle("the source of the checked code could not be read")
+        raise Obstacle(unverified.UNREADABLE_SOURCE)
     statements = statements_under_check(document.tree, block_line)
     if statements is None:
-        raise Obstacle("the `with check()` block was not found in the source")
+        raise Obstacle(unverified.NO_BLOCK)
     return statements

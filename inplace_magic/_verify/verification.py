@@ -14,7 +14,7 @@ from .._fix.own_patch import OwnPatch
 from .._fix.proposals import Proposal, combined, fix_for_all, shortlist
 from .._fix.workspace import NoEdit, Workspace
 from .._options import Options
-from .._render.messages import verdicts
+from .._render.messages import unverified
 from .._source.documents import where_is
 from .._source.tree import covers, is_in_function
 from .._util.internal_errors import InternalErrors
@@ -57,7 +57,7 @@ class Verification:
         except Obstacle as obstacle:
             self._obstacle = str(obstacle)
         except Exception as error:  # such as a full disk; the checked code must still run
-            self._obstacle = verdicts.could_not_copy(error)
+            self._obstacle = unverified.could_not_copy(error)
         self._memory_before = memory_in_use()
         self._began_at = time.time_ns()
         time.sleep(_FILE_CLOCK_TICK)  # so that each file of the real run bears a later time
@@ -94,9 +94,9 @@ class Verification:
         except Obstacle as obstacle:
             self._obstacle = str(obstacle)
         except OSError as error:
-            self._obstacle = verdicts.could_not_run(error)
+            self._obstacle = unverified.could_not_run(error)
         except KeyboardInterrupt:
-            self._obstacle, self.was_interrupted = verdicts.INTERRUPTED, True
+            self._obstacle, self.was_interrupted = unverified.INTERRUPTED, True
         if own_patch:
             diagnosis = replace(diagnosis, own_patch=patch_verdict or patch_trial.untried(own_patch, self._obstacle))
         rankings = [self._ranked(options, workspace) for options in proposals]
@@ -119,7 +119,7 @@ class Verification:
         if filename:
             workspace.filenames[where] = filename
         if workspace.load(where) is None:
-            raise Obstacle(verdicts.NO_SOURCE)
+            raise Obstacle(unverified.NO_SOURCE)
         return RealRun(
             surroundings=self._surroundings,
             extras=self._extras,
@@ -147,7 +147,7 @@ class Verification:
                 started = time.monotonic()
                 tested = self._tested[proposal] = self._test(search, finding, proposal, real, workspace)
                 if tested and tested[0].is_verified and time.monotonic() - started > _QUICK_SECONDS:
-                    self._obstacle = verdicts.NOT_TRIED
+                    self._obstacle = unverified.NOT_TRIED
                     break
 
     def _test(
@@ -176,7 +176,7 @@ class Verification:
             for edit in edits_between(document, text):
                 is_checked = any(covers(statement, edit.line) for statement in checked)
                 if not (is_checked or is_in_function(document.tree, edit.line, real.block_line if is_own else None)):
-                    raise Obstacle(verdicts.edit_ran_earlier(where, edit.line))
+                    raise Obstacle(unverified.edit_ran_earlier(where, edit.line))
 
     def _ranked(self, options: list[Proposal], workspace: Workspace) -> list[_Tested]:
         outcomes = [outcome for each in options if (outcome := self._tested.get(each))]

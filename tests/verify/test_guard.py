@@ -23,12 +23,14 @@ import torch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from inplace_magic._render.messages import unverified
 from inplace_magic._verify.guard.hiding import Hiding
 from inplace_magic._verify.guard.install import install_guard
 from inplace_magic._verify.guard.linux.children import exit_status, fork_for
 from inplace_magic._verify.guard.seal import first_that_works, run_sealed
+from inplace_magic._verify.guard.skipped import skipped
 from inplace_magic._verify.scratch import is_alive
-from inplace_magic._verify.trial.errors import error_in_words, refusal_behind
+from inplace_magic._verify.trial.errors import refusal_behind
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")
 on_linux = pytest.mark.parametrize("seal", ["namespaces", "seccomp"], indirect=True)
@@ -45,7 +47,7 @@ def in_child(action, folder, seal=None, hiding=None):
         try:
             answer = action()
         except Exception as error:
-            answer = refusal_behind(error) or error_in_words(error)
+            answer = refusal_behind(error) or unverified.raises(error, skipped)
         (own / "answer").write_bytes(pickle.dumps(answer))
 
     def start():

@@ -10,8 +10,6 @@ from .phrases import BEFORE_THE_CHECK, count, listing, place
 
 _LONGEST_QUOTE = 40
 
-HIDES_IT = "`loss.requires_grad = True` only hides the error: no gradient reaches the model, so nothing is learned."
-
 
 @dataclass(frozen=True)
 class _Words:
@@ -70,6 +68,10 @@ _WORDS: dict[CutKind, _Words] = {
         reason="all the parameters behind it are frozen",
     ),
 }
+
+
+def hides_the_error(loss: str = "loss") -> str:
+    return f"`{loss}.requires_grad = True` only hides the error: no gradient reaches the model, so nothing is learned."
 
 
 def quoted(cut: Cut) -> str:

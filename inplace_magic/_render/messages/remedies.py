@@ -47,6 +47,7 @@ def remedy_for(fix: Fix, diagnosis: Diagnosis) -> Remedy:
         effect=fix.effect,
         run_again=rebuilding(fix.run_again, fix.loses, {edit.where for edit in fix.edits}) if fix.run_again else None,
         command=_command(fix, diagnosis),
+        is_flag=diagnosis.offers_apply,
     )
 
 

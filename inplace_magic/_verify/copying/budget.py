@@ -11,7 +11,8 @@ from typing import IO, Any
 import psutil
 import torch
 
-from ..obstacles import Obstacle, size_in_words
+from ..._render.messages import unverified
+from ..obstacles import Obstacle
 from .memory import MemoryWriter, Region
 
 MOST_SECONDS = 20.0
@@ -26,18 +27,18 @@ class Budget:
 
     def require_time(self, variable: Callable[[], str]) -> None:
         if time.monotonic() > self._deadline:
-            raise Obstacle(f"`{variable()}` is too slow to copy: the copy may take {MOST_SECONDS:.0f} s")
+            raise Obstacle(unverified.too_slow_to_copy(variable(), MOST_SECONDS))
 
     def require_room(self, blocks: list[Region], memory: MemoryWriter, used: int) -> None:
         size = sum(block.size for block in blocks)
         if size > self.room - used:
-            raise _too_large(memory.largest_variable(), size, self.room - used, "in memory and on disk")
+            raise Obstacle(unverified.no_room_for_copy(memory.largest_variable(), size, self.room - used))
         for device in {block.device for block in blocks if block.device.startswith("cuda")}:
             size = sum(block.size for block in blocks if block.device == device)
             cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
             room = torch.cuda.mem_get_info(device)[0] + cached
             if size > room:
-                raise _too_large(memory.largest_variable(device), size, room, f"on {device}")
+                raise Obstacle(unverified.no_room_for_copy(memory.largest_variable(device), size, room, device))
 
 
 class LimitedFile:
@@ -50,10 +51,5 @@ class LimitedFile:
     def write(self, content: Any) -> None:
         self._budget.require_time(lambda: self.variable)
         if self._file.tell() + memoryview(content).nbytes > self._budget.room:
-            raise Obstacle(f"`{self.variable}` is too large to copy")
+            raise Obstacle(unverified.too_large_to_copy(self.variable))
         self._file.write(content)
-
-
-def _too_large(variable: str, size: int, room: int, where: str) -> Obstacle:
-    need = f"the copy would take {size_in_words(size)}, and there is room for {size_in_words(room)} {where}"
-    return Obstacle(f"`{variable}` is too large to copy: {need}")

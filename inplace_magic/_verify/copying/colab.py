@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from ..._render.messages import unverified
 from .stand_ins import StandIn, unknown
 
 COLAB_PACKAGE = "google.colab"
@@ -36,7 +37,7 @@ class _Module(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return unknown(f"computes with a value from `{self.__name__}.{name}`, which needs Colab's page")
+        return unknown(unverified.needs_colab(self.__name__, name))
 
 
 class _Secret(StandIn, str):
@@ -46,7 +47,7 @@ class _Secret(StandIn, str):
         return str.__new__(cls, f"<the secret {key}>")
 
     def __init__(self, key: str) -> None:
-        super().__init__(f"computes with `userdata.get({key!r})`, and a trial does not get your secrets")
+        super().__init__(unverified.needs_secret(key))
 
     def __bool__(self) -> bool:  # type: ignore[override]
         return True  # for a secret that is not set, the real call raises

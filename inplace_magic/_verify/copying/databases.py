@@ -5,6 +5,7 @@ from __future__ import annotations
 import sqlite3
 from typing import Any
 
+from ..._render.messages import unverified
 from ..protocol import Ending
 from ..trial.ending import end_trial
 from .reduction import Reduction
@@ -59,4 +60,4 @@ class _CursorAfterQuery(sqlite3.Cursor):
 
     def _require_new_query(self) -> None:
         if self.description is None:
-            end_trial(Ending("blocked", f"uses `{self._variable}`, whose rows from an earlier query cannot be copied"))
+            end_trial(Ending("blocked", unverified.uses_earlier_query(self._variable)))

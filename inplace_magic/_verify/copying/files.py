@@ -9,6 +9,7 @@ import sys
 import tempfile
 from typing import Any
 
+from ..._render.messages import unverified
 from .reduction import Reduction
 from .stand_ins import unknown
 
@@ -78,7 +79,7 @@ def _reopened(path: str, mode: str, decoding: dict[str, Any], position: int) -> 
 def reduce_hdf5(member: Any) -> Reduction:
     """For a file, a group or a data set of h5py."""
     if not member:  # it is closed
-        return unknown, ("reads an HDF5 file that is closed",)
+        return unknown, (unverified.READS_CLOSED_HDF5,)
     file, image = member.file, None
     if file.mode != "r":
         _require_small(file.id.get_filesize())

@@ -11,6 +11,7 @@ from collections.abc import Generator
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
+from ..._render.messages import unverified
 from ..._source.remaining_code import RemainingCode, remaining_code
 from ..protocol import Ending
 from ..trial.ending import end_trial
@@ -75,7 +76,7 @@ class CopiedGenerator(Generator[Any, Any, Any]):
         remaining, namespace, arguments, closure, variable = self._paused
         source = "".join(linecache.getlines(remaining.code.co_filename))
         if source and remaining.text not in source:
-            end_trial(Ending("blocked", f"uses `{variable}`, whose generator was made before the edit to its code"))
+            end_trial(Ending("blocked", unverified.uses_earlier_generator(variable)))
         generator = FunctionType(remaining.code, namespace, closure=closure)(*arguments)
         next(generator)  # to where it had paused
         return generator

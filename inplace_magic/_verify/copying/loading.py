@@ -10,6 +10,7 @@ from types import CellType
 from typing import IO, Any
 
 from ..._compat.python_private import PUBLIC_MODULES
+from ..._render.messages import unverified
 from ..obstacles import Obstacle
 from .colab import replace_colab
 from .memory import Region, read_blocks
@@ -46,7 +47,7 @@ def load_copy(file: IO[bytes]) -> LoadedCopy:
                 owner = unpickler.load()
                 (local_variables if owner is None else owner)[name] = unpickler.load()
             except Exception as error:
-                raise Obstacle(f"`{label}` could not be rebuilt in a trial ({type(error).__name__})") from None
+                raise Obstacle(unverified.not_rebuilt(label, error)) from None
         cells = {name: CellType(value) for name, value in local_variables.items()}
         cells.update(unpickler.load())
         for name in unpickler.load():

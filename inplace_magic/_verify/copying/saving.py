@@ -14,6 +14,7 @@ import cloudpickle
 
 from ..._compat.torch_private import without_torch_function
 from ..._record.anomaly import leading_filter
+from ..._render.messages import unverified
 from ..._util.collector import collector_paused
 from ..obstacles import Obstacle
 from ..program import Program
@@ -58,7 +59,7 @@ def save_copy(program: Program) -> IO[bytes]:
                 return _save(program, settings, left_out, budget)
             except _Unpicklable as failure:
                 if failure.variable in left_out:
-                    raise Obstacle(f"{failure.variable} could not be copied") from None
+                    raise Obstacle(unverified.not_copied(failure.variable)) from None
                 left_out.add(failure.variable)
 
 

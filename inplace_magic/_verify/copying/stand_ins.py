@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from ..._render.messages import unverified
 from ..protocol import Ending
 from ..trial.ending import end_trial
 from .reduction import Reduction, in_two_steps, set_attributes
@@ -81,13 +82,13 @@ def unknown(reason: str) -> Sink:
 
 
 def as_missing(value: object, variable: str) -> Reduction:
-    reason = f"uses `{variable}`, whose {type(value).__name__} cannot be copied"
+    reason = unverified.uses_uncopied(variable, type(value))
     return Missing, (reason, *_known_of(type(value)))
 
 
 def as_sink(value: object, variable: str, attributes: dict[str, Any]) -> Reduction:
     """The attributes travel with their real values."""
-    reason = f"computes with a value from `{variable}`, whose {type(value).__name__} cannot be copied"
+    reason = unverified.computes_with_uncopied(variable, type(value))
     return in_two_steps(Sink, (reason, *_known_of(type(value))), set_attributes, attributes)
 
 
@@ -106,5 +107,5 @@ class EarlierGraph(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> NoReturn:
-        reason = f"goes back through `{context.variable}`, whose graph was built before the check and cannot be copied"
+        reason = unverified.reaches_earlier_graph(context.variable)
         end_trial(Ending("earlier_graph", reason))

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ..._render.messages import unverified
 from ..obstacles import Refused
 from . import processes, repeats, web
 from .hiding import Hiding
@@ -49,4 +50,4 @@ def _enter_folder(call: AnyFunction, path: Any) -> None:
 
 
 def _refuse_input(call: AnyFunction, prompt: object = "") -> NoReturn:
-    raise Refused("reads input")
+    raise Refused(unverified.READS_INPUT)

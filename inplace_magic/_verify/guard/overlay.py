@@ -7,7 +7,8 @@ import os
 import shutil
 from pathlib import Path
 
-from ..obstacles import Refused, size_in_words
+from ..._render.messages import unverified
+from ..obstacles import Refused
 from .hiding import Hiding
 
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -182,7 +183,7 @@ class Overlay:
     def _shadow_with_parent(self, real: str) -> str:
         parent, shadow = os.path.dirname(real), self._shadow(real)
         if not self.holds(os.path.dirname(shadow)):  # a link among the shadows leads out
-            raise Refused(f"changes {os.path.basename(real)} in a way that cannot be diverted")
+            raise Refused(unverified.cannot_divert(real))
         # A folder that is merely hidden is no obstacle, since a shell command that a trial skips may have made it.
         if os.path.isdir(parent) and not self._is_removed(parent):
             os.makedirs(os.path.dirname(shadow), exist_ok=True)
@@ -212,4 +213,4 @@ def _is_within(path: str, folder: str) -> bool:
 
 def _refuse_if_large(path: str, size: int) -> None:
     if size > _LARGEST_COPY:
-        raise Refused(f"changes {os.path.basename(path)}, whose {size_in_words(size)} are too much to copy")
+        raise Refused(unverified.changes_large_file(path, size))

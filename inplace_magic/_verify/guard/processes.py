@@ -17,6 +17,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..._compat.python_private import SHARED_MEMORY_MODULE
+from ..._render.messages import unverified
 from ..._util.ownership import is_users
 from ..obstacles import Refused
 from .patches import AnyFunction, Patches, trusted
@@ -33,10 +34,10 @@ def disarm(patches: Patches, is_supervised: bool) -> None:
     patches.wrap(torch.distributed, "init_process_group", _start_group_of_one)
     multiprocessing.set_start_method(None, force=True)  # starting the trial has fixed it
     # A spawned process would run the user's main module from its start.
-    patches.wrap(multiprocessing.spawn, "get_preparation_data", functools.partial(_refuse, "starts another program"))
+    patches.wrap(multiprocessing.spawn, "get_preparation_data", functools.partial(_refuse, unverified.STARTS_PROGRAM))
     if not is_supervised and sys.platform != "win32":  # no audit event tells of it
         shared_memory = import_module(SHARED_MEMORY_MODULE)
-        patches.wrap(shared_memory, "shm_open", functools.partial(_refuse, "uses named shared memory"))
+        patches.wrap(shared_memory, "shm_open", functools.partial(_refuse, unverified.SHARES_MEMORY))
 
 
 def _refuse(what: str, *args: object, **kwargs: object) -> NoReturn:
@@ -48,7 +49,7 @@ def _start_group_of_one(call: AnyFunction, *args: Any, **kwargs: Any) -> None:
     given = inspect.signature(call).bind(*args, **kwargs).arguments
     size = given.get("world_size", -1)
     if (size if size > 0 else int(os.environ.get("WORLD_SIZE", 0))) != 1:
-        raise Refused("joins a process group")
+        raise Refused(unverified.JOINS_GROUP)
     store = torch.distributed.HashStore()  # type: ignore[attr-defined]
     call(**{**given, "init_method": None, "store": store, "rank": 0, "world_size": 1})
 

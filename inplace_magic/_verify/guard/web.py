@@ -26,7 +26,7 @@ class _Unconnected:
         self._host = connection.host
 
     def makefile(self, *args: Any, **kwargs: Any) -> io.BytesIO:
-        skipped.append(("the request to", self._host))
+        skipped.append(("request", self._host))
         return io.BytesIO(EMPTY_ANSWER)
 
     def fileno(self) -> int:

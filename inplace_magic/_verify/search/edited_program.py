@@ -10,7 +10,7 @@ from ..._facts import Finding, Switch
 from ..._fix.editing.splices import line_origins
 from ..._fix.proposals import Proposal
 from ..._fix.workspace import Workspace
-from ..._render.messages import verdicts
+from ..._render.messages import unverified
 from ..protocol import Ending
 
 CauseKey = tuple[str, str | None, int | None, str | None]  # kind, document, line, layer
@@ -61,7 +61,7 @@ class EditedProgram:
 
     def in_words(self, ending: Ending) -> str:
         """As in "line 7 of Cell In[2] reads input"."""
-        return verdicts.at_line(*self.place_of(ending), ending.reason)
+        return unverified.at_line(*self.place_of(ending), ending.reason)
 
     def cause(self, finding: Finding) -> CauseKey:
         """Equal for the same bug in any version. The layers that one line calls are separate causes."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ..._facts import Finding, Fix, Graph
 from ..._fix.proposals import Proposal, propose
 from ..._fix.request import FixRequest
-from ..._render.messages import verdicts
+from ..._render.messages import unverified
 from ..._util.internal_errors import InternalErrors
 from ..protocol import TrialResult
 from .edited_program import CauseKey, EditedProgram
@@ -82,7 +82,7 @@ class Search:
         is_in_the_edit = ending.where is not None and ending.line in edited.new_lines(ending.where)
         if ending.kind == "error" and is_in_the_edit and ending.error_type != "NameError":  # the copy may lack a name
             return None
-        return Cure(proposal, None, obstacle=verdicts.trial_stopped(edited.in_words(ending), has_passed))
+        return Cure(proposal, None, obstacle=unverified.trial_stopped(edited.in_words(ending), has_passed))
 
     def _follow_next_bug(
         self, edited: EditedProgram, proposal: Proposal, result: TrialResult, cured: list[CauseKey]
@@ -102,8 +102,8 @@ class Search:
             uncovered = Uncovered(finding, graph, edited, rest.proposal)
             return Cure(proposal, rest.run, (uncovered, *rest.uncovered))
         if is_on_same_line:
-            return Cure(proposal, None, obstacle=verdicts.next_layer_fails(cause[3]))
-        return Cure(proposal, None, (Uncovered(finding, graph, edited, None),), verdicts.NEXT_PROBLEM_STOPS)
+            return Cure(proposal, None, obstacle=unverified.next_layer_fails(cause[3]))
+        return Cure(proposal, None, (Uncovered(finding, graph, edited, None),), unverified.NEXT_PROBLEM_STOPS)
 
     def run(self, edited: EditedProgram) -> TrialResult:
         key = frozenset((where, document.text) for where, document in edited.workspace.edited.items())

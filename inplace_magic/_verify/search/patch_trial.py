@@ -15,6 +15,7 @@ from ..._fix.judge import Verdict
 from ..._fix.own_patch import OwnPatch
 from ..._fix.proposals import Proposal
 from ..._fix.workspace import NoEdit, Workspace
+from ..._render.messages import unverified
 from ..._source.documents import Document, where_is
 from ..._source.fragments import without_layout
 from ..obstacles import Obstacle
@@ -68,7 +69,7 @@ def _as_proposal(patch: OwnPatch, ours: Iterable[Proposal], workspace: Workspace
     for file in patch.files:
         document = _document_at(file.path, workspace)
         if document.text != file.old:
-            raise NoEdit(f"{document.where} has changed since the patch was read")
+            raise NoEdit(unverified.patch_is_outdated(document.where))
         texts[document.where] = file.new
         splices += _splices(document, file.new)
     twin = next((each for each in ours if _trees(each.texts) == _trees(texts)), None)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..._facts import Finding
-from ..._render.messages import verdicts
+from ..._render.messages import unverified
 from ..gradients import TrialGradients
 from ..guard.hiding import Hiding
 from ..obstacles import Obstacle
@@ -48,8 +48,8 @@ class ReferenceRun:
             return furthest
         ending = furthest.result.ending
         if ending.is_early:
-            raise Obstacle(verdicts.trial_stopped(program.in_words(ending), is_past_failure=False))
-        raise Obstacle(verdicts.DID_NOT_RECUR)
+            raise Obstacle(unverified.trial_stopped(program.in_words(ending), is_past_failure=False))
+        raise Obstacle(unverified.DID_NOT_RECUR)
 
     def compare(self, gradients: TrialGradients) -> GradientComparison | None:
         """None where the code as written gives no gradients to compare with."""

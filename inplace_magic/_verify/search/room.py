@@ -5,8 +5,8 @@ from __future__ import annotations
 import psutil
 import torch
 
-from ..._render.messages import verdicts
-from ..obstacles import Obstacle, size_in_words
+from ..._render.messages import unverified
+from ..obstacles import Obstacle
 
 
 def memory_in_use() -> dict[str, int]:
@@ -23,7 +23,7 @@ def require_room(before: dict[str, int], copy_size: int) -> None:
         used_before = before.get(device, 0)
         needed = min(copy_size, used_before) + max(0, used - used_before)
         if needed and needed > (free := _free_memory(device)):  # asking an unused GPU would make a context on it
-            raise Obstacle(verdicts.no_room(device, size_in_words(needed), size_in_words(free)))
+            raise Obstacle(unverified.no_room(device, needed, free))
 
 
 def _free_memory(device: str) -> int:

@@ -19,6 +19,7 @@ import psutil
 import torch
 
 from ..._compat.torch_private import COMPILER_PACKAGE
+from ..._render.messages import unverified
 from ..guard.seal import SEALS
 from ..obstacles import Obstacle
 from ..protocol import TrialRequest, TrialResult, send
@@ -74,11 +75,13 @@ class TrialRunner:
         send(request, folder.request)
         while not folder.done.exists():
             if self._worker.poll() is not None:
-                raise Obstacle("the process for the trials crashed")
+                raise Obstacle(unverified.WORKER_CRASHED)
             if time.monotonic() > deadline:
                 raise TimeoutError
             time.sleep(POLLING_SECONDS)
-        answer = pickle.loads(folder.result.read_bytes()) if folder.result.exists() else Obstacle("the trial crashed")
+        answer = (
+            pickle.loads(folder.result.read_bytes()) if folder.result.exists() else Obstacle(unverified.TRIAL_CRASHED)
+        )
         shutil.rmtree(folder.writable, ignore_errors=True)
         if not isinstance(answer, TrialResult):
             raise answer

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..._facts import Site
 from ..._fix.workspace import Workspace
-from ..._render.messages import verdicts
+from ..._render.messages import unverified
 from ..copying.extras import Extras
 from ..copying.settings import Surroundings
 from ..obstacles import Obstacle
@@ -52,7 +52,7 @@ class Trials:
     ) -> TrialResult:
         self._count += 1
         if self._count > _MOST_TRIALS:
-            raise LimitReached(verdicts.too_many_trials(_MOST_TRIALS))
+            raise LimitReached(unverified.too_many_trials(_MOST_TRIALS))
         real = self._real
         request = TrialRequest(
             surroundings=real.surroundings,
@@ -72,8 +72,8 @@ class Trials:
             result = self._runner.run(request, min(hangs_at, self._deadline))
         except TimeoutError:
             if hangs_at < self._deadline:
-                raise LimitReached(verdicts.TRIAL_HUNG) from None
-            raise LimitReached(verdicts.out_of_time(self._search_seconds)) from None
+                raise LimitReached(unverified.TRIAL_HUNG) from None
+            raise LimitReached(unverified.out_of_time(self._search_seconds)) from None
         self._original.filenames.update(result.filenames)
         return result
 

@@ -9,7 +9,7 @@ from typing import Any
 from ..._facts import Edit, Event, Finding, Fix, Graph, GraphNode, Site
 from ..._fix.editing.differences import as_typed, edits_between
 from ..._fix.workspace import NoEdit, Workspace
-from ..._render.messages import verdicts
+from ..._render.messages import unverified
 from .edited_program import EditedProgram
 from .following import Uncovered
 
@@ -21,7 +21,7 @@ def restated(uncovered: Uncovered, after: Fix, original: Workspace) -> tuple[Fin
         try:
             fix = replace(after, edits=_edits(uncovered.program, proposal.texts, original))
         except NoEdit:
-            fix = Fix("", unverified=verdicts.OVERLAPS_EARLIER_FIX)
+            fix = Fix("", unverified=unverified.OVERLAPS_EARLIER_FIX)
         finding = replace(finding, fixes=(proposal.described(fix),))
     return finding, _in_original_lines(uncovered.graph, uncovered.program, original)
 

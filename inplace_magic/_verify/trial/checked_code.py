@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any
 
+from ..._render.messages import unverified
 from ..._source.block_code import block_as_function, block_as_module
 from ..._source.documents import Document
 from ..._source.fragments import compiled
@@ -25,7 +26,7 @@ def runnable(
     try:
         return _runnable(document_with(source.edited, source.filename), block_line, namespace, cells)
     except SyntaxError as error:
-        raise Obstacle(f"line {error.lineno} cannot run by itself ({error.msg})") from None
+        raise Obstacle(unverified.cannot_run_alone(error)) from None
 
 
 def _runnable(
@@ -40,7 +41,7 @@ def _runnable(
 
     code = block_as_function(statements, functions[-1], set(cells))
     if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR):
-        raise Obstacle("the `with check()` block yields, so it cannot run by itself")
+        raise Obstacle(unverified.BLOCK_YIELDS)
     closure = tuple(cells.setdefault(name, CellType()) for name in code.co_freevars)
     arguments = [cells[name].cell_contents for name in code.co_varnames[: code.co_argcount]]
     return functools.partial(FunctionType(code, namespace, closure=closure), *arguments)

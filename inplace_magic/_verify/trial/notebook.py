@@ -6,6 +6,7 @@ import builtins
 import functools
 from typing import Any
 
+from ..._render.messages import unverified
 from ..copying.stand_ins import unknown
 from ..guard.skipped import note_skipped
 
@@ -30,11 +31,11 @@ class _Shell:
 
     def getoutput(self, command: str) -> object:
         note_skipped(command)
-        return unknown(f"computes with the output of `!{command}`, which a trial skips")
+        return unknown(unverified.needs_command(command))
 
     def run_line_magic(self, name: str, line: str) -> object:
         if name not in _MAGICS_THAT_MATTER:
-            return unknown(f"computes with the result of `%{name}`, which a trial skips")
+            return unknown(unverified.needs_magic(name))
         return self._real.run_line_magic(name, line, 2)  # its variables are those of our caller, two frames up
 
     def run_cell_magic(self, name: str, line: str, body: str) -> object:

@@ -22,13 +22,14 @@ from ..._compat.torch_private import RUN_BACKWARD, push_mode
 from ..._facts import FixContext
 from ..._observer import Recording
 from ..._options import Options
-from ..._render.messages import verdicts
+from ..._render.messages import unverified
 from ..._source.documents import where_is
 from ..._util.ownership import is_users
 from ..copying.loading import LoadedCopy, load_copy
 from ..guard.install import install_guard
 from ..guard.patches import trusted
 from ..guard.seal import Seal
+from ..guard.skipped import skipped
 from ..learning import TrialLearning
 from ..obstacles import Obstacle
 from ..program import values_in
@@ -37,7 +38,7 @@ from ..scratch import TrialFolder, kill_descendants
 from .checked_code import runnable
 from .edits import Edits
 from .ending import end_trials_with
-from .errors import error_in_words, refusal_behind
+from .errors import refusal_behind
 from .hidden_writes import hidden_writes
 from .measuring import GradientMeter
 from .notebook import add_notebook_names
@@ -60,7 +61,7 @@ def run_trial(folder: TrialFolder, seal: Seal) -> NoReturn:
 
 
 def _our_fault(error: Exception) -> Obstacle:
-    return Obstacle(verdicts.failed_in_trial(f"{type(error).__name__}: {error}"))
+    return Obstacle(unverified.failed_in_trial(f"{type(error).__name__}: {error}"))
 
 
 def _exit_with(answer: TrialResult | Obstacle, folder: TrialFolder) -> NoReturn:
@@ -174,8 +175,8 @@ class _Trial:
         if refusal := refusal_behind(error):
             self.end(self._located(Ending("blocked", refusal), frames))
         if isinstance(error, (MemoryError, torch.OutOfMemoryError)):
-            self.end(self._located(Ending("blocked", verdicts.OUT_OF_MEMORY), frames))
-        ending = Ending("error", error_in_words(error), error_type=type(error).__name__)
+            self.end(self._located(Ending("blocked", unverified.OUT_OF_MEMORY), frames))
+        ending = Ending("error", unverified.raises(error, skipped), error_type=type(error).__name__)
         self.end(self._located(ending, frames), error)
 
     def end(self, ending: Ending, error: BaseException | None = None) -> NoReturn:
@@ -196,7 +197,7 @@ class _Trial:
             return TrialResult(ending, gradients=gradients)
         diagnosis = recording.diagnose(error)
         if recording.internal_errors.first:
-            return Obstacle(verdicts.failed_in_trial(recording.internal_errors.first))
+            return Obstacle(unverified.failed_in_trial(recording.internal_errors.first))
         fix_context = FixContext()
         for finding in diagnosis.findings[:1]:
             graph = None if finding.graph is None else diagnosis.graphs[finding.graph]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from ..._render.messages.verdicts import NO_THREAD, OUT_OF_MEMORY
+from ..._render.messages import unverified
 from ..guard.patches import trust
 from ..protocol import Ending
 from ..scratch import is_alive
@@ -37,9 +37,9 @@ def _watch(seconds: float, folder: Path) -> None:
         time.sleep(_INTERVAL)
         stuck_looks = stuck_looks + 1 if is_stuck(seconds) else 0
         if stuck_looks == _STUCK_LOOKS:
-            end_trial(Ending("blocked", NO_THREAD))
+            end_trial(Ending("blocked", unverified.NO_THREAD))
         if psutil.virtual_memory().available < least_memory:
-            end_trial(Ending("blocked", OUT_OF_MEMORY))
+            end_trial(Ending("blocked", unverified.OUT_OF_MEMORY))
         if shutil.disk_usage(folder).free < least_disk:
-            end_trial(Ending("blocked", "needs more disk than is free for a trial"))
-    end_trial(Ending("timed_out", f"was still running at a trial's time limit of {seconds:,.0f} s"))
+            end_trial(Ending("blocked", unverified.OUT_OF_DISK))
+    end_trial(Ending("timed_out", unverified.still_running(seconds)))

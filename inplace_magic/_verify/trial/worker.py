@@ -19,13 +19,12 @@ from typing import Any
 
 import psutil
 
+from ..._render.messages import unverified
 from ..guard.seal import Seal, first_that_works, run_sealed
 from ..obstacles import Obstacle
 from ..scratch import POLLING_SECONDS, TrialFolder, is_alive, kill_descendants, kill_group
 
-_NO_SEAL = Obstacle(
-    "this system cannot keep a trial from changing your files, so none was run; `--allow-unsealed` accepts that risk"
-)
+_NO_SEAL = Obstacle(unverified.NO_SEAL)
 
 
 def serve(scratch: str, parent: int, can_fork: bool, seals: list[Seal]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...._facts import Finding, code_of
-from ..cut_words import HIDES_IT, advice_for, cut_excerpts, listed, quoted, reason_for
+from ..cut_words import advice_for, cut_excerpts, hides_the_error, listed, quoted, reason_for
 from ..message import Excerpt, Message
 from ..phrases import named, place
 
@@ -80,4 +80,4 @@ def _advice_without_cut(finding: Finding) -> str:
 def _warning(finding: Finding) -> str:
     if finding.detail == "unused":
         return "`allow_unused=True` only returns `None` for it. That is right only where it is meant to go unused."
-    return HIDES_IT.replace("loss", finding.tensor.label or "loss", 1)
+    return hides_the_error(finding.tensor.label or "loss")

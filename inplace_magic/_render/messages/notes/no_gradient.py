@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...._facts import DELIBERATE, Note
-from ..cut_words import HIDES_IT, advice_for, cut_excerpts, listed, quoted
+from ..cut_words import advice_for, cut_excerpts, hides_the_error, listed, quoted
 from ..message import Message
 from ..parts import excerpt, layers_in, note_message, optimizer_of
 
@@ -25,7 +25,7 @@ def message_for(note: Note) -> Message:
 def _cut(note: Note) -> Message:
     cut = note.cuts[0]
     because = "the loss has no graph that leads to them" if cut.kind in DELIBERATE else f"{quoted(cut)} cuts the graph"
-    afterword = HIDES_IT if note.reaches_nothing else _IF_MEANT
+    afterword = hides_the_error() if note.reaches_nothing else _IF_MEANT
     several = ("All these lines cut them off. The gradient needs a way through one of them.",)
     return note_message(
         note,

@@ -8,26 +8,25 @@ import sys
 from typing import Any
 
 from ...._compat.python_private import WINDOWS_MODULE
+from ...._render.messages import unverified
 from ...obstacles import Refused
 from ..overlay import WRITING_FLAGS, Overlay
 from ..patches import as_path, trust, trusted
 
-_NETWORK = "opens a network connection"
-_PROGRAM = "starts another program"
 _NEVER = {
-    "socket.getaddrinfo": _NETWORK,
-    "socket.gethostbyaddr": _NETWORK,
-    "socket.gethostbyname": _NETWORK,
-    "socket.getnameinfo": _NETWORK,
-    "syslog.syslog": "writes to the system's log",
-    "os.exec": _PROGRAM,
-    "os.forkpty": _PROGRAM,
-    "os.posix_spawn": _PROGRAM,
-    "os.spawn": _PROGRAM,
-    "os.startfile": _PROGRAM,
-    "os.system": _PROGRAM,
-    "subprocess.Popen": _PROGRAM,
-    f"{WINDOWS_MODULE}.CreateProcess": _PROGRAM,
+    "socket.getaddrinfo": unverified.OPENS_CONNECTION,
+    "socket.gethostbyaddr": unverified.OPENS_CONNECTION,
+    "socket.gethostbyname": unverified.OPENS_CONNECTION,
+    "socket.getnameinfo": unverified.OPENS_CONNECTION,
+    "syslog.syslog": unverified.WRITES_LOG,
+    "os.exec": unverified.STARTS_PROGRAM,
+    "os.forkpty": unverified.STARTS_PROGRAM,
+    "os.posix_spawn": unverified.STARTS_PROGRAM,
+    "os.spawn": unverified.STARTS_PROGRAM,
+    "os.startfile": unverified.STARTS_PROGRAM,
+    "os.system": unverified.STARTS_PROGRAM,
+    "subprocess.Popen": unverified.STARTS_PROGRAM,
+    f"{WINDOWS_MODULE}.CreateProcess": unverified.STARTS_PROGRAM,
 }
 # How many of each event's first arguments are paths that it changes.
 _CHANGES_PATHS = {
@@ -56,9 +55,9 @@ def _objection(overlay: Overlay, event: str, arguments: tuple[Any, ...]) -> str 
     if event in _NEVER:
         return _NEVER[event]
     if event in _ADDRESSED:
-        return None if _is_own_address(overlay, *arguments) else _NETWORK
+        return None if _is_own_address(overlay, *arguments) else unverified.OPENS_CONNECTION
     if event in _SIGNALS:
-        return None if _is_own_process(arguments[0]) else "signals another process"
+        return None if _is_own_process(arguments[0]) else unverified.SIGNALS_PROCESS
     if event == "open":
         path, _, flags = arguments
         changed = [path] if flags & WRITING_FLAGS else []
@@ -66,7 +65,7 @@ def _objection(overlay: Overlay, event: str, arguments: tuple[Any, ...]) -> str 
         changed = list(arguments[: _CHANGES_PATHS[event]])
     for path in map(as_path, changed):
         if path and ":memory:" not in path and "mode=memory" not in path and not overlay.is_own(path):
-            return f"changes {os.path.basename(path)} in a way that cannot be diverted"
+            return unverified.cannot_divert(path)
     return None
 
 
