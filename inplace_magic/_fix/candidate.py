@@ -20,7 +20,6 @@ class GraphChange:
     means: str = "this edit"  # what a refusal calls it
     cut: Collection[Edge] = ()  # the failing loss no longer crosses these
     is_between_passes: bool = False  # that cut is made anew at the end of each pass of a loop
-    spares_other_passes: bool = False  # each pass of the loop makes its own cut, around what it trains
     earlier_stops_at: Collection[int] = ()  # the earlier loss no longer enters these nodes
     is_limited: bool = False  # the failing backward reaches only the parameters of the steps that follow it
     adds_to_earlier: bool = False  # the failing backward's gradients come on top of the earlier one's
@@ -37,7 +36,7 @@ class Candidate:
     splices: Sequence[Splice]
     effect: str | None = None  # how it works; the judge says what it changes
     change: GraphChange = GraphChange()
-    tidying: Sequence[Splice] = ()  # welcome, but left out if it fails
+    tidying: Sequence[Splice] = ()  # welcome, but left out if it fails; that of a cut is added for it
     changes_training: bool = False  # in a way that no graph shows, such as an op's values; `effect` says how
     switch: Switch | None = None
     last_resort: bool = False  # offered only where there is nothing else

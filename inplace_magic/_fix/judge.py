@@ -88,7 +88,7 @@ def _stopped(change: GraphChange, request: FixRequest) -> set[int]:
         lost = _cut_off(change, request)
         is_all = lost == request.training.learners  # the loss would have no graph left
         stopped |= {leaf for leaf in lost if is_all or not _learns_elsewhere(leaf, request)}
-    if change.cut and not (change.is_between_passes or change.spares_other_passes):
+    if change.cut and not change.is_between_passes:
         stopped |= _stepped_for_other_losses(change, request)
     if change.earlier_stops_at:
         old = request.old_graph
@@ -134,8 +134,7 @@ def _learns_elsewhere(leaf: int, request: FixRequest) -> bool:
 def _other_losses(request: FixRequest) -> list[BackwardInfo]:
     """The other backward calls that run as often as the failing one."""
     old, failing = request.old_graph, request.context.backwards[-1]
-    since = old.previous_pass.tick if old.previous_pass else 0
-    return [call for call in old.backwards_since(since) if call.place != failing.place]
+    return [call for call in old.backwards_since(old.pass_began) if call.place != failing.place]
 
 
 def _stepped_for_other_losses(change: GraphChange, request: FixRequest) -> set[int]:

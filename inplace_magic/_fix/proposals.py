@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from .._facts import Edit, Fix
 from .._util.internal_errors import InternalErrors
+from .analysis.retained_graph import needless_once_cut
 from .candidate import DETACH, RETAIN_GRAPH, Candidate, listed
 from .editing.differences import as_typed, edits_between
 from .editing.splices import Splice, spliced
@@ -26,6 +27,7 @@ from .rules import (
     gradients_off,
     layers,
     leaves,
+    nan_gradients,
     order,
     out_of_place,
     recompute,
@@ -135,9 +137,11 @@ def apply(rule: Rule, request: FixRequest) -> Proposal:
     untidied = Proposal(candidate, verdict, candidate.splices, spliced(workspace, candidate.splices))
     if not _typed_edits(workspace, untidied.texts):
         raise NoEdit("the edit would change nothing")
-    if not candidate.tidying:
+    cut = candidate.change.cut
+    tidying = needless_once_cut(cut, request) if cut else candidate.tidying
+    if not tidying:
         return untidied
-    changes = [*candidate.splices, *candidate.tidying]
+    changes = [*candidate.splices, *tidying]
     try:
         return Proposal(candidate, verdict, changes, spliced(workspace, changes), untidied)
     except NoEdit:
@@ -193,14 +197,12 @@ _AT_THE_WRITE = (
 _AT_THE_SAVE = (copies.clone_result, copies.clone_operand)
 _FOR_CARRIED_STATE = (collected_results.empty_lists, collected_results.detach_when_stored, carried_state.detach_state)
 _FOR_AN_OLD_FORWARD = (
-    detach.detach_data,
     detach.detach_constant,
-    detach.detach_others,
     steps.step_after_backward,
     steps.delay_step,
     backward_inputs.limit_backward,
     detach.detach_target,
-    steps.drop_early_step,
+    steps.step_once,
     derived_parameter.compute_when_used,
     recompute.recompute_in_each_pass,
     recompute.recompute_after_update,
@@ -225,7 +227,7 @@ def _rules_for(request: FixRequest) -> Sequence[Rule]:
             return (order.write_after_backward, copies.clone_operand, copies.run_on_copies)
         case "stale_parameter":
             in_place = (order.write_after_backward, order.take_gradient_first, copies.clone_operand)
-            return (*_FOR_CARRIED_STATE, *in_place, *_FOR_AN_OLD_FORWARD, steps.step_once, copies.run_on_copies)
+            return (*_FOR_CARRIED_STATE, *in_place, *_FOR_AN_OLD_FORWARD, copies.run_on_copies)
         case "freed_graph":
             first = (freed_graph.add_losses, detach.detach_for_earlier_loss, freed_graph.create_graph)
             rules = (*_FOR_CARRIED_STATE, *first, *_FOR_AN_OLD_FORWARD, freed_graph.retain_graph)
@@ -242,7 +244,7 @@ def _rules_for(request: FixRequest) -> Sequence[Rule]:
                 *switches,
             )
         case "nan_backward":
-            return (freed_graph.clamp_input,)
+            return (nan_gradients.clamp_input,)
         case "overlap" if finding.detail == "partial":
             return (copies.clone_source,)
         case "inference_tensor" if finding.detail == "saved":

@@ -182,7 +182,7 @@ def test_a_step_is_not_delayed_past_its_own_zero_grad(findings_of):
         opt_d.step()
     """
     summaries = [fix["summary"] for fix in findings_of(cell, GAN)[0]["fixes"]]
-    assert summaries == ["Compute `second` after the update.", "Take one step for both losses."]
+    assert summaries == ["Compute `second` after the update."]
 
 
 def test_a_target_is_detached_and_not_computed_again(verified_findings_of):

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-from ..._facts import Container
+from ..._facts import Holder
 from ..._source.dataflow import sets, uses
 from ..._source.tree import contains, dotted, parent, scope_of, source_of, statement_of, statements_in
-from ..editing import splices
-from ..editing.splices import Splice
 from ..request import FixRequest
 from ..workspace import NoEdit
 from .old_graph import Edge
@@ -17,7 +15,7 @@ from .old_graph import Edge
 _NOT_VALUES = ("detach", "shape", "size", "dim", "item", "device", "dtype")
 
 
-def is_one_tensor(expression: ast.expr) -> bool:
+def _is_one_tensor(expression: ast.expr) -> bool:
     """False where the code unpacks or indexes it, as it would several results."""
     outer = parent(expression)
     if isinstance(outer, ast.Assign):
@@ -25,44 +23,49 @@ def is_one_tensor(expression: ast.expr) -> bool:
     return not isinstance(outer, (ast.Subscript, ast.Starred, ast.For, ast.Expr, ast.comprehension))
 
 
-def detach_edges(cut: Collection[Edge], request: FixRequest) -> tuple[list[Splice], list[str]]:
-    """The splices, and the names of what they detach."""
+def values_crossing(cut: Collection[Edge], request: FixRequest) -> list[ast.expr]:
+    """The expressions through which results cross these edges, and no other edge that a learner needs."""
     old = request.old_graph
+    if _has_needed_twin(cut, request):
+        raise NoEdit("the same line also hands on values that must keep their graph")
     one_for_each_place = {
         (old.place(user), old.place(source), old.nodes[source].label): (user, source) for user, source in cut
     }
-    # An edit holds for every time that its line runs, as for each model of a comprehension.
-    lines = {
-        (old.nodes[user].site, old.nodes[source].site) for user, source in cut if old.nodes[source].site is not None
-    }
-    twins = [
-        (user, source)
-        for user in old.ops
-        for source in old.nodes[user].inputs
-        if (old.nodes[user].site, old.nodes[source].site) in lines
-    ]
-    if any(source in request.training.learning and user not in old.tainted for user, source in set(twins) - set(cut)):
-        raise NoEdit("the same line also hands on values that must keep their graph")
-    changes: dict[ast.AST, Splice] = {}
-    for user, source in one_for_each_place.values():
-        for expression in operands_from(source, user, request):
-            holders = [each for each in request.context.holders if each.reference.path == source_of(expression)]
-            nesting = holders[0].nesting if holders else ()
-            if nesting and any(each not in old.behind(made for _, made in cut) for each in holders[0].nodes):
-                raise NoEdit(f"`{source_of(expression)}` also holds results that must keep their graph")
-            replacement = splices.replace(expression, detached(source_of(expression), nesting))
-            changes[expression] = replacement if nesting else splices.call_method(expression, "detach()")
-    return list(changes.values()), [source_of(expression) for expression in changes]
+    values = [value for user, source in one_for_each_place.values() for value in _operands_from(source, user, request)]
+    behind_cut = old.behind(source for _, source in cut)
+    for value in values:
+        holder = holder_named(value, request)
+        if holder and holder.nesting and not holder.nodes <= behind_cut:
+            raise NoEdit(f"`{source_of(value)}` also holds results that must keep their graph")
+    return list(dict.fromkeys(values))
 
 
-def operands_from(source: int, user: int, request: FixRequest) -> list[ast.expr]:
+def _has_needed_twin(cut: Collection[Edge], request: FixRequest) -> bool:
+    """Whether the same two lines also make an edge that a learner needs, as for each model of a comprehension."""
+    old = request.old_graph
+
+    def lines_of(user: int, source: int) -> tuple[int | None, int | None]:
+        return old.nodes[user].site, old.nodes[source].site
+
+    cut_lines = {lines_of(user, source) for user, source in cut if old.nodes[source].site is not None}
+    newer = {(user, source) for user in old.ops if user not in old.tainted for source in old.nodes[user].inputs}
+    twins = [(user, source) for user, source in newer.difference(cut) if lines_of(user, source) in cut_lines]
+    return any(source in request.training.learning for _, source in twins)
+
+
+def holder_named(expression: ast.AST, request: FixRequest) -> Holder | None:
+    """What the run saw under the expression's name."""
+    return next((each for each in request.context.holders if each.reference.path == source_of(expression)), None)
+
+
+def _operands_from(source: int, user: int, request: FixRequest) -> list[ast.expr]:
     """The expressions through which one node's result gets to another, as far out as they can be found."""
     old = request.old_graph
     makers = old.chain(source)
     for node in reversed(old.chain(user)):
         statement = statement_of(node)
         inline = [each for each in makers if each is not node and contains(node, each) and isinstance(each, ast.expr)]
-        if inline and is_one_tensor(inline[0]):
+        if inline and _is_one_tensor(inline[0]):
             return inline[:1]
         if node in makers:  # both come from within this call
             continue
@@ -104,20 +107,3 @@ def reads_of_value(name: str, node: ast.AST) -> list[ast.expr]:
     parts = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt)]
     found = [use for part in parts for use in uses(name, part) if isinstance(getattr(use, "ctx", None), ast.Load)]
     return [use for use in found if getattr(parent(use), "attr", None) not in _NOT_VALUES]
-
-
-def detached(path: str, nesting: Sequence[Container], method: str = "detach()") -> str:
-    """An expression for the same structure, with every tensor in it detached."""
-    if not nesting:
-        return f"{path}.{method}"
-    item = "t" if len(nesting) == 1 else f"part{len(nesting) - 1}".removesuffix("1")
-    inner = detached(item, nesting[1:], method)
-    match nesting[0]:
-        case "tuple":
-            return f"tuple({inner} for {item} in {path})"
-        case "named tuple":
-            return f"{path}._make({inner} for {item} in {path})"
-        case "dict":
-            return f"{{key: {inner} for key, {item} in {path}.items()}}"
-        case _:
-            return f"[{inner} for {item} in {path}]"

@@ -56,9 +56,13 @@ class OldGraph:
         own = {save.node for save in saves if any(site and site.same_line(save.written_at) for site in writers)}
         return {finding.path[-1], *own}
 
+    def was_in(self, backward: BackwardInfo, number: int) -> bool:
+        """Whether that backward ran the node. An older node whose place was not observed counts."""
+        place = self.place(number)
+        return self.tick(number) < backward.tick and (not place or place in backward.reached)
+
     def was_in_earlier_backward(self, number: int) -> bool:
-        earlier, place = self.earlier_backward, self.place(number)
-        return earlier is not None and self.tick(number) < earlier.tick and (not place or place in earlier.reached)
+        return self.earlier_backward is not None and self.was_in(self.earlier_backward, number)
 
     @functools.cached_property
     def earlier_losses(self) -> list[int]:
@@ -121,6 +125,11 @@ class OldGraph:
         saved_at = self.tick(self._finding.path[-1])
         runs = [call for call in earlier if call.place == failing.place and call.tick > saved_at]
         return runs[-1] if runs else None
+
+    @property
+    def pass_began(self) -> int:
+        """The tick of the previous pass's backward; 0 where there was none."""
+        return self.previous_pass.tick if self.previous_pass else 0
 
     @functools.cached_property
     def loop(self) -> Loop | None:

@@ -10,10 +10,8 @@ from ..._source.calls import calls_in
 from ..._source.dataflow import sets
 from ..._source.tree import after, contains, following, loops_around, statement_of
 from ..candidate import DETACH, GraphChange
-from ..editing.splices import Splice
 from ..request import FixRequest
 from ..workspace import NoEdit, NotApplicable
-from .retained_graph import needless_retain_graph
 
 
 def carrying_holders(request: FixRequest) -> list[Holder]:
@@ -27,11 +25,6 @@ def carrying_holders(request: FixRequest) -> list[Holder]:
 
 def cut_between_passes(request: FixRequest) -> GraphChange:
     return GraphChange(DETACH, cut=request.old_graph.carried, is_between_passes=True)
-
-
-def needless_once_cut(request: FixRequest) -> list[Splice]:
-    old = request.old_graph
-    return needless_retain_graph(request, old.behind(old.graph.roots, old.carried))
 
 
 def frames_from_loop(request: FixRequest) -> list[ast.AST]:

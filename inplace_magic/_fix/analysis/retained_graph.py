@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from ..._source.calls import calls_in, is_true, keyword
 from ..._source.tree import following, loops_around
@@ -11,10 +11,20 @@ from ..editing import splices
 from ..editing.splices import Splice
 from ..request import FixRequest
 from ..workspace import NoEdit
+from .old_graph import Edge
+
+
+def needless_once_cut(cut: Collection[Edge], request: FixRequest) -> list[Splice]:
+    """`needless_retain_graph`, for a failing backward that will no longer cross these edges."""
+    old = request.old_graph
+    return needless_retain_graph(request, old.behind(old.graph.roots, cut))
 
 
 def needless_retain_graph(request: FixRequest, still_used: Iterable[int]) -> list[Splice]:
-    """`still_used` are the nodes that the failing backward will reach once it is fixed."""
+    """The splice that drops the earlier backward's flag, if no backward needs that graph any more.
+
+    `still_used` are the nodes that the failing backward will reach once it is fixed.
+    """
     old = request.old_graph
     earlier = old.previous_pass or old.earlier_backward
     if earlier is None or old.backwards_since(earlier.tick):
@@ -27,11 +37,15 @@ def needless_retain_graph(request: FixRequest, still_used: Iterable[int]) -> lis
     if not (isinstance(call, ast.Call) and flag and is_true(flag)):
         return []
     is_shared_helper = call is failing[0] and chain != failing
-    older = [number for number in still_used if number not in old.leaves and old.tick(number) < earlier.tick]
-    if is_shared_helper or any(not old.place(number) or old.place(number) in earlier.reached for number in older):
+    if is_shared_helper or _has_another_backward(call, failing):
         return []
-    # A backward that the run did not get to may need the graph too.
-    later = [*loops_around(call), *(statement for node in failing for statement in following(node))]
-    if set(calls_in(later, "backward", "grad")) - {call, failing[0]}:
+    if any(old.was_in(earlier, number) for number in still_used if number not in old.leaves):
         return []
     return [splices.drop_argument(call, flag)]
+
+
+def _has_another_backward(earlier: ast.Call, failing: list[ast.AST]) -> bool:
+    """Whether the code has a backward that the run did not get to, which may need the graph too."""
+    later = [statement for node in failing for statement in following(node)]
+    calls = calls_in([*loops_around(earlier), *later], "backward", "grad")
+    return any(call not in (earlier, failing[0]) for call in calls)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Sequence
 
 from ..._facts import Holder
 from ..._source.dataflow import feeding, is_read_after, reads, sets
 from ..._source.tree import FUNCTIONS, class_of, contains, scope_of, statement_of
 from ..._util.paths import root_name
-from ..analysis.handovers import detached
-from ..analysis.passes import carrying_holders, cut_between_passes, end_of_pass, frames_from_loop, needless_once_cut
+from ..analysis.detaching import detached
+from ..analysis.passes import carrying_holders, cut_between_passes, end_of_pass, frames_from_loop
+from ..analysis.resolver import without_indices
 from ..candidate import Candidate, listed
 from ..editing import splices
 from ..editing.splices import Splice
@@ -77,27 +79,45 @@ from . import Example, rule
         """,
         declines="earlier pass",
     ),
+    Example(
+        """
+        bank = [{'key': x, 'age': 0}]
+        for _ in range(3):
+            key = net(x)
+            loss = (key * bank[-1]['key']).sum()
+            bank.append({'key': key, 'age': 0})
+            loss.backward()
+        """,
+        declines="grows",
+    ),
 )
 def detach_state(request: FixRequest) -> Candidate:
     holders = carrying_holders(request)
-    changes: list[Splice] | None = None
+    change, names = _detach_in_loop(holders, request) or _detach_in_method(holders, request)
+    if _has_entries_of_several_passes([each for each in holders if each.reference.path in names], request):
+        raise NoEdit("the list of old results grows in each pass, so its entries cannot be detached one by one")
+    summary = f"Detach {listed(names)} at the end of each pass."
+    return Candidate(summary, [change], "The value is still carried over.", cut_between_passes(request))
+
+
+def _detach_in_loop(holders: Sequence[Holder], request: FixRequest) -> tuple[Splice, list[str]] | None:
+    """The edit and what it detaches, in the outermost function that can reach all of the state."""
     for node in frames_from_loop(request):
         place = end_of_pass(node, holders, request)
         chosen = _carrying_at(place, holders, request)
         if _cover_all(chosen, request):
-            lines = [line for holder in chosen for line in _detaching(holder.reference.path, holder, request)]
-            changes, names = [splices.insert_after(place, lines)], [holder.reference.path for holder in chosen]
-            break
-    if changes is None:
-        changes, names = _detach_in_method(holders, request)
-    summary = f"Detach {listed(names)} at the end of each pass."
-    return Candidate(
-        summary,
-        changes,
-        "The value is still carried over.",
-        cut_between_passes(request),
-        tidying=needless_once_cut(request),
-    )
+            lines = [line for holder in chosen for line in _detaching_lines(holder.reference.path, holder, request)]
+            return splices.insert_after(place, lines), [holder.reference.path for holder in chosen]
+    return None
+
+
+def _has_entries_of_several_passes(holders: Sequence[Holder], request: FixRequest) -> bool:
+    """Whether one list holds both this pass's result of an op and an earlier pass's."""
+    began = request.old_graph.pass_began
+    entries = [holder for holder in holders if re.search(r"\[\d+\]", holder.reference.path)]
+    older = {(without_indices(each.reference.path), each.places) for each in entries if each.newest < began}
+    newer = {(without_indices(each.reference.path), each.places) for each in entries if each.newest > began}
+    return bool(older & newer)
 
 
 def _cover_all(holders: Sequence[Holder], request: FixRequest) -> bool:
@@ -115,17 +135,27 @@ def _carrying_at(place: ast.stmt, holders: Sequence[Holder], request: FixRequest
 
     by_slot: dict[int, Holder] = {}
     for holder in sorted(holders, key=awkwardness):
-        reference = holder.reference
-        if not (holder.is_assignable and request.resolver.visible([reference], place)):
-            continue
-        is_plain_variable = reference.path.isidentifier()
-        is_global = reference.frame.line is None and isinstance(scope_of(place), FUNCTIONS)
-        if is_plain_variable and is_global and reference.path not in _declared_global(scope_of(place)):
-            continue  # assigning it would make it a local
-        is_a_log = holder.nesting and not _feeds_the_loss(holder, request)
-        if "." in reference.path or (_is_live(root_name(reference.path), place) and not is_a_log):
-            by_slot.setdefault(reference.slot, holder)
+        if _can_assign_at(place, holder, request) and _reaches_next_pass(place, holder, request):
+            by_slot.setdefault(holder.reference.slot, holder)
     return sorted(by_slot.values(), key=lambda holder: holder.reference.path)
+
+
+def _can_assign_at(place: ast.stmt, holder: Holder, request: FixRequest) -> bool:
+    reference, scope = holder.reference, scope_of(place)
+    if not (holder.is_assignable and request.resolver.visible([reference], place)):
+        return False
+    is_global_variable = reference.path.isidentifier() and reference.frame.line is None
+    if is_global_variable and isinstance(scope, FUNCTIONS):
+        return reference.path in _declared_global(scope)  # or else assigning it would make it a local
+    return True
+
+
+def _reaches_next_pass(place: ast.stmt, holder: Holder, request: FixRequest) -> bool:
+    if "." in holder.reference.path:  # any method may read an attribute
+        return True
+    if holder.nesting and not _feeds_the_loss(holder, request):
+        return False
+    return _is_live(root_name(holder.reference.path), place)
 
 
 def _loop_variables(scope: ast.AST) -> set[str]:
@@ -150,7 +180,7 @@ def _feeds_the_loss(holder: Holder, request: FixRequest) -> bool:
     return any(name in reads(*feeding(reader)) for reader in readers)
 
 
-def _detaching(path: str, holder: Holder, request: FixRequest) -> list[str]:
+def _detaching_lines(path: str, holder: Holder, request: FixRequest) -> list[str]:
     # `autograd.grad` raises for an input that needs no gradient.
     is_differentiated = any(holder.places & call.differentiated for call in request.context.backwards)
     method = "detach().requires_grad_()" if is_differentiated else "detach()"
@@ -160,30 +190,33 @@ def _detaching(path: str, holder: Holder, request: FixRequest) -> list[str]:
     return [f"{path} = {detached(path, holder.nesting, method)}"]
 
 
-def _detach_in_method(holders: Sequence[Holder], request: FixRequest) -> tuple[list[Splice], list[str]]:
-    """Where a library has the loop: at the end of the user's method that it calls once in each pass."""
+def _detach_in_method(holders: Sequence[Holder], request: FixRequest) -> tuple[Splice, list[str]]:
+    """The edit and what it detaches, where a library has the loop and calls a method of the user's in each pass."""
     old = request.old_graph
     making = {node for _, made in old.carried for node in _outermost_in_pass(old.chain(made), request)}
     methods = set(map(scope_of, making))
-    method = methods.pop() if methods else request.backward_chain[0]
-    owner = class_of(method)
-    if methods or old.loop or owner is None or not isinstance(method, FUNCTIONS):
+    method = methods.pop() if len(methods) == 1 else None
+    if old.loop or not isinstance(method, FUNCTIONS) or (owner := class_of(method)) is None:
         raise NoEdit("no variable that holds the old result can be reached from the loop")
+    state = _attributes_of(owner, method.args.args[0].arg, holders)
+    last = method.body[-1]
+    returns = isinstance(last, ast.Return)
+    last_needs_graph = any(contains(last, node) for node in making) or bool(reads(last) & state.keys())
+    if not _cover_all(list(state.values()), request) or (returns and last_needs_graph):
+        raise NoEdit("the method still needs the state's graph when it returns")
+    lines = [line for path, holder in state.items() for line in _detaching_lines(path, holder, request)]
+    insert = splices.insert_before if returns else splices.insert_after
+    return insert(last, lines), list(state)
+
+
+def _attributes_of(owner: ast.ClassDef, self_name: str, holders: Sequence[Holder]) -> dict[str, Holder]:
+    """The holders within an object of this class, by the paths that its methods would write."""
     by_slot: dict[int, tuple[str, Holder]] = {}
     for holder in holders:
-        for length, types in holder.owners:
-            if owner.name in types and holder.is_assignable:
-                by_slot[holder.reference.slot] = (method.args.args[0].arg + holder.reference.path[length:], holder)
-    last = method.body[-1]
-    is_covered = _cover_all([holder for _, holder in by_slot.values()], request)
-    returns_result = isinstance(last, ast.Return)
-    makes_state = any(contains(last, node) for node in making)
-    reads_state = reads(last) & {path for path, _ in by_slot.values()}
-    if not is_covered or (returns_result and (makes_state or reads_state)):
-        raise NoEdit("the method still needs the state's graph when it returns")
-    lines = [line for path, holder in by_slot.values() for line in _detaching(path, holder, request)]
-    change = splices.insert_before(last, lines) if returns_result else splices.insert_after(last, lines)
-    return [change], [path for path, _ in by_slot.values()]
+        for length, class_names in holder.owners:
+            if owner.name in class_names and holder.is_assignable:
+                by_slot[holder.reference.slot] = (self_name + holder.reference.path[length:], holder)
+    return dict(by_slot.values())
 
 
 def _outermost_in_pass(chain: list[ast.AST], request: FixRequest) -> list[ast.AST]:

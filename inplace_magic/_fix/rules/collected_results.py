@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ast
 
+from ..._facts import Holder
 from ..._source.calls import calls_in, receiver
 from ..._source.dataflow import feeding, reads, sets
-from ..._source.tree import contains, dotted, local_names, loops_around, scope_of, source_of, statement_of
+from ..._source.tree import contains, dotted, local_names, loops_around, scope_of, statement_of
 from ..._util.paths import root_name
-from ..analysis.passes import carrying_holders, cut_between_passes, end_of_pass, frames_from_loop, needless_once_cut
+from ..analysis.detaching import detaching
+from ..analysis.passes import carrying_holders, cut_between_passes, end_of_pass, frames_from_loop
+from ..analysis.retained_graph import needless_once_cut
 from ..candidate import Candidate, GraphChange, listed
 from ..editing import splices
 from ..request import FixRequest
@@ -18,25 +21,30 @@ from . import Example, rule
 _APPENDS = ("append", "appendleft")
 
 
-def _appends(request: FixRequest) -> dict[ast.Call, str]:
-    """The calls that add to a container which holds a carried result, each with the container's path."""
-    old = request.old_graph
-    carried = {made for _, made in old.carried}
+def _appends(request: FixRequest) -> list[ast.Call]:
+    """The calls that add to a container which holds a carried result."""
+    carried = {made for _, made in request.old_graph.carried}
     holders = [holder for holder in carrying_holders(request) if holder.nodes & carried]
-    makers = [node for made in carried for node in old.chain(made)]
-    found = {}
-    for scope in dict.fromkeys(map(scope_of, [*makers, *request.backward_chain])):
-        for call in calls_in([scope], *_APPENDS):
-            path = dotted(receiver(call)) or ""
-            owner, dot, attributes = path.partition(".")
-            for holder in holders:
-                container = holder.reference.path.partition("[")[0]
-                is_same = container == path and request.resolver.visible([holder.reference], call)
-                if is_same or (owner == "self" and container.endswith(dot + attributes)):
-                    found[call] = path
+    scopes = dict.fromkeys(map(scope_of, [*_makers(request), *request.backward_chain]))
+    calls = dict.fromkeys(calls_in(scopes, *_APPENDS))
+    found = [call for call in calls if any(_appends_to(holder, call, request) for holder in holders)]
     if not found:
         raise NotApplicable("no list collects the old results")
     return found
+
+
+def _makers(request: FixRequest) -> list[ast.AST]:
+    """What was running when the carried results were made."""
+    old = request.old_graph
+    return list(dict.fromkeys(node for _, made in old.carried for node in old.chain(made)))
+
+
+def _appends_to(holder: Holder, call: ast.Call, request: FixRequest) -> bool:
+    path, container = dotted(receiver(call)) or "", holder.reference.path.partition("[")[0]
+    if path == container and request.resolver.visible([holder.reference], call):
+        return True
+    # The method has returned, so its `self` was not recorded.
+    return path.startswith("self.") and container.endswith(path.removeprefix("self"))
 
 
 @rule(
@@ -69,35 +77,49 @@ def _appends(request: FixRequest) -> dict[ast.Call, str]:
     ),
 )
 def empty_lists(request: FixRequest) -> Candidate:
-    """An inner loop fills lists that nothing empties, as with the log-probabilities of an episode."""
+    """For lists that an inner loop fills and nothing empties, as with the log-probabilities of an episode."""
     old, appends = request.old_graph, _appends(request)
     loop = old.loop
-    making = {node for _, made in old.carried for node in old.chain(made)}
-    inner_loops = {each for node in making for each in loops_around(node) if loop and contains(loop, each)}
-    inner_loops -= {loop}
+    around_makers = {each for node in _makers(request) for each in loops_around(node)} - {loop}
+    inner_loops = [each for each in around_makers if loop and contains(loop, each)]
     if loop is None or not inner_loops:
         raise NotApplicable("no inner loop fills the list")
-    backward = frames_from_loop(request)[0]
-    helpers = {scope_of(node) for node in (*frames_from_loop(request)[1:], *appends)} - {scope_of(loop)}
-    code = [node for block in (loop, *helpers) for node in ast.walk(block)]
-    reassigned = {_last_part(node) for node in code if isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del))}
-    indexed = {_last_part(node.value) for node in code if isinstance(node, ast.Subscript)}
-    cleared = {_last_part(receiver(call)) for call in calls_in([loop, *helpers], "clear", "pop", "popleft")}
+    backward, *inner_calls = frames_from_loop(request)
+    helpers = {scope_of(node) for node in (*inner_calls, *appends)} - {scope_of(loop)}
+    code = [loop, *helpers]
     own = {_last_part(receiver(call)) for call in appends}
-    if own & (reassigned | cleared | indexed) or _is_bounded(request):
+    if _keeps_history_on_purpose(own, code, request):
         raise NoEdit("the list is meant to keep results from earlier passes")
+
     # The lists that go with it, such as the rewards, must keep the same length.
-    readers = [*feeding(statement_of(backward)), *map(scope_of, frames_from_loop(request)[1:])]
-    needed = {name.rpartition(".")[2] for name in reads(*readers)} - reassigned - cleared
-    fillers = calls_in([*inner_loops, *(scope_of(call) for call in appends if scope_of(call) in helpers)], *_APPENDS)
-    chosen = [call for call in (*appends, *fillers) if _last_part(receiver(call)) in own | needed]
-    lists = sorted({_as_seen_from(backward, call, request) for call in chosen})
-    place = end_of_pass(backward, [], request)
-    clearing = splices.insert_after(place, [f"{name}.clear()" for name in lists])
-    change = GraphChange(rescheduled=request.training.learners)  # no cut: new entries take the place of the old
-    effect = "Each loss then holds only the results of its own pass."
-    summary = f"Empty {listed(lists)} at the end of each pass."
-    return Candidate(summary, [clearing], effect, change, tidying=needless_once_cut(request))
+    read_by_loss = reads(*feeding(statement_of(backward)), *map(scope_of, inner_calls))
+    companions = {name.rpartition(".")[2] for name in read_by_loss} - _renewed_in(code)
+    filling_code = [*inner_loops, *helpers.intersection(map(scope_of, appends))]
+    fillers = [call for call in calls_in(filling_code, *_APPENDS) if _last_part(receiver(call)) in own | companions]
+    lists = sorted({_as_seen_from(backward, call, request) for call in (*appends, *fillers)})
+    return Candidate(
+        f"Empty {listed(lists)} at the end of each pass.",
+        [splices.insert_after(end_of_pass(backward, [], request), [f"{name}.clear()" for name in lists])],
+        "Each loss then holds only the results of its own pass.",
+        GraphChange(rescheduled=request.training.learners),  # no cut: new entries take the place of the old
+        tidying=needless_once_cut(old.carried, request),
+    )
+
+
+def _keeps_history_on_purpose(lists: set[str], code: list[ast.AST], request: FixRequest) -> bool:
+    """Whether one of the lists is a queue, or the code picks or drops its entries."""
+    if any("deque" in holder.nesting for holder in carrying_holders(request)):
+        return True
+    indexed = {_last_part(node.value) for block in code for node in ast.walk(block) if isinstance(node, ast.Subscript)}
+    return bool(lists & (indexed | _renewed_in(code)))
+
+
+def _renewed_in(code: list[ast.AST]) -> set[str]:
+    """The last parts of the names that the code assigns, deletes or takes entries from."""
+    nodes = [node for block in code for node in ast.walk(block)]
+    reassigned = [node for node in nodes if isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del))]
+    shortened = [receiver(call) for call in calls_in(code, "clear", "pop", "popleft")]
+    return {_last_part(node) for node in (*reassigned, *shortened)}
 
 
 def _last_part(variable: ast.AST | None) -> str:
@@ -116,10 +138,6 @@ def _as_seen_from(node: ast.AST, append: ast.Call, request: FixRequest) -> str:
     if not owner or spelled is None:
         raise NoEdit(f"the loop has no name for `{path}`")
     return f"{spelled.partition('[')[0].rpartition('.')[0]}.{attribute}"
-
-
-def _is_bounded(request: FixRequest) -> bool:
-    return any("deque" in holder.nesting for holder in carrying_holders(request))
 
 
 @rule(
@@ -151,21 +169,16 @@ def _is_bounded(request: FixRequest) -> bool:
 )
 def detach_when_stored(request: FixRequest) -> Candidate:
     """For a memory bank or a replay buffer."""
-    old, appends = request.old_graph, _appends(request)
-    makers = {node for _, made in old.carried for node in old.chain(made)}
-    names = sets(*(statement for node in makers if not hasattr(statement := statement_of(node), "body")))
-    stored: list[ast.AST] = []
-    for call in appends:
-        if _is_read_in_same_pass(call, request):
-            raise NoEdit("the loss also reads the entry of its own pass, which must keep its graph")
-        entries = [part for argument in call.args for part in _parts_of_entry(argument)]
-        stored += [entry for entry in entries if entry in makers or dotted(entry) in names]
+    appends, makers = _appends(request), _makers(request)
+    if any(_is_read_in_same_pass(call, request) for call in appends):
+        raise NoEdit("the loss also reads the entry of its own pass, which must keep its graph")
+    names = sets(*(statement for statement in map(statement_of, makers) if not hasattr(statement, "body")))
+    parts = [part for call in appends for argument in call.args for part in _parts_of_entry(argument)]
+    stored = [part for part in parts if part in makers or dotted(part) in names]
     if not stored:
         raise NoEdit("it is not known which part of the entry has the graph")
     effect = "Later passes then take the stored values as constants."
-    summary = f"Detach {listed([source_of(entry) for entry in stored])} when it is stored."
-    changes = [splices.call_method(entry, "detach()") for entry in stored]
-    return Candidate(summary, changes, effect, cut_between_passes(request), tidying=needless_once_cut(request))
+    return detaching(stored, "when it is stored", effect, cut_between_passes(request), request)
 
 
 def _parts_of_entry(entry: ast.expr) -> list[ast.expr]:
@@ -177,9 +190,8 @@ def _parts_of_entry(entry: ast.expr) -> list[ast.expr]:
 def _is_read_in_same_pass(append: ast.Call, request: FixRequest) -> bool:
     """Whether a new entry can reach this pass's loss through the container."""
     old = request.old_graph
-    began = old.previous_pass.tick if old.previous_pass else 0
-    has_new_entry = any(
-        holder.newest > began for holder in carrying_holders(request) if "[" in holder.reference.path or holder.nesting
-    )
+    containers = [holder for holder in carrying_holders(request) if "[" in holder.reference.path or holder.nesting]
+    if all(holder.newest <= old.pass_began for holder in containers):
+        return False
     readers = [node for user, _ in old.carried for node in old.chain(user) if scope_of(node) is scope_of(append)]
-    return has_new_entry and not (readers and all(statement_of(node).lineno < append.lineno for node in readers))
+    return not readers or any(statement_of(node).lineno >= append.lineno for node in readers)

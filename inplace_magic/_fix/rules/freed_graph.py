@@ -15,12 +15,6 @@ from ..workspace import NoEdit, NotApplicable
 from . import Example, rule
 from .order import in_order
 
-# What keeps the derivative of each op finite.
-_SAFE_RANGES = {
-    **dict.fromkeys(("sqrt", "rsqrt", "log", "log2", "log10", "pow"), "min=1e-12"),
-    **dict.fromkeys(("acos", "asin", "arccos", "arcsin", "atanh"), "-1 + 1e-6, 1 - 1e-6"),
-}
-
 
 @rule(
     Example("""
@@ -33,18 +27,23 @@ _SAFE_RANGES = {
 )
 def add_losses(request: FixRequest) -> Candidate:
     first, second = in_order(request.write_chain, request.backward_chain)
-    calls = [request.write_chain[0], request.backward_chain[0]]
-    losses = [receiver(call) for call in calls if isinstance(call, ast.Call) and not (call.args or call.keywords)]
-    is_plain = len(losses) == 2 and [statement_of(call) for call in calls] == [first, second]
-    if not (is_plain and losses[0] and losses[1]) or between(first, second):
+    first_loss = _loss_of(request.write_chain[0], first)
+    second_loss = _loss_of(request.backward_chain[0], second)
+    if first_loss is None or second_loss is None or between(first, second):
         raise NotApplicable("the two backward calls do not come straight after each other")
-    total = f"({splices.bracketed(losses[0])} + {splices.bracketed(losses[1])})"
-    changes = [splices.remove(first), splices.replace(calls[1], f"{total}.backward()")]
+    total = f"({splices.bracketed(first_loss)} + {splices.bracketed(second_loss)})"
     return Candidate(
         "Add the losses up, and run one backward.",
-        changes,
+        [splices.remove(first), splices.replace(request.backward_chain[0], f"{total}.backward()")],
         change=GraphChange("the losses added up", adds_to_earlier=True),
     )
+
+
+def _loss_of(call: ast.AST, statement: ast.stmt) -> ast.expr | None:
+    """`loss`, where the call is a `loss.backward()` with no arguments in this very statement."""
+    if not isinstance(call, ast.Call) or call.args or call.keywords:
+        return None
+    return receiver(call) if statement_of(call) is statement else None
 
 
 def _is_gradient_in_loss(request: FixRequest) -> bool:
@@ -108,34 +107,3 @@ def retain_graph(request: FixRequest) -> Candidate:
     return Candidate(
         "Keep the graph for the later backward.", changes, effect, change, last_resort=bool(old.previous_pass)
     )
-
-
-@rule(
-    Example(
-        """
-      - y = (w * 0).sqrt()
-      + y = (w * 0).clamp(min=1e-12).sqrt()
-        (y * 0).sum().backward()
-        """,
-        flags="--nan",
-    ),
-)
-def clamp_input(request: FixRequest) -> Candidate:
-    finding = request.finding
-    site = finding.infinite_at if finding.infinite_at and not finding.infinite_at.in_layer else finding.mutation.site
-    if site is None or site.in_layer or site.library:
-        raise NoEdit("the op is not on a line of yours")
-    op = request.workspace.chain(site)[0]
-    exponent: ast.expr | None
-    if isinstance(op, ast.BinOp) and isinstance(op.op, ast.Pow):
-        name, operand, exponent = "pow", op.left, op.right
-    elif isinstance(op, ast.Call) and (given := receiver(op) or next(iter(op.args), None)):
-        name, operand, exponent = called(op), given, op.args[-1] if op.args else None
-    else:
-        raise NoEdit("no range is known in which this op's derivative is finite")
-    is_root = isinstance(exponent, ast.Constant) and isinstance(exponent.value, float) and 0 < exponent.value < 1
-    if name not in _SAFE_RANGES or (name == "pow" and not is_root):
-        raise NoEdit("no range is known in which this op's derivative is finite")
-    change = splices.call_method(operand, f"clamp({_SAFE_RANGES[name]})")
-    summary = f"Keep the input of `{name}` where its derivative is finite."
-    return Candidate(summary, [change], effect="Values at the limit get a gradient of zero.", changes_training=True)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ..._facts import OptimizerInfo
 from ..._source.calls import called, calls_in, receiver
 from ..._source.dataflow import reads, sets
-from ..._source.tree import after, between, contains, following, source_of, statement_of
+from ..._source.tree import between, contains, following, source_of, statement_of
 from ..candidate import Candidate, GraphChange, listed
 from ..editing import splices
 from ..editing.extraction import Extraction, extract
@@ -197,43 +197,41 @@ def _disturbs(statement: ast.stmt, stepped: Sequence[OptimizerInfo], request: Fi
 )
 def step_once(request: FixRequest) -> Candidate:
     """For two losses that train the same optimizer."""
+    if request.finding.kind == "freed_graph":
+        raise NotApplicable("the graph would still be freed")
     stepped = _stepped(request)
     if stepped != [step.optimizer for step in request.training.next_steps if step.expression]:
         raise NotApplicable("the two losses are for different optimizers")
     step, backward = in_order(request.write_chain, request.backward_chain)
     if statement_of(request.write_chain[0]) is not step or len(stepped) > 1 or sets(step):
         raise NoEdit("the step is not a statement of its own beside the backward")
-    passed = [each for each in after(step) if each in between(step, backward)]
-    clearing = [each for each in passed if isinstance(each, ast.Expr) and called(each.value) == "zero_grad"]
-    if (
-        calls_in([each for each in passed if each not in clearing], "zero_grad", "update")
-        or calls_in([backward], "zero_grad")
-        or statement_of(request.backward_chain[0]) is not backward
-        or (stepped[0].is_cleared and not clearing)
-    ):
-        raise NoEdit("something between the two losses clears the gradients")
-    effect = "The gradients of the two losses add up, and there is one update where there were two."
-    changes = [splices.remove(statement) for statement in (step, *clearing)]
+    (optimizer,) = stepped
+    clearing = _clearing_between(step, backward, optimizer, request)
     is_new_sum = bool(clearing) or request.old_graph.is_same_loss
-    change = GraphChange("one step for both", adds_to_earlier=is_new_sum, rescheduled=stepped[0].leaves)
-    return Candidate("Take one step for both losses.", changes, effect, change)
+    return Candidate(
+        "Take one step for both losses.",
+        [splices.remove(statement) for statement in (step, *clearing)],
+        "The gradients of the two losses add up, and there is one update where there were two.",
+        GraphChange("one step for both", adds_to_earlier=is_new_sum, rescheduled=optimizer.leaves),
+        last_resort=optimizer.is_cleared,  # then each step is meant to have gradients of its own
+    )
 
 
-@rule(
-    Example("""
-        a = net(x).sum()
-        b = a + net(-x).sum()
-        a.backward(retain_graph=True)
-      - opt.step()
-        b.backward()
-        opt.step()
-    """),
-)
-def drop_early_step(request: FixRequest) -> Candidate:
-    """`step_once`, for where nothing clears the first loss's gradients, so that both steps would use them."""
-    if request.finding.kind != "stale_parameter" or any(optimizer.is_cleared for optimizer in _stepped(request)):
-        raise NotApplicable("each step has gradients of its own")
-    return step_once.propose(request)
+def _clearing_between(
+    step: ast.stmt, backward: ast.stmt, optimizer: OptimizerInfo, request: FixRequest
+) -> list[ast.stmt]:
+    """The plain calls of `zero_grad` between the two. Declines where something else may clear the gradients."""
+    passed = between(step, backward)
+    clearing: list[ast.stmt] = [
+        each for each in passed if isinstance(each, ast.Expr) and called(each.value) == "zero_grad"
+    ]
+    others = [each for each in passed if each not in clearing]
+    is_cleared_in_sight = calls_in(others, "zero_grad", "update") or calls_in([backward], "zero_grad")
+    is_cleared_out_of_sight = optimizer.is_cleared and not clearing
+    is_in_helper = statement_of(request.backward_chain[0]) is not backward
+    if is_cleared_in_sight or is_cleared_out_of_sight or is_in_helper:
+        raise NoEdit("something between the two losses clears the gradients")
+    return clearing
 
 
 @rule(
