@@ -63,6 +63,8 @@ def harms(change: GraphChange, request: FixRequest) -> Iterator[str]:
     if not change.is_between_passes and (lost := _cut_off(change, request)):
         in_no_optimizer = _unreached(change, request).difference(*(each.leaves for each in request.context.optimizers))
         yield f"{_named(lost | in_no_optimizer, request)} would get no gradient from {_loss(request)}"
+    if lost := _cut_off_from_earlier_loss(change, request):
+        yield f"{_named(lost, request)} would get no gradient from {_earlier_loss(request)}"
     if change.cut and not change.is_between_passes and request.training.loses_a_term(change.cut):
         yield "a term of the loss would no longer train anything"
     if doubled := _doubled(change, request):
@@ -90,9 +92,6 @@ def _stopped(change: GraphChange, request: FixRequest) -> set[int]:
         stopped |= {leaf for leaf in lost if is_all or not _learns_elsewhere(leaf, request)}
     if change.cut and not change.is_between_passes:
         stopped |= _stepped_for_other_losses(change, request)
-    if change.earlier_stops_at:
-        old = request.old_graph
-        stopped |= request.training.stepped_by(old.steps) & old.behind(change.earlier_stops_at)
     if change.is_limited:
         stopped |= _left_out(request) | request.training.updated_by_hand
     return stopped
@@ -104,6 +103,14 @@ def _cut_off(change: GraphChange, request: FixRequest) -> set[int]:
         return set()
     old = request.old_graph
     return request.training.learners - old.behind(old.graph.roots, change.cut)
+
+
+def _cut_off_from_earlier_loss(change: GraphChange, request: FixRequest) -> set[int]:
+    """The leaves that the earlier loss trains, and would no longer reach."""
+    if not change.earlier_stops_at:
+        return set()
+    old = request.old_graph
+    return request.training.stepped_by(old.steps) & old.behind(change.earlier_stops_at)
 
 
 def _unreached(change: GraphChange, request: FixRequest) -> set[int]:

@@ -1,4 +1,4 @@
-"""Which rules to try for which finding, in which order."""
+"""Tries the rules on a finding, and turns what they propose into fixes."""
 
 from __future__ import annotations
 
@@ -6,35 +6,16 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from .._facts import Edit, Fix
+from .._facts import Edit, Finding, Fix
 from .._util.internal_errors import InternalErrors
 from .analysis.retained_graph import needless_once_cut
 from .candidate import DETACH, RETAIN_GRAPH, Candidate, listed
 from .editing.differences import as_typed, edits_between
 from .editing.splices import Splice, spliced
 from .judge import Harmful, Verdict, judge
+from .ranking import rules_for
 from .request import FixRequest
-from .rules import (
-    Rule,
-    backward_inputs,
-    carried_state,
-    collected_results,
-    copies,
-    cutting_ops,
-    derived_parameter,
-    detach,
-    freed_graph,
-    gradients_off,
-    layers,
-    leaves,
-    nan_gradients,
-    order,
-    out_of_place,
-    recompute,
-    repeated_backward,
-    shared_arrays,
-    steps,
-)
+from .rules import Rule
 from .workspace import NoEdit, NotApplicable, Workspace
 
 _MOST_FIXES = 3
@@ -101,7 +82,7 @@ class Proposals:
 def propose(request: FixRequest, internal_errors: InternalErrors) -> Proposals:
     """A rule that crashes is noted in `internal_errors`, and costs only its own proposal."""
     proposals = Proposals()
-    for rule in _rules_for(request):
+    for rule in rules_for(request.finding):
         try:
             proposal = apply(rule, request)
         except NotApplicable:
@@ -115,11 +96,17 @@ def propose(request: FixRequest, internal_errors: InternalErrors) -> Proposals:
         else:
             if all(proposal.texts != other.texts for other in proposals.offered):
                 proposals.offered.append(proposal)
-    mutation = request.finding.mutation
-    if request.finding.kind in ("activation", "input") and (mutation.route is None or mutation.has_zero_gradient):
-        proposals.offered.sort(key=lambda proposal: proposal.verdict.grade == "changes")
-    proposals.offered = sorted(_narrowest_first(proposals.offered), key=lambda proposal: proposal.candidate.last_resort)
+    proposals.offered = _best_first(proposals.offered, request.finding)
     return proposals
+
+
+def _best_first(offered: list[Proposal], finding: Finding) -> list[Proposal]:
+    """The proposals in the order of their rules, but for what only their verdicts tell."""
+    # A hidden write leaves the gradients wrong, so there the edit that changes them may be the right one.
+    is_hidden_write = finding.mutation.route is not None and not finding.mutation.has_zero_gradient
+    if finding.kind in ("activation", "input") and not is_hidden_write:
+        offered = sorted(offered, key=lambda proposal: proposal.verdict.grade == "changes")
+    return sorted(_narrowest_first(offered), key=lambda proposal: proposal.candidate.last_resort)
 
 
 def _narrowest_first(offered: list[Proposal]) -> list[Proposal]:
@@ -186,70 +173,3 @@ def _typed_edits(workspace: Workspace, texts: dict[str, str]) -> tuple[Edit, ...
     for where, text in texts.items():
         edits += [as_typed(edit, workspace[where]) for edit in edits_between(workspace[where], text)]
     return tuple(edits)
-
-
-_AT_THE_WRITE = (
-    out_of_place.make_new_tensor,
-    layers.remove_inplace_flag,
-    layers.switch_inplace_off,
-    out_of_place.write_to_copy,
-)
-_AT_THE_SAVE = (copies.clone_result, copies.clone_operand)
-_FOR_CARRIED_STATE = (collected_results.empty_lists, collected_results.detach_when_stored, carried_state.detach_state)
-_FOR_AN_OLD_FORWARD = (
-    detach.detach_constant,
-    steps.step_after_backward,
-    steps.delay_step,
-    backward_inputs.limit_backward,
-    detach.detach_target,
-    steps.step_once,
-    derived_parameter.compute_when_used,
-    recompute.recompute_in_each_pass,
-    recompute.recompute_after_update,
-)
-
-
-def _rules_for(request: FixRequest) -> Sequence[Rule]:
-    """Those that keep the training as it is written come first, and among those, what a maintainer would merge."""
-    finding = request.finding
-    if finding.detail == "derived_parameter":
-        return (derived_parameter.wrap_result,)
-    if finding.unwatched or (finding.carrier and finding.carrier.left_over):
-        return ()  # the lines that need an edit did not run in this check
-    if finding.mutation.is_a_librarys and not finding.mutation.optimizer and finding.kind != "freed_graph":
-        return ()
-    match finding.kind:
-        case _ if finding.mutation.route == "numpy":
-            return (shared_arrays.copy_from_numpy, shared_arrays.copy_to_numpy, *_AT_THE_SAVE)
-        case "activation" | "input":
-            return (*_AT_THE_WRITE, *_AT_THE_SAVE, order.write_after_backward)
-        case "buffer":
-            return (order.write_after_backward, copies.clone_operand, copies.run_on_copies)
-        case "stale_parameter":
-            in_place = (order.write_after_backward, order.take_gradient_first, copies.clone_operand)
-            return (*_FOR_CARRIED_STATE, *in_place, *_FOR_AN_OLD_FORWARD, copies.run_on_copies)
-        case "freed_graph":
-            first = (freed_graph.add_losses, detach.detach_for_earlier_loss, freed_graph.create_graph)
-            rules = (*_FOR_CARRIED_STATE, *first, *_FOR_AN_OLD_FORWARD, freed_graph.retain_graph)
-            return (repeated_backward.remove_backward, *rules)
-        case "leaf_inplace":
-            return (leaves.drop_requires_grad, leaves.update_without_gradients, *_AT_THE_WRITE)
-        case "no_gradient":
-            switches = (gradients_off.leave_block, gradients_off.switch_on, gradients_off.unfreeze)
-            return (
-                cutting_ops.remove_detach,
-                cutting_ops.stack_tensors,
-                cutting_ops.graph_for_gradient,
-                gradients_off.bypass_helper,
-                *switches,
-            )
-        case "nan_backward":
-            return (nan_gradients.clamp_input,)
-        case "overlap" if finding.detail == "partial":
-            return (copies.clone_source,)
-        case "inference_tensor" if finding.detail == "saved":
-            return (copies.clone_inference_tensor,)
-        case "view_inplace" | "overlap" | "inference_tensor":
-            return _AT_THE_WRITE
-        case _:
-            return ()

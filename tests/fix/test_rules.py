@@ -9,7 +9,7 @@ import pytest
 from support import IMPORTS, applied, run_cells
 
 from inplace_magic import last_report
-from inplace_magic._fix import attach, proposals, rules
+from inplace_magic._fix import attach, proposals, ranking, rules
 from inplace_magic._fix.rules import Rule
 from inplace_magic._fix.workspace import NoEdit
 
@@ -69,7 +69,7 @@ def test_an_example(shell, requests, rule, example):
 
 def test_a_rule_that_crashes_costs_only_its_own_fix(shell, monkeypatch):
     broken = Rule(lambda request: 1 / 0, ())
-    monkeypatch.setattr(proposals, "_AT_THE_WRITE", (broken, *proposals._AT_THE_WRITE))
+    monkeypatch.setattr(ranking, "_AT_THE_WRITE", (broken, *ranking._AT_THE_WRITE))
     with pytest.warns(RuntimeWarning, match="ZeroDivisionError"):
         run_cells(shell, IMPORTS + SETUP, "%%autograd_check --text\ny = w.exp()\ny += 1\ny.sum().backward()")
     report = last_report().to_dict()

@@ -1,23 +1,23 @@
-"""Fixes at the save: give it a copy of its own. These change no value, whatever else shares the tensor."""
+"""Fixes that give an op its own copy of a tensor. They change no value, whatever else shares the tensor."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
 
-from ..._source.calls import called, has_call, keyword, name_of_torch, receiver
+from ..._source.calls import called, keyword, receiver
 from ..._source.tree import dotted, parent, source_of, statement_of
 from ..analysis.resolver import without_indices
 from ..analysis.writing_line import inner_parts
 from ..candidate import Candidate
 from ..editing import splices
-from ..editing.splices import Splice
 from ..request import FixRequest
 from ..workspace import NoEdit, NotApplicable
 from . import Example, rule
 
 NOT_VALUES = ("shape", "size", "dim", "ndim", "numel", "item", "device", "dtype")
 _INPUT_SLOTS = ("self", "input", "mat1")  # in which a layer keeps its own input
+_NAMED_RESULT_SLOTS = ("tensors", "output", "values", "U", "S", "Vh", "Q", "R", "L", "eigenvalues")
 
 
 @rule(
@@ -38,7 +38,6 @@ _INPUT_SLOTS = ("self", "input", "mat1")  # in which a layer keeps its own input
 )
 def clone_result(request: FixRequest) -> Candidate:
     finding, save = request.finding, request.save_chain[0]
-    statement = statement_of(save)
     if not _saves_own_result(request):
         raise NotApplicable("the op saved an input, not its result")
     if finding.mutation.route == "data":
@@ -46,12 +45,13 @@ def clone_result(request: FixRequest) -> Candidate:
     if finding.mutation.site is not None and save in request.write_chain:
         raise NoEdit("the call that saves the result also overwrites it, so a copy would come too late")
     summary = f"Go on with a copy of the result of `{called(save) or source_of(save)}`, which keeps the original."
-    if isinstance(statement, ast.Assign) and statement.value is save and isinstance(statement.targets[0], ast.Tuple):
-        parts = [part for part in ast.walk(statement.targets[0]) if _holds_tensor(part, request)]
-        if not parts:
+    targets = _targets_taking(save)
+    if targets and isinstance(targets[0], ast.Tuple):
+        names = [source_of(part) for part in ast.walk(targets[0]) if _holds_tensor(part, request)]
+        if not names:
             raise NoEdit("the op has several results, and it is not known which variable has this one")
-        lines = [f"{source_of(part)} = {source_of(part)}.clone()" for part in parts]
-        return Candidate(summary, [splices.insert_after(statement, lines)])
+        lines = [f"{name} = {name}.clone()" for name in names]
+        return Candidate(summary, [splices.insert_after(statement_of(save), lines)])
     if not isinstance(save, (ast.Call, ast.BinOp)) or isinstance(parent(save), ast.Expr):
         raise NoEdit("nothing takes the op's result on that line")
     if isinstance(parent(save), ast.Subscript):  # it may pick one of several results
@@ -68,10 +68,14 @@ def _saves_own_result(request: FixRequest) -> bool:
     if request.finding.kind != "activation" or _operands_holding_tensor(save, request):
         return False
     # A custom Function, and an op with named results, does not tell which of its saves are results.
-    statement = statement_of(save)
-    targets = statement.targets if isinstance(statement, ast.Assign) and statement.value is save else []
-    is_named_otherwise = slot in ("tensors", "output", "values", "U", "S", "Vh", "Q", "R", "L", "eigenvalues")
-    return is_named_otherwise and any(_holds_tensor(part, request) for each in targets for part in ast.walk(each))
+    parts = [part for target in _targets_taking(save) for part in ast.walk(target)]
+    return slot in _NAMED_RESULT_SLOTS and any(_holds_tensor(part, request) for part in parts)
+
+
+def _targets_taking(value: ast.AST) -> list[ast.expr]:
+    """What is assigned this very value."""
+    statement = statement_of(value)
+    return statement.targets if isinstance(statement, ast.Assign) and statement.value is value else []
 
 
 @rule(
@@ -121,19 +125,23 @@ def _saved_operands(chain: list[ast.AST], request: FixRequest) -> list[ast.expr]
 
 def _only_operand(node: ast.AST, request: FixRequest) -> list[ast.expr]:
     """For an op whose frame is gone: if it has one operand that can be a tensor, that is the one."""
-    site, is_activation = request.finding.consumer.site, request.finding.kind in ("activation", "input")
-    operands = [each for each in operands_of(node) if not isinstance(each, (ast.Constant, ast.UnaryOp))]
-    is_plain = (
-        site is not None and not site.library and (not site.in_layer or request.finding.consumer.slot in _INPUT_SLOTS)
-    )
-    if is_activation and is_plain and len(operands) == 1 and node not in request.write_chain[:1]:
+    operands = [each for each in _operands_of(node) if not isinstance(each, (ast.Constant, ast.UnaryOp))]
+    if len(operands) == 1 and _saves_what_the_line_passes(request) and node is not request.write_chain[0]:
         return operands
     raise NotApplicable("the saved tensor is not an operand on any line of yours")
 
 
+def _saves_what_the_line_passes(request: FixRequest) -> bool:
+    """Whether the saved tensor comes from the user's line, and not from inside a layer or a library."""
+    consumer = request.finding.consumer
+    if request.finding.kind not in ("activation", "input") or consumer.site is None or consumer.site.library:
+        return False
+    return not consumer.site.in_layer or consumer.slot in _INPUT_SLOTS
+
+
 def _operands_holding_tensor(node: ast.AST, request: FixRequest) -> list[ast.expr]:
     found = []
-    for operand in operands_of(node):
+    for operand in _operands_of(node):
         variable = next((part for part in inner_parts(operand) if _holds_tensor(part, request)), None)
         if variable is None or getattr(parent(variable), "attr", None) in NOT_VALUES:
             continue
@@ -154,7 +162,7 @@ def _holds_tensor(expression: ast.AST, request: FixRequest) -> bool:
     return owner == "self" and any(without_indices(alias.path).endswith(dot + attributes) for alias in aliases if dot)
 
 
-def operands_of(node: ast.AST) -> list[ast.expr]:
+def _operands_of(node: ast.AST) -> list[ast.expr]:
     """What an op reads, without what it writes to."""
     if isinstance(node, ast.BinOp):
         return [node.left, node.right]
@@ -178,70 +186,6 @@ def _arguments_of(call: ast.Call) -> list[ast.expr]:
         given = given[1:]
     given += [each.value for each in call.keywords if each.arg not in ("out", "inplace")]
     return [each for each in given if not isinstance(each, ast.Starred)]
-
-
-@rule(
-    Example("""
-        start, total = {name: p.clone() for name, p in D.state_dict().items()}, 0
-        for scale in (1, 2):
-      -     total = total + D(x * scale).sum()
-      +     copies = {name: tensor.clone() for name, tensor in D.named_parameters()}
-      +     total = total + torch.func.functional_call(D, copies, (x * scale,)).sum()
-            D.load_state_dict(start)
-        total.backward()
-    """),
-    Example("y = x @ w @ w\nwith torch.no_grad():\n    w += 1\ny.sum().backward()", declines="layer"),
-)
-def run_on_copies(request: FixRequest) -> Candidate:
-    """For the weights and statistics that a layer saves by itself."""
-    finding, old = request.finding, request.old_graph
-    if finding.mutation.route == "hooks" or finding.mutation.site is None or old.previous_pass:
-        raise NotApplicable("copies of the weights would hide that each pass goes back through an old one")
-    chains = [_from_layer_call(number, request) for number in old.spoiled if old.nodes[number].site is not None]
-    if not chains:
-        raise NotApplicable("it is not a layer that saves the tensor")
-    layer_calls = {call for call, *_ in chains}
-    calls = dict.fromkeys(call for call, *callers in chains if layer_calls.isdisjoint(callers))
-    members = "named_buffers" if finding.kind == "buffer" else "named_parameters"
-    changes = [change for call in calls for change in _on_copies(call, members, request)]
-    if len({statement_of(call) for call in calls}) < len(calls):
-        raise NoEdit("one statement calls several layers")
-    effect = "The gradients belong to the values that this forward saw. The copies cost memory until backward."
-    return Candidate("Run this forward on copies of its layers' tensors.", changes, effect, last_resort=True)
-
-
-def _from_layer_call(number: int, request: FixRequest) -> list[ast.AST]:
-    """The call of the layer whose own tensor a node saved, and then that call's callers."""
-    old = request.old_graph
-    node, chain = old.nodes[number], old.chain(number)
-    site = old.graph.sites[node.site or 0]
-    if site.in_layer and not site.library:
-        return chain
-    paths = [alias.path for save in request.context.stale_saves if save.node == number for alias in save.aliases]
-    is_own_tensor = any(path.rpartition(".")[0] == node.module for path in paths)
-    is_called_as_layer = site.function == "forward" and len(chain) > 1 and called(chain[1]) != "forward"
-    mutation = request.finding.mutation  # a write that a forward makes would go to the copies, and be lost
-    if site.library or mutation.module_type or not (is_own_tensor and is_called_as_layer):
-        raise NotApplicable("it is not a layer that saves the tensor")
-    return chain[1:]
-
-
-def _on_copies(call: ast.AST, members: str, request: FixRequest) -> list[Splice]:
-    module = name_of_torch(call)
-    statement = statement_of(call)
-    is_plain = isinstance(call, ast.Call) and not call.keywords and not has_call(call.func)
-    if not (isinstance(call, ast.Call) and is_plain and module) or hasattr(statement, "body"):
-        raise NoEdit("the layer is not called in a plain way")
-    if call in request.write_chain or any(isinstance(each, ast.comprehension) for each in ast.walk(statement)):
-        raise NoEdit("the copies could not be made just before the layer's call")
-    layer, name = source_of(call.func), splices.unused_name("copies", call)
-    arguments = ", ".join(map(source_of, call.args)) + "," * (len(call.args) == 1)
-    return [
-        splices.insert_before(
-            statement, [f"{name} = {{name: tensor.clone() for name, tensor in {layer}.{members}()}}"]
-        ),
-        splices.replace(call, f"{module}.func.functional_call({layer}, {name}, ({arguments}))"),
-    ]
 
 
 @rule(
@@ -270,7 +214,7 @@ def clone_source(request: FixRequest) -> Candidate:
 )
 def clone_inference_tensor(request: FixRequest) -> Candidate:
     names = request.finding.tensor.names
-    operands = [each for each in operands_of(request.write_chain[0]) if dotted(each) in names]
+    operands = [each for each in _operands_of(request.write_chain[0]) if dotted(each) in names]
     if not operands:
         raise NoEdit("the inference tensor is not a variable on that line")
     changes = [splices.call_method(operand, "clone()") for operand in operands]

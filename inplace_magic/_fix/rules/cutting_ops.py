@@ -6,7 +6,7 @@ import ast
 
 import torch
 
-from ..._facts import CutKind
+from ..._facts import Cut, CutKind
 from ..._source.calls import called, calls_to, receiver
 from ..._source.tree import dotted, following, parent, statement_of
 from ..candidate import Candidate, GraphChange
@@ -18,14 +18,22 @@ from . import Example, rule
 from .freed_graph import with_own_graph
 
 
-def _the_cut(request: FixRequest, kind: CutKind) -> ast.AST:
-    """The expression that cuts the graph, if it is of this kind and it is certain that it must go."""
+def blamed_cut(request: FixRequest, *kinds: CutKind) -> Cut:
+    """The finding's first cut, if it is of one of these kinds, is the user's own, and is all that is in the way."""
     cut = next(iter(request.finding.cuts), None)
-    if cut is None or cut.kind != kind or cut.site is None or cut.site.in_layer or cut.site.library:
+    if cut is None or cut.kind not in kinds or cut.site is None or cut.site.library:
         raise NotApplicable("the cut is another, or not on a line of yours")
     if cut.is_update:
         raise NotApplicable("the cut is right, and its result must require a gradient again")
-    require_no_other_obstacle(request)
+    _require_no_other_obstacle(request)
+    return cut
+
+
+def _cutting_expression(request: FixRequest, kind: CutKind) -> ast.AST:
+    """The expression that cuts the graph, if it is of this kind and it is certain that it must go."""
+    if any(cut.site and cut.site.in_layer for cut in request.finding.cuts[:1]):
+        raise NotApplicable("the cut is inside a layer")
+    blamed_cut(request, kind)
     if request.context.cut.has_other_callers:
         raise NoEdit("another line calls this function too, and may need its result without a graph")
     expression = request.write_chain[0]
@@ -33,7 +41,7 @@ def _the_cut(request: FixRequest, kind: CutKind) -> ast.AST:
     return expression
 
 
-def require_no_other_obstacle(request: FixRequest) -> None:
+def _require_no_other_obstacle(request: FixRequest) -> None:
     """Declines unless the blamed cut alone keeps the loss from training the model."""
     facts = request.context.cut
     if not facts.is_only_cut:
@@ -50,8 +58,9 @@ def require_no_other_obstacle(request: FixRequest) -> None:
         raise NoEdit("other parameters would still get no gradient, so this cut may be meant")
 
 
-def _restoring(summary: str, changes: list[Splice], request: FixRequest) -> Candidate:
-    return Candidate(summary, changes, change=GraphChange(restored=request.context.cut.behind))
+def restoring(summary: str, changes: list[Splice], request: FixRequest, effect: str | None = None) -> Candidate:
+    """An edit that gives gradients to what is behind the cut."""
+    return Candidate(summary, changes, effect, GraphChange(restored=request.context.cut.behind))
 
 
 def require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) -> None:
@@ -92,7 +101,7 @@ def require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) -> 
     Example("y = net(x)\nkept = y.detach()\ny.sum().backward()\nkept.sum().backward()", declines="has run since"),
 )
 def remove_detach(request: FixRequest) -> Candidate:
-    cut = _the_cut(request, "detach")
+    cut = _cutting_expression(request, "detach")
     op = request.finding.cuts[0].op
     if op == "data" and isinstance(cut, ast.Attribute):
         tensor: ast.expr | None = cut.value
@@ -101,7 +110,7 @@ def remove_detach(request: FixRequest) -> Candidate:
     if tensor is None:
         raise NotApplicable("the line does not detach by itself")
     change = splices.replace(cut, splices.bracketed(tensor))
-    return _restoring(f"Remove `{'.data' if op == 'data' else '.detach()'}`.", [change], request)
+    return restoring(f"Remove `{'.data' if op == 'data' else '.detach()'}`.", [change], request)
 
 
 @rule(
@@ -114,15 +123,14 @@ def remove_detach(request: FixRequest) -> Candidate:
     Example("y = net(x)[0]\nloss = torch.tensor([y[:1], y[1:2]])\nloss.sum().backward()", declines="shape"),
 )
 def stack_tensors(request: FixRequest) -> Candidate:
-    call = _the_cut(request, "new_tensor")
-    if not isinstance(call, ast.Call) or call not in calls_to(
-        [call], torch.tensor, torch.as_tensor, torch.Tensor, torch.FloatTensor
-    ):
+    call = _cutting_expression(request, "new_tensor")
+    constructors = calls_to([call], torch.tensor, torch.as_tensor, torch.Tensor, torch.FloatTensor)
+    if not isinstance(call, ast.Call) or call not in constructors:
         raise NotApplicable("the line does not call torch's function by itself")
     if not request.context.cut.can_stack or len(call.args) != 1 or call.keywords:
         raise NoEdit("`torch.stack` might give another shape, dtype or device here")
     summary = "Join the tensors with `torch.stack`."
-    return _restoring(summary, call_instead(call, torch, "stack"), request)
+    return restoring(summary, call_instead(call, torch, "stack"), request)
 
 
 @rule(
@@ -133,5 +141,5 @@ def stack_tensors(request: FixRequest) -> Candidate:
     """),
 )
 def graph_for_gradient(request: FixRequest) -> Candidate:
-    call = _the_cut(request, "gradient")
-    return _restoring("Give the gradient a graph of its own.", with_own_graph(call), request)
+    call = _cutting_expression(request, "gradient")
+    return restoring("Give the gradient a graph of its own.", with_own_graph(call), request)

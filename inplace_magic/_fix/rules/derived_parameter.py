@@ -107,16 +107,24 @@ def compute_when_used(request: FixRequest) -> Candidate:
     if owner is None or getattr(constructor, "name", None) != "__init__" or not name.startswith("self."):
         raise NotApplicable("no constructor made the old value")
     value = value_of(name, assignment)
-    calls = [node for node in ast.walk(value) if isinstance(node, ast.Call)]
-    if reads(value) & set(local_names(constructor)) - {"self"} or name in reads(value) or not all(map(_is_pure, calls)):
+    if not _can_run_again(value, name, constructor):
         raise NoEdit(f"the line that sets `{name}` cannot simply run again")
     methods = [each for each in owner.body if isinstance(each, FUNCTIONS) and each is not constructor]
-    users = [each for method in methods for each in [each for each in method.body if name in reads(each)][:1]]
+    users = []
+    for method in methods:
+        users += [statement for statement in method.body if name in reads(statement)][:1]
     if not users:
         raise NoEdit(f"no method of `{owner.name}` uses `{name}`")
     changes = [splices.insert_before(user, [f"{name} = {source_of(value)}"]) for user in users]
     change = GraphChange("the value computed again", rescheduled=old.leaves & old.behind(old.tainted))
     return Candidate(f"Compute `{name}` each time that it is used.", changes, "It then follows its parameters.", change)
+
+
+def _can_run_again(value: ast.expr, name: str, constructor: ast.AST) -> bool:
+    """Whether any method could compute the value, and get the same from the same parameters."""
+    out_of_reach = (local_names(constructor) - {"self"}) | {name}
+    calls = [node for node in ast.walk(value) if isinstance(node, ast.Call)]
+    return not reads(value) & out_of_reach and all(map(_is_pure, calls))
 
 
 def _is_pure(call: ast.Call) -> bool:

@@ -127,9 +127,7 @@ def _detach_for_later_loss(cut: list[Edge], request: FixRequest) -> Candidate:
         (-D(torch.cat(pair)).mean()).backward()
         opt_g.step()
     """),
-    Example(
-        "z = G(x)\nz.sum().backward()\nopt_g.step()\nD(z).sum().backward()\nopt_g.step()", declines="stop learning"
-    ),
+    Example("z = G(x)\nz.sum().backward()\nopt_g.step()\nD(z).sum().backward()\nopt_g.step()", declines="no gradient"),
 )
 def detach_for_earlier_loss(request: FixRequest) -> Candidate:
     """For an earlier loss that went through a graph which it does not train, as a discriminator's does."""

@@ -6,11 +6,12 @@ import ast
 
 import torch
 
-from ..._facts import Cut, CutKind
+from ..._facts import Cut
 from ..._source.calls import called, calls_to, name_of_torch, receiver
 from ..._source.dataflow import feeding, parameters
 from ..._source.tree import (
     FUNCTIONS,
+    Function,
     before,
     contains,
     document_of,
@@ -26,15 +27,7 @@ from ..editing import splices
 from ..request import FixRequest
 from ..workspace import NoEdit, NotApplicable
 from . import Example, rule
-from .cutting_ops import require_no_later_use, require_no_other_obstacle
-
-
-def _the_cut(request: FixRequest, *kinds: CutKind) -> Cut:
-    cut = next(iter(request.finding.cuts), None)
-    if cut is None or cut.kind not in kinds or cut.site is None or cut.site.library or cut.is_update:
-        raise NotApplicable("the cut is another, or not on a line of yours")
-    require_no_other_obstacle(request)
-    return cut
+from .cutting_ops import blamed_cut, require_no_later_use, restoring
 
 
 @rule(
@@ -71,7 +64,7 @@ def _the_cut(request: FixRequest, *kinds: CutKind) -> Cut:
 )
 def bypass_helper(request: FixRequest) -> Candidate:
     """For a helper that is right to give no graph to its other callers."""
-    cut = _the_cut(request, "detach", "grad_off", "inference")
+    cut = blamed_cut(request, "detach", "grad_off", "inference")
     inner, *callers = request.workspace.chain(cut.site)
     helper, call = scope_of(inner), next(iter(callers), None)
     if not isinstance(helper, FUNCTIONS) or not isinstance(call, ast.Call) or called(call) != helper.name:
@@ -86,11 +79,10 @@ def bypass_helper(request: FixRequest) -> Candidate:
     if not isinstance(value, ast.Call) and isinstance(parent(call), ast.expr):
         text = f"({text})"
     effect = f"The other callers of `{helper.name}` still get a result without a graph."
-    change = GraphChange(restored=request.context.cut.behind)
-    return Candidate(f"Compute this without `{helper.name}`.", [splices.replace(call, text)], effect, change)
+    return restoring(f"Compute this without `{helper.name}`.", [splices.replace(call, text)], request, effect)
 
 
-def _result_with_graph(helper: ast.FunctionDef | ast.AsyncFunctionDef, inner: ast.AST, cut: Cut) -> ast.expr:
+def _result_with_graph(helper: Function, inner: ast.AST, cut: Cut) -> ast.expr:
     """The one expression that the helper returns, without what cuts its graph."""
     body = helper.body[bool(ast.get_docstring(helper)) :]
     wrappers = list(helper.decorator_list)
@@ -108,7 +100,7 @@ def _result_with_graph(helper: ast.FunctionDef | ast.AsyncFunctionDef, inner: as
     return value
 
 
-def _with_arguments(value: ast.expr, helper: ast.FunctionDef | ast.AsyncFunctionDef, call: ast.Call) -> str:
+def _with_arguments(value: ast.expr, helper: Function, call: ast.Call) -> str:
     """The helper's expression as the caller has to write it."""
     names = parameters(helper)
     given: dict[str, ast.expr] = dict(zip(names, call.args, strict=False))
@@ -155,7 +147,7 @@ def _with_arguments(value: ast.expr, helper: ast.FunctionDef | ast.AsyncFunction
 )
 def leave_block(request: FixRequest) -> Candidate:
     """For a `with torch.no_grad():` around nothing but the forward pass."""
-    cut = _the_cut(request, "grad_off", "inference")
+    cut = blamed_cut(request, "grad_off", "inference")
     backward = statement_of(request.backward_chain[0])
     forward = next((each for each in request.workspace.chain(cut.site) if scope_of(each) is scope_of(backward)), None)
     block = parent(statement_of(forward)) if forward else None
@@ -168,8 +160,7 @@ def leave_block(request: FixRequest) -> Candidate:
     require_no_later_use(forward, request.backward_chain)
     lines = splices.lines_of(block.body[0], with_comments=True)
     summary = f"Run this line outside `{source_of(block.items[0].context_expr)}`."
-    change = GraphChange(restored=request.context.cut.behind)
-    return Candidate(summary, [splices.replace_lines(block, lines)], change=change)
+    return restoring(summary, [splices.replace_lines(block, lines)], request)
 
 
 @rule(
@@ -185,21 +176,25 @@ def leave_block(request: FixRequest) -> Candidate:
 )
 def switch_on(request: FixRequest) -> Candidate:
     """For a `torch.set_grad_enabled(False)` that nothing undoes."""
-    cut = _the_cut(request, "grad_off")
+    cut = blamed_cut(request, "grad_off")
     switch = request.workspace.chain(cut.switch)
     if not isinstance(parent(switch[0]), ast.Expr) or switch[0] not in calls_to(switch[:1], torch.set_grad_enabled):
         raise NotApplicable("gradients are off only within a block")
     backward = statement_of(request.backward_chain[0])
     block = [*before(backward), backward]
-    start = max((each.lineno for each in block if any(contains(each, node) for node in switch)), default=0)
-    place = next((each for each in block if each.lineno > start and each in feeding(backward)), backward)
-    forward = request.workspace.chain(cut.site)
+    switched_at = max((each.lineno for each in _containing(block, switch)), default=0)
+    place = next((each for each in block if each.lineno > switched_at and each in feeding(backward)), backward)
+    forward = _containing(block[block.index(place) :], request.workspace.chain(cut.site))
     module = name_of_torch(backward)
-    if not module or not any(contains(each, node) for each in block[block.index(place) :] for node in forward):
+    if not module or not forward:
         raise NoEdit("the forward pass does not stand beside the backward")
     line = splices.insert_before(place, [f"{module}.set_grad_enabled(True)"])
-    change = GraphChange(restored=request.context.cut.behind)
-    return Candidate("Switch gradients on again before the forward pass.", [line], change=change)
+    return restoring("Switch gradients on again before the forward pass.", [line], request)
+
+
+def _containing(statements: list[ast.stmt], chain: list[ast.AST]) -> list[ast.stmt]:
+    """Those of the statements that were running when the chain's calls were."""
+    return [statement for statement in statements if any(contains(statement, node) for node in chain)]
 
 
 @rule(
@@ -224,7 +219,7 @@ def switch_on(request: FixRequest) -> Candidate:
 )
 def unfreeze(request: FixRequest) -> Candidate:
     """For an optimizer that was given one part of a model, which was then frozen with the rest."""
-    cut = _the_cut(request, "frozen")
+    cut = blamed_cut(request, "frozen")
     backward = request.backward_chain[0]
     stepped = request.context.cut.optimizers
     layer = request.resolver.spelling(stepped[0].owner, backward) if len(stepped) == 1 else None

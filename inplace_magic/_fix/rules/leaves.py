@@ -99,12 +99,21 @@ def drop_requires_grad(request: FixRequest) -> Candidate:
         raise NotApplicable("the tensor is one that is trained")
     write = request.own_write
     name = dotted(write.variable_in(write.target)) or ""
-    earlier = (each for outer in enclosing(write.statement) for each in reversed(before(outer)))
-    making = next((each for each in earlier if isinstance(each, ast.Assign) and dotted(each.targets[0]) == name), None)
-    made = value_of(name, making or definition(name, write.statement, request.workspace))
+    made = value_of(
+        name, _last_assignment(name, write.statement) or definition(name, write.statement, request.workspace)
+    )
     calls = [part for part in inner_parts(made) if isinstance(part, ast.Call)]
     flags = [(call, flag) for call in calls if (flag := keyword(call, "requires_grad")) and is_true(flag)]
     if not flags:
         raise NoEdit(f"`{name}` is not made with `requires_grad=True` on its own line")
     effect = "Gradients still reach whatever is written into it."
     return Candidate(f"Make `{name}` without `requires_grad=True`.", [splices.drop_argument(*flags[0])], effect)
+
+
+def _last_assignment(name: str, statement: ast.stmt) -> ast.Assign | None:
+    """The nearest one before the statement, in its block or in one around it."""
+    for outer in enclosing(statement):
+        for earlier in reversed(before(outer)):
+            if isinstance(earlier, ast.Assign) and dotted(earlier.targets[0]) == name:
+                return earlier
+    return None

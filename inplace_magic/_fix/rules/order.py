@@ -36,19 +36,30 @@ def write_after_backward(request: FixRequest) -> Candidate:
     if request.finding.mutation.optimizer:
         raise NotApplicable("the write is an optimizer's step")
     write, backward = in_order(request.write_chain, request.backward_chain)
-    old, passed = request.old_graph, [*between(write, backward), backward]
-    has_backward = calls_in([write], "backward", "grad") or old.was_in_earlier_backward(request.finding.path[-1])
-    if write in old.statements(old.ops) or has_backward:
+    old = request.old_graph
+    is_update = calls_in([write], "backward", "grad") or old.was_in_earlier_backward(request.finding.path[-1])
+    if is_update or write in old.statements(old.ops):
         raise NotApplicable("the write is part of the forward pass, or of an update")
-    aliases = request.resolver.visible(request.aliases, write)
-    touched = sets(write) | {root_name(alias.path) for alias in aliases if "." not in alias.path}
-    is_in_model = request.finding.kind in ("buffer", "stale_parameter") or any("." in each.path for each in aliases)
-    runs_more_forward = any(
-        number not in old.old for number in old.ops if old.nodes[number].module or old.nodes[number].saves
-    )
-    if touched & reads(*passed) or sets(*passed) & reads(write) or (runs_more_forward and is_in_model):
+    passed = [*between(write, backward), backward]
+    if _shares_variables(write, passed, request) or _may_reach_a_later_forward(write, request):
         raise NoEdit("the code between the write and the backward relies on the write")
     return Candidate("Move the write after the backward.", splices.move_after(write, backward))
+
+
+def _shares_variables(write: ast.stmt, passed: list[ast.stmt], request: FixRequest) -> bool:
+    """Whether the passed statements read what the write changes, or change what it reads."""
+    aliases = request.resolver.visible(request.aliases, write)
+    changed = sets(write) | {root_name(alias.path) for alias in aliases if "." not in alias.path}
+    return bool(changed & reads(*passed) or sets(*passed) & reads(write))
+
+
+def _may_reach_a_later_forward(write: ast.stmt, request: FixRequest) -> bool:
+    """Whether the written tensor belongs to a model, and more of the forward pass runs after the write."""
+    old = request.old_graph
+    is_attribute = any("." in alias.path for alias in request.resolver.visible(request.aliases, write))
+    is_in_model = is_attribute or request.finding.kind in ("buffer", "stale_parameter")
+    later_nodes = [old.nodes[number] for number in old.ops if number not in old.old]
+    return is_in_model and any(node.module or node.saves for node in later_nodes)
 
 
 @rule(

@@ -11,6 +11,7 @@ from ..._source.calls import called, calls_in, has_call, imported_object, is_tru
 from ..._source.dataflow import is_read_after, parameters, sets, uses
 from ..._source.tree import (
     FUNCTIONS,
+    Function,
     document_of,
     dotted,
     following,
@@ -208,40 +209,53 @@ def _handing_on(
     request: FixRequest, write: WritingLine, rebound: ast.expr | None, is_new_tensor: bool = False
 ) -> list[Splice]:
     """What else it takes for the new tensor to get wherever the written one got. Declines where nothing would."""
-    scope = scope_of(write.node)
     if write.leaves_graph:
         raise NoEdit("grad mode is off there, so a new tensor would drop out of the graph")
     if request.finding.kind == "leaf_inplace":
-        if not is_step_of_forward(request) or (rebound is not None and not isinstance(rebound, ast.Name)):
+        is_stored = rebound is not None and not isinstance(rebound, ast.Name)
+        if is_stored or not is_step_of_forward(request):
             raise NoEdit("the write is meant to change the tensor itself")
-    elif (reader := write.later_reader(rebound)) and not (is_new_tensor and _is_own_piece(request, rebound)):
-        raise NoEdit(f"later code reads the written values through `{reader}`")
+    else:
+        reader = write.later_reader(rebound)
+        if reader and not (is_new_tensor and _is_own_piece(request, rebound)):
+            raise NoEdit(f"later code reads the written values through `{reader}`")
+    scope = scope_of(write.node)
     if isinstance(rebound, ast.Name) and isinstance(scope, FUNCTIONS):
         if rebound.id not in local_names(scope):
             raise NoEdit(f"`{rebound.id}` is not this function's own variable")
-        returns = [node for node in ast.walk(scope) if isinstance(node, ast.Return)]
-        if write.within == "hook" and not returns and rebound.id == scope.args.args[-1].arg:
+        if write.within == "hook" and _is_unreturned_output(rebound.id, scope):
             return [splices.insert_after(scope.body[-1], [f"return {rebound.id}"])]
         if not is_read_after(rebound.id, write.statement):
             raise NoEdit("the function's caller relies on the write")
-        if rebound.id in parameters(scope) and (call := _other_call_relying_on(rebound.id, scope, request)):
+        if call := _other_call_relying_on(rebound.id, scope, request):
             raise NoEdit(f"the call on line {call.lineno} relies on the write")
-    if write.within == "function forward":  # torch refuses that mark on a tensor that is not an input
-        marks = calls_in([scope], "mark_dirty")
-        if any(len(mark.args) > 1 for mark in marks):
-            raise NoEdit("the Function marks several tensors as changed")
-        return [splices.remove(statement_of(mark)) for mark in marks]
+    if write.within == "function forward":
+        return _without_mark_dirty(scope)
     return []
 
 
-def _other_call_relying_on(
-    name: str, function: ast.FunctionDef | ast.AsyncFunctionDef, request: FixRequest
-) -> ast.Call | None:
+def _is_unreturned_output(name: str, hook: Function) -> bool:
+    """Whether the name is the hook's last parameter, and the hook returns nothing in its place."""
+    has_return = any(isinstance(node, ast.Return) for node in ast.walk(hook))
+    return not has_return and name == hook.args.args[-1].arg
+
+
+def _without_mark_dirty(forward: ast.AST) -> list[Splice]:
+    """The splices that remove `ctx.mark_dirty`, which torch refuses for a tensor that is not an input."""
+    marks = calls_in([forward], "mark_dirty")
+    if any(len(mark.args) > 1 for mark in marks):
+        raise NoEdit("the Function marks several tensors as changed")
+    return [splices.remove(statement_of(mark)) for mark in marks]
+
+
+def _other_call_relying_on(name: str, function: Function, request: FixRequest) -> ast.Call | None:
     """A call of the function that drops its result, or goes on to read what it passed as this parameter."""
+    if name not in parameters(function) or function.name == "forward":  # many classes have a method of that name
+        return None
     position = parameters(function).index(name)
     trees = [document.tree for document in request.workspace.sharing_globals(document_of(function))]
     for call in calls_in(trees, function.name):
-        if call in request.write_chain or function.name == "forward":  # many classes have a method of that name
+        if call in request.write_chain:
             continue
         given = keyword(call, name)
         argument = dotted(given.value if given else next(iter(call.args[position:]), None))
@@ -287,16 +301,9 @@ def _call(write: WritingLine) -> _Rewrite:
     elif flag and (flag.arg == "out" or is_true(flag)):
         changes = [splices.drop_argument(call, flag)]
     else:
-        # In `y.add_(1).clamp_(0)`, every link of the chain writes to `y`.
-        while (outer := _method_called_on(outermost)) and called(outer).endswith("_"):
-            outermost = outer
-        changes, link = [], outermost
-        while True:
-            changes += _out_of_place_name(link)
-            target = receiver(link) or link.args[0]
-            if not (isinstance(target, ast.Call) and called(target).endswith("_")):
-                break
-            link = target
+        links = _chain_of_writes(call)
+        changes = [change for link in links for change in _out_of_place_name(link)]
+        outermost, target = links[0], _written_by(links[-1])
     if _without_data(target) is not target:
         changes.append(splices.replace(target, source_of(_without_data(target))))
     target = _without_data(target)
@@ -305,6 +312,23 @@ def _call(write: WritingLine) -> _Rewrite:
     if has_call(target) or not (dotted(target) or isinstance(target, ast.Subscript)):
         raise NoEdit("no variable could take the new tensor")
     return _Rewrite([splices.prefix(statement, f"{source_of(target)} = "), *changes], target, is_rebound=True)
+
+
+def _chain_of_writes(call: ast.Call) -> list[ast.Call]:
+    """The in-place calls that write to the same tensor, as in `y.add_(1).clamp_(0)`, outermost first."""
+    while (outer := _method_called_on(call)) and called(outer).endswith("_"):
+        call = outer
+    links = [call]
+    while isinstance(inner := _written_by(links[-1]), ast.Call) and called(inner).endswith("_"):
+        links.append(inner)
+    return links
+
+
+def _written_by(call: ast.Call) -> ast.expr:
+    written = receiver(call) or next(iter(call.args), None)
+    if written is None:
+        raise NoEdit(f"`{called(call)}` has no out-of-place form")
+    return written
 
 
 def _method_called_on(node: ast.AST) -> ast.Call | None:

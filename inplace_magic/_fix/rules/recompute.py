@@ -46,31 +46,51 @@ def recompute_in_each_pass(request: FixRequest) -> Candidate:
     loop = old.loop
     if loop is None or loop in old.statements(old.tainted):
         raise NotApplicable("the old value is not computed once, before a loop")
-    earlier = [each for outer in reversed(enclosing(loop)) for each in before(outer)]
-    statements = _repeatable(earlier, request)
-    if not statements:  # they ran before the check began
-        labels = dict.fromkeys(old.nodes[made].label for _, made in old.handovers)
-        statements = [definition(label or "", loop, request.workspace) for label in labels]
-        if any(contains(loop, each) or sets(each) & reads(each) or not _is_in_reach(each, loop) for each in statements):
-            raise NoEdit("the line that computed the old value cannot run inside the loop")
+    statements = _repeatable(_leading_to(loop), request) or _from_before_the_check(loop, request)
     head = loop.test if isinstance(loop, ast.While) else loop.iter
-    if sets(*statements) & (sets(loop) | reads(head)) or reads(*statements) & sets(loop):
+    results, inputs = sets(*statements), reads(*statements)
+    if results & reads(head) or (results | inputs) & sets(loop):
         raise NoEdit("the loop goes over the old value, or changes what it is computed from")
-    first_use = next((each for each in loop.body if reads(each) & sets(*statements)), loop.body[0])
+    first_use = next((each for each in loop.body if reads(each) & results), loop.body[0])
     lines = [line for each in statements for line in splices.lines_of(each)]
     return Candidate(
         f"Compute {_results(statements, [loop])} again in each pass.",
         [splices.insert_before(first_use, lines)],
         "That costs one more forward in each pass.",
-        GraphChange("the value computed again", recomputed=old.tainted),
-        # A target that is computed afresh is no target.
-        last_resort=request.training.is_only_a_target(old.handovers)
-        and not any(harms(GraphChange(cut=old.handovers), request)),
+        _recomputing(request),
         tidying=needless_retain_graph(request, _still_used(statements, request)),
+        last_resort=_is_meant_as_target(request),  # a target that is computed afresh is no target
     )
 
 
-def _is_in_reach(statement: ast.stmt, loop: ast.stmt) -> bool:
+def _recomputing(request: FixRequest) -> GraphChange:
+    return GraphChange("the value computed again", recomputed=request.old_graph.tainted)
+
+
+def _leading_to(statement: ast.stmt) -> list[ast.stmt]:
+    """The statements before it in its block, and before that block in those around it, in order."""
+    return [each for outer in reversed(enclosing(statement)) for each in before(outer)]
+
+
+def _from_before_the_check(loop: ast.stmt, request: FixRequest) -> list[ast.stmt]:
+    """The statements that define the old values, where the check did not see them run."""
+    old = request.old_graph
+    labels = dict.fromkeys(old.nodes[made].label for _, made in old.handovers)
+    statements: list[ast.stmt] = [definition(label or "", loop, request.workspace) for label in labels]
+    for statement in statements:
+        builds_on_itself = sets(statement) & reads(statement)
+        if builds_on_itself or contains(loop, statement) or not _is_in_reach(statement):
+            raise NoEdit("the line that computed the old value cannot run inside the loop")
+    return statements
+
+
+def _is_meant_as_target(request: FixRequest) -> bool:
+    """Whether the loss only measures new results against the old ones, and these could be detached without harm."""
+    handovers = request.old_graph.handovers
+    return request.training.is_only_a_target(handovers) and not any(harms(GraphChange(cut=handovers), request))
+
+
+def _is_in_reach(statement: ast.stmt) -> bool:
     """Whether the variables that it reads mean the same in the loop."""
     return isinstance(scope_of(statement), ast.Module) or all(name.startswith("self") for name in reads(statement))
 
@@ -109,21 +129,21 @@ def recompute_after_update(request: FixRequest) -> Candidate:
         raise NoEdit("a loss that is computed after the reset would not see the adapted weights")
     update, backward = _last_update(request)
     tainted = old.statements(old.tainted)
-    earlier = [each for outer in reversed(enclosing(update)) for each in before(outer)]
-    if not any(each in tainted for each in earlier):
+    earlier = _leading_to(update)
+    if tainted.isdisjoint(earlier):
         return _call_again(update, request)
     # What the loop around the update carries over would be missing.
-    block = before(update) if any(each in tainted for each in before(update)) else earlier
+    block = earlier if tainted.isdisjoint(before(update)) else before(update)
     statements = _repeatable(block, request)
-    is_elsewhere = any(each in tainted and each not in block and not contains(each, update) for each in earlier)
-    if update in tainted or is_elsewhere or any(each in tainted for each in between(update, backward)):
+    left_out = [each for each in earlier if each not in block and not contains(each, update)]
+    if not tainted.isdisjoint([*left_out, update, *between(update, backward)]):
         raise NoEdit("part of the old forward cannot be run again after the update")
     changes, lines = _moved_or_copied(statements, update, request)
     return Candidate(
         f"Compute {_results(statements, [*between(update, backward), backward])} after the update.",
         [*changes, _insert_for_later_loss(lines, sets(*statements), update, backward)],
         _TAKES_TURNS,
-        GraphChange("the value computed again", recomputed=old.tainted),
+        _recomputing(request),
         tidying=needless_retain_graph(request, _still_used(statements, request)),
     )
 
@@ -252,7 +272,7 @@ def _call_again(update: ast.stmt, request: FixRequest) -> Candidate:
         f"Run `{call}` again after the update.",
         [splices.insert_after(update, [call])],
         _TAKES_TURNS,
-        GraphChange("the value computed again", recomputed=old.tainted),
+        _recomputing(request),
     )
 
 
