@@ -2,6 +2,7 @@ import tempfile
 
 import pytest
 
+from inplace_magic._verify import verification
 from inplace_magic._verify.guard.seal import first_that_works
 from inplace_magic._verify.search import runner
 
@@ -36,6 +37,12 @@ def seal(request, monkeypatch, allowed_seals):
         pytest.skip("this system does not allow that seal")
     monkeypatch.setattr(runner, "SEALS", (request.param,))
     return request.param
+
+
+@pytest.fixture
+def few_trials(warm_workers, monkeypatch):
+    """The search ends at the first verified fix, as it does where trials are slow."""
+    monkeypatch.setattr(verification, "_QUICK_SECONDS", 0)
 
 
 @pytest.fixture

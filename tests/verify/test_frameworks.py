@@ -6,6 +6,8 @@ import pytest
 
 from inplace_magic._verify.search import runner
 
+pytestmark = pytest.mark.usefixtures("few_trials")
+
 PRELOADED = runner._PRELOADED
 MODEL = """
     from torch.utils.data import DataLoader

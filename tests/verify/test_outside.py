@@ -9,6 +9,8 @@ from support import BROKEN, IMPORTS, W, run_cells
 
 from inplace_magic._verify.search import runner
 
+pytestmark = pytest.mark.usefixtures("few_trials")
+
 SETUP = """
 import glob, json, os, pathlib, shelve, shutil, sqlite3, subprocess, tarfile
 import h5py, pandas

@@ -11,6 +11,8 @@ import pytest
 from IPython.utils.capture import capture_output
 from support import BROKEN, W, first_fix, run_cells, trained_state
 
+pytestmark = pytest.mark.usefixtures("few_trials")
+
 SETUP = """
 import collections, random
 import numpy as np
@@ -80,7 +82,6 @@ def left_by(shell, first_line, cell):
     return error, trained_state(shell), eval(SUMMARY, shell.user_ns), captured.stdout.count("step 0")
 
 
-@pytest.mark.usefixtures("warm_workers")
 def test_variables_weights_and_generators(shell):
     assert left_by(shell, "%%autograd_check --verify --text", LOOP) == left_by(shell, "pass", LOOP)
     assert (first_fix()["gradients"], first_fix()["unverified"]) == ("same", None)

@@ -11,7 +11,6 @@ from support import BROKEN, W, first_fix, leaf, run_cells, the_finding
 from inplace_magic import check, last_report
 from inplace_magic._facts.serial import from_data
 from inplace_magic._render.messages.remedies import remedy_among
-from inplace_magic._verify import verification
 from inplace_magic._verify.obstacles import Obstacle
 from inplace_magic._verify.search.room import require_room
 
@@ -52,8 +51,8 @@ def test_code_that_is_not_repeatable_runs_clean_and_gets_a_hint(verified_finding
     assert "Seed" in str(last_report())
 
 
-def test_a_slow_search_ends_at_the_first_verified_fix(verified_findings_of, monkeypatch):
-    monkeypatch.setattr(verification, "_QUICK_SECONDS", 0)
+@pytest.mark.usefixtures("few_trials")
+def test_a_slow_search_ends_at_the_first_verified_fix(verified_findings_of):
     fixes = verified_findings_of(BROKEN, W)[0]["fixes"]
     assert [fix["gradients"] for fix in fixes] == ["same", None, None]
 
