@@ -59,6 +59,7 @@ def has_call(node: ast.AST) -> bool:
 
 
 def calls_in(nodes: Iterable[ast.AST], *names: str) -> list[ast.Call]:
+    """The calls within the nodes of a function or a method that has one of these names."""
     return [each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Call) and called(each) in names]
 
 
@@ -67,6 +68,7 @@ def keyword(call: ast.AST, name: str) -> ast.keyword | None:
 
 
 def is_true(node: ast.AST | None) -> bool:
+    """Whether it is the literal `True`, or a keyword argument with that value."""
     value = node.value if isinstance(node, ast.keyword) else node
     return isinstance(value, ast.Constant) and value.value is True
 

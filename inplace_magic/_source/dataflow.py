@@ -16,12 +16,12 @@ from .tree import (
     block_of,
     dotted,
     enclosing,
-    is_local_to_comprehension,
     is_simple,
     kept_on_node,
     parent,
     scope_of,
     statements_in,
+    stores_in,
 )
 
 
@@ -57,22 +57,15 @@ def reads_path(node: ast.AST, path: str) -> bool:
     return path in map(ast.unparse, attributes)
 
 
-@kept_on_node
-def _stores_in(node: ast.AST) -> tuple[ast.AST, ...]:
-    """The variables and items that are assigned within a node. Those of a comprehension do not outlive it."""
-    stores = (each for each in ast.walk(node) if isinstance(getattr(each, "ctx", None), ast.Store))
-    return tuple(each for each in stores if not is_local_to_comprehension(each))
-
-
 def assigned(*nodes: ast.AST) -> set[str]:
     """The variables that the nodes assign, also by `+=`, and attributes of items such as `cells[0].state`."""
-    stores = (each for node in nodes for each in _stores_in(node))
+    stores = (each for node in nodes for each in stores_in(node))
     return {ast.unparse(each) for each in stores if isinstance(each, (ast.Name, ast.Attribute))}
 
 
 def names_assigned(*nodes: ast.AST) -> set[str]:
     """The variables that the nodes assign, without attributes."""
-    return {each.id for node in nodes for each in _stores_in(node) if isinstance(each, ast.Name)}
+    return {each.id for node in nodes for each in stores_in(node) if isinstance(each, ast.Name)}
 
 
 def sets(*nodes: ast.AST) -> set[str]:
@@ -82,7 +75,7 @@ def sets(*nodes: ast.AST) -> set[str]:
 
 @kept_on_node
 def _set_in(node: ast.AST) -> frozenset[str]:
-    variables = [each.value if isinstance(each, ast.Subscript) else each for each in _stores_in(node)]
+    variables = [each.value if isinstance(each, ast.Subscript) else each for each in stores_in(node)]
     lists = [getattr(call.func, "value", None) for call in calls_in([node], "append", "extend")]
     return frozenset(filter(None, map(dotted, [*variables, *lists])))
 

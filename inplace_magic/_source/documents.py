@@ -33,7 +33,7 @@ class Document:
 
     def place_in_notebook(self, typed: str, find_cells: Callable[[], Iterable[Document]]) -> None:
         """Make it a cell among others. Only fixes need that, and more cells may have run since they last did."""
-        self.typed = typed
+        self.typed = self.typed or typed  # an earlier report's edits are to that text
         self.find_cells = find_cells
         vars(self).pop("imports", None)
 

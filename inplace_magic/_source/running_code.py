@@ -12,7 +12,7 @@ import executing
 
 from .compiled_code import Call, Code, Origin, origin_of
 from .documents import Document
-from .tree import kept_on_node, parent, statement_of
+from .tree import is_simple, kept_on_node, parent, statement_of
 
 _OPS = (ast.Call, ast.BinOp, ast.AugAssign, ast.Subscript)
 # How the names of the instructions start that run each kind of node on Python 3.10.
@@ -82,7 +82,7 @@ def _only_one_fitting(document: Document, call: Call) -> ast.AST | None:
     name = dis.opname[call.code.co_code[call.instruction]]
     kinds = tuple(kind for start, kind in _OLD_INSTRUCTIONS.items() if name.startswith(start))
     statements = document.statements_at(call.line)
-    if any(hasattr(statement, "body") for statement in statements) and kinds != (ast.AugAssign,):
+    if not all(map(is_simple, statements)) and kinds != (ast.AugAssign,):
         return None  # `with`, `class` and decorators make calls that have no node
     nodes = [node for statement in statements for node in ast.walk(statement)]
     if any(isinstance(node, ast.comprehension) for node in nodes) and kinds == (ast.Call,):

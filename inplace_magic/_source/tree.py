@@ -156,22 +156,28 @@ def dotted(node: ast.AST | None) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
-def is_local_to_comprehension(target: ast.AST | None) -> bool:
-    """Whether it is the `x` after `for` in `[x for x in xs]`."""
-    while isinstance(target, ast.expr):
-        target = parent(target)
-    return isinstance(target, ast.comprehension)
-
-
 @kept_on_node
 def local_names(scope: ast.AST) -> frozenset[str]:
     """The variables that are a function's own; none for a module."""
     if not isinstance(scope, (*FUNCTIONS, ast.Lambda)):
         return frozenset()
-    nodes = list(ast.walk(scope))
     names = {node.arg for node in ast.walk(scope.args) if isinstance(node, ast.arg)}
-    for node in nodes:
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and not is_local_to_comprehension(node):
-            names.add(node.id)
-    declared = {name for node in nodes if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
-    return frozenset(names - declared)
+    names |= {node.id for node in stores_in(scope) if isinstance(node, ast.Name)}
+    for node in ast.walk(scope):
+        if isinstance(node, (ast.Global, ast.Nonlocal)):
+            names -= set(node.names)
+    return frozenset(names)
+
+
+@kept_on_node
+def stores_in(node: ast.AST) -> tuple[ast.AST, ...]:
+    """The variables and items that are assigned within a node. Those of a comprehension do not outlive it."""
+    stores = (each for each in ast.walk(node) if isinstance(getattr(each, "ctx", None), ast.Store))
+    return tuple(each for each in stores if not _is_local_to_comprehension(each))
+
+
+def _is_local_to_comprehension(target: ast.AST | None) -> bool:
+    """Whether it is the `x` after `for` in `[x for x in xs]`."""
+    while isinstance(target, ast.expr):
+        target = parent(target)
+    return isinstance(target, ast.comprehension)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from ..._source.dataflow import parameters, sets
+from ..._source.dataflow import parameters, sets, targets_of
 from ..._source.tree import class_of, document_of, dotted, scope_of, statements_in
 from ..workspace import NoEdit, Workspace
 
@@ -22,7 +22,8 @@ def definition(name: str, used_at: ast.AST, workspace: Workspace) -> ast.Assign:
         trees = (document.tree for document in workspace.sharing_globals(document_of(used_at)))
         places = map(statements_in, (scope, *trees))
     for nodes in places:
-        found = [node for node in nodes if isinstance(node, (ast.Assign, ast.For)) and name in _targets(node)]
+        assignments = (node for node in nodes if isinstance(node, (ast.Assign, ast.For)))
+        found = [node for node in assignments if name in sets(*targets_of(node))]
         if len(found) == 1 and isinstance(found[0], ast.Assign):
             return found[0]
         if found:
@@ -30,11 +31,8 @@ def definition(name: str, used_at: ast.AST, workspace: Workspace) -> ast.Assign:
     raise NoEdit(f"no single line sets `{name}`")
 
 
-def _targets(statement: ast.Assign | ast.For) -> set[str]:
-    return sets(*statement.targets) if isinstance(statement, ast.Assign) else sets(statement.target)
-
-
 def value_of(name: str, assignment: ast.Assign) -> ast.expr:
+    """The expression that an assignment gives to one variable."""
     target, value = assignment.targets[0], assignment.value
     pairs = [(target, value)]
     if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..._compat import torch_nodes
 from ..._facts import FixContext, OptimizerInfo, StepInfo
-from ..._source.calls import called, calls_in, receiver
+from ..._source.calls import arguments_of, called, calls_in, receiver
 from ..._source.dataflow import reads, sets
 from ..._source.fragments import parse
 from ..._source.tree import LOOPS, enclosing, following, local_names, scope_of, source_of
@@ -120,7 +120,7 @@ class Training:
     def _steps_in(self, statement: ast.stmt) -> Iterator[NextStep]:
         """An optimizer counts where it is stepped, or handed to a call, as to a scaler or a helper."""
         for call in (node for node in ast.walk(statement) if isinstance(node, ast.Call)):
-            operands = [*call.args, *(each.value for each in call.keywords)]
+            operands = arguments_of(call)
             if isinstance(call.func, ast.Attribute) and called(call) == "step":
                 operands.append(call.func.value)
             for operand in operands:

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from ..._facts import Reference, WriteFacts
 from ..._source.calls import receiver, write_target
-from ..._source.dataflow import is_read_after, parameters, uses
-from ..._source.tree import FUNCTIONS, contains, local_names, scope_of, statement_of
+from ..._source.dataflow import is_read_after, parameters, targets_of, uses
+from ..._source.tree import FUNCTIONS, contains, is_simple, local_names, scope_of, statement_of
 from ..._util.paths import root_name
 from .resolver import Resolver, without_indices
 
@@ -50,7 +50,8 @@ class WritingLine:
             return None
         renewed = {alias.slot for alias in self._resolver.matching(rebound, self.aliases)} if rebound else set()
         for node in self.chain:
-            for target in _assigned_by(statement_of(node)):
+            statement = statement_of(node)
+            for target in targets_of(statement) if isinstance(statement, ast.Assign) else ():
                 is_written_to = node is self.node and target is self.target
                 if not is_written_to:
                     renewed |= {alias.slot for alias in self._resolver.matching(target, self.aliases)}
@@ -69,7 +70,7 @@ class WritingLine:
         for node in self._running_in(alias):
             statement = statement_of(node)
             later = [use for use in uses(alias.path, statement) if not contains(node, use)]
-            if later and not hasattr(statement, "body"):
+            if later and is_simple(statement):
                 return True
         return False
 
@@ -95,11 +96,6 @@ def inner_parts(expression: ast.expr | None) -> Iterable[ast.expr]:
             expression = expression.value
         else:
             expression = receiver(expression)
-
-
-def _assigned_by(statement: ast.stmt) -> list[ast.expr]:
-    targets = statement.targets if isinstance(statement, ast.Assign) else []
-    return [part for target in targets for part in getattr(target, "elts", [target])]
 
 
 def _is_read_by_other_functions(name: str, scope: ast.AST, running: list[ast.AST]) -> bool:

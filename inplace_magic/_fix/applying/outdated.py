@@ -9,13 +9,13 @@ from typing import NamedTuple
 from ..._facts import Finding, Outdated, Site
 from ..._source.dataflow import reads
 from ..._source.documents import Document
-from ..._source.tree import DEFINITIONS, FUNCTIONS, covers
+from ..._source.tree import DEFINITIONS, FUNCTIONS, Function, covers
 from ..._util.paths import root_name
 from ..workspace import Workspace
 from .cells import cells_to_run_again, weights_lost_by
 from .reach import spent_changes
 
-Definition = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
+Definition = ast.ClassDef | Function
 
 
 class Redefinition(NamedTuple):
@@ -27,7 +27,7 @@ class Redefinition(NamedTuple):
     new: Definition
 
     @property
-    def added_methods(self) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+    def added_methods(self) -> list[Function]:
         """The new class's further methods that would work in the old class, which `super()` would not."""
         if not isinstance(self.new, ast.ClassDef):
             return []

@@ -13,6 +13,7 @@ from ..._source.dataflow import positional_parameters, reads, sets
 from ..._source.fragments import parse
 from ..._source.tree import (
     FUNCTIONS,
+    Function,
     after,
     between,
     block_of,
@@ -109,7 +110,7 @@ def _out_of_helper(
     return [splices.replace_lines(statement, body)], lines
 
 
-def statements_naming(function: ast.FunctionDef | ast.AsyncFunctionDef, workspace: Workspace) -> set[str]:
+def statements_naming(function: Function, workspace: Workspace) -> set[str]:
     """The text of each statement that may call the function. A cell that was run twice counts once."""
     found = set()
     for document in workspace.sharing_globals(document_of(function)):
@@ -124,7 +125,7 @@ def _is_docstring(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
-def _arguments(helper: ast.FunctionDef | ast.AsyncFunctionDef, call: ast.Call) -> dict[str, ast.expr]:
+def _arguments(helper: Function, call: ast.Call) -> dict[str, ast.expr]:
     """The caller's expression for each parameter."""
     is_static = any(source_of(decorator) == "staticmethod" for decorator in helper.decorator_list)
     is_decorated = len(helper.decorator_list) > is_static
