@@ -47,4 +47,5 @@ def _names(pattern):
 
 NAMES = _names("*.py")
 FAULTY = [name for name in NAMES if load(name).header["expect"] != "clean"]
+FIXABLE = [name for name in FAULTY if load(name).header.get("edit") != "none"]
 MESSY = _names("messy/*.py")  # all are faulty

@@ -23,6 +23,8 @@ def test_diagnosis_and_unchanged_results(shell, name):
     report = last_report().to_dict()
     assert (report["outcome"], report["notes"]) == (case.header["expect"], [])
     assert sorted(finding["kind"] for finding in report["findings"]) == sorted(case.kinds)
+    if case.header.get("edit") == "none":
+        assert [fix for finding in report["findings"] for fix in finding["fixes"] if fix["edits"]] == []
     if report["outcome"] != "clean":
         assert disagreements(case, 1, report["findings"][0]) == ["label"] * (name in LABEL_GAPS)
     for bug in range(2, len(case.kinds) + 1):

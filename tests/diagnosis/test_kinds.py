@@ -67,6 +67,8 @@ def test_each_kind_has_a_finder_and_a_message():
 
 def test_each_kind_has_a_page():
     assert {page.stem for page in DOCS.glob("findings/*.md")} == set(map(code_of, KINDS))
+    index = (DOCS / "reports.md").read_text()
+    assert [kind for kind in KINDS if f"(findings/{code_of(kind)}.md)" not in index] == []
     table = (DOCS / "notes.md").read_text()
     assert [kind for kind in NOTES if f"\n| `{code_of(kind)}` |" not in table] == []
 

@@ -6,9 +6,9 @@ import random
 import case_files
 import cures
 import pytest
-from case_files import FAULTY, MESSY
+from case_files import FIXABLE, MESSY
 
-VERIFIED = FAULTY if os.environ.get("ALL_CASES") else random.Random(0).sample(FAULTY, 12)
+VERIFIED = FIXABLE if os.environ.get("ALL_CASES") else random.Random(0).sample(FIXABLE, 12)
 
 
 def programs(name):
@@ -16,7 +16,7 @@ def programs(name):
     return [cures.Program.of(case_files.load(each)) for each in (name, f"{name}.fixed")]
 
 
-@pytest.mark.parametrize("name", FAULTY + MESSY)
+@pytest.mark.parametrize("name", FIXABLE + MESSY)
 def test_the_default_first_fixes(shell, name):
     original, known_good = programs(name)
     fixed, fixes = cures.cured(shell, original)
@@ -37,7 +37,7 @@ def test_the_verified_first_fixes(shell, name):
     assert fixes[0]["gradients"] == (cures.verdict(shell, fixed, original) if is_copyable else None)
 
 
-@pytest.mark.parametrize("name", FAULTY + MESSY if os.environ.get("ALL_CASES") else MESSY)
+@pytest.mark.parametrize("name", FIXABLE + MESSY if os.environ.get("ALL_CASES") else MESSY)
 def test_no_later_fix_does_harm(shell, name):
     """It may leave the next bug, but it makes no error of its own, and it keeps the training if it says so."""
     original, _ = programs(name)

@@ -7,11 +7,11 @@ import case_files
 import cures
 import pytest
 import respellings
-from case_files import FAULTY
+from case_files import FIXABLE
 
 RANDOM = random.Random(0)
-SINGLE = [(name, (respelling,)) for name in FAULTY for respelling in respellings.ALL]
-MIXED = [(name, tuple(each for each in respellings.ALL if RANDOM.random() < 0.5)) for name in FAULTY]
+SINGLE = [(name, (respelling,)) for name in FIXABLE for respelling in respellings.ALL]
+MIXED = [(name, tuple(each for each in respellings.ALL if RANDOM.random() < 0.5)) for name in FIXABLE]
 CHOSEN = SINGLE + MIXED if os.environ.get("ALL_CASES") else RANDOM.sample(SINGLE, 30) + RANDOM.sample(MIXED, 20)
 
 
