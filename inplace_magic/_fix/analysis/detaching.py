@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 
 from ..._facts import Container
-from ..._source.tree import source_of
+from ..._source.tree import parent, source_of
 from ..candidate import Candidate, GraphChange, listed
 from ..editing import splices
 from ..editing.splices import Splice
@@ -28,9 +28,20 @@ def quoted(values: Sequence[ast.expr]) -> str:
 
 def _detach(value: ast.expr, request: FixRequest) -> Splice:
     holder = holder_named(value, request)
-    if holder is None or not holder.nesting:
+    nesting = holder.nesting if holder else ()
+    while nesting and (entry := _entry_taken_from(value)):
+        value, nesting = entry, nesting[1:]
+    if not nesting:
         return splices.call_method(value, "detach()")
-    return splices.replace(value, detached(source_of(value), holder.nesting))
+    return splices.replace(value, detached(source_of(value), nesting))
+
+
+def _entry_taken_from(container: ast.expr) -> ast.Subscript | None:
+    """`batch["x"]` for its `batch`, where the code takes one entry."""
+    outer = parent(container)
+    if isinstance(outer, ast.Subscript) and outer.value is container and not isinstance(outer.slice, ast.Slice):
+        return outer
+    return None
 
 
 def detached(path: str, nesting: Sequence[Container], method: str = "detach()") -> str:

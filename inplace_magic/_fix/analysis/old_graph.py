@@ -106,6 +106,11 @@ class OldGraph:
             self._chains[site] = self._workspace.chain(self.graph.sites[site])
         return self._chains[site]
 
+    def finished_call(self, number: int) -> ast.AST | None:
+        """The outermost call that made the node, of those that had ended by the time of the failing backward."""
+        running = self._workspace.chain(self._finding.backward.site)
+        return next((node for node in reversed(self.chain(number)) if node not in running), None)
+
     def statements(self, numbers: Iterable[int]) -> set[ast.stmt]:
         """Every statement that was running when one of these nodes was made."""
         one_for_each_site = {self.nodes[number].site: number for number in numbers}

@@ -193,7 +193,7 @@ def _detaching_lines(path: str, holder: Holder, request: FixRequest) -> list[str
 def _detach_in_method(holders: Sequence[Holder], request: FixRequest) -> tuple[Splice, list[str]]:
     """The edit and what it detaches, where a library has the loop and calls a method of the user's in each pass."""
     old = request.old_graph
-    making = {node for _, made in old.carried for node in _outermost_in_pass(old.chain(made), request)}
+    making = {call for _, made in old.carried if (call := old.finished_call(made))}
     methods = set(map(scope_of, making))
     method = methods.pop() if len(methods) == 1 else None
     if old.loop or not isinstance(method, FUNCTIONS) or (owner := class_of(method)) is None:
@@ -217,8 +217,3 @@ def _attributes_of(owner: ast.ClassDef, self_name: str, holders: Sequence[Holder
             if owner.name in class_names and holder.is_assignable:
                 by_slot[holder.reference.slot] = (self_name + holder.reference.path[length:], holder)
     return dict(by_slot.values())
-
-
-def _outermost_in_pass(chain: list[ast.AST], request: FixRequest) -> list[ast.AST]:
-    """The outermost call that had ended by the time of the backward, if there is one."""
-    return [node for node in chain if node not in request.backward_chain][-1:]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from dataclasses import replace
 
 from ..._source.dataflow import feeding
 from ..._source.tree import statement_of
 from ..analysis.detaching import detaching, quoted
 from ..analysis.handovers import reads_of_value, values_crossing, variables_holding
-from ..analysis.old_graph import Edge, OldGraph
+from ..analysis.old_graph import Edge
 from ..candidate import DETACH, Candidate, GraphChange
 from ..judge import require_harmless
 from ..request import FixRequest
@@ -23,6 +24,15 @@ from . import Example, rule
         for i in range(2):
       -     net(data[i]).sum().backward()
       +     net(data[i].detach()).sum().backward()
+            opt.step()
+    """),
+    Example("""
+        def flat(t):
+            return net(t.view(-1, 4))
+        batch = {'features': D(x)}
+        for _ in range(2):
+      -     flat(batch['features']).sum().backward()
+      +     flat(batch['features'].detach()).sum().backward()
             opt.step()
     """),
     Example("""
@@ -57,18 +67,21 @@ def detach_constant(request: FixRequest) -> Candidate:
     cut = [(user, source) for source in sorted(constants) for user in old.users[source] if user in learning]
     if old.earlier_backward is None or old.spoiled & learning or not cut:
         raise NotApplicable("this loss must learn through the old value")
-    return _detach_for_later_loss(_at_arguments(cut, constants, old), request)
+    with contextlib.suppress(NoEdit):  # no expression stands for the argument
+        return _detach_for_later_loss(_at_arguments(cut, constants, request), request)
+    return _detach_for_later_loss(cut, request)
 
 
-def _at_arguments(cut: list[Edge], constants: set[int], old: OldGraph) -> list[Edge]:
+def _at_arguments(cut: list[Edge], constants: set[int], request: FixRequest) -> list[Edge]:
     """The cut, with each edge that lies within one call moved back to where the call takes its argument.
 
-    A model may flatten its input before any weight meets it, and no expression stands for the flattened value.
+    A model may reshape its input before any weight meets it, and a `.detach()` in there would reach its other callers.
     """
+    old = request.old_graph
     edges, outside = list(cut), []
     for user, source in edges:  # it grows as we go
-        site = old.nodes[source].site
-        if site is not None and site == old.nodes[user].site and source not in old.spoiled:
+        call = old.finished_call(source)
+        if call is not None and call is old.finished_call(user) and source not in old.tainted:
             further = [(source, each) for each in old.nodes[source].inputs if each in constants]
             edges += [edge for edge in further if edge not in edges]
         else:
