@@ -30,7 +30,8 @@ def test_a_finding_exits_1_and_is_saved_in_every_format(command, tmp_path):
     assert plain[-1] in result.stderr
     assert "_engine_run_backward" not in result.stderr
     assert "\x1b" not in result.stderr
-    assert str(Report.load(tmp_path / "report.json")) in result.stderr
+    shown = iter(result.stderr.splitlines())  # the progress of the trials stands between the diagnosis and the fixes
+    assert all(line in shown for line in str(Report.load(tmp_path / "report.json")).splitlines())
     (finding,) = json.loads((tmp_path / "report.json").read_text())["findings"]
     assert finding["fixes"][0]["edits"] == [{"where": "train.py", "line": 3, "old": "y += 1", "new": "y = y + 1"}]
     assert finding["fixes"][0]["gradients"] == "same"
