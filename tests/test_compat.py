@@ -42,6 +42,11 @@ def test_a_function_that_we_replace(seam):
     assert callable(getattr(*seam))
 
 
+def test_the_compilers_tables_of_code():
+    code = test_the_compilers_tables_of_code.__code__
+    assert torch_private.code_before_compiling(code) is code
+
+
 @pytest.mark.parametrize("name", LOOKED_UP_LATE.split())
 def test_a_name_in_torch(name):
     assert operator.attrgetter(name)(torch) is not None

@@ -177,6 +177,16 @@ def name_before_compiling(code: CodeType) -> str:
     return re.sub(r"^torch_dynamo_resume_in_(.*)_at_\d+$", r"\1", code.co_name)
 
 
+def code_before_compiling(code: CodeType) -> CodeType:
+    """The user's function that dynamo made this code of. What follows a graph break begins on another line."""
+    from torch._dynamo.resume_execution import ContinueExecutionCache
+    from torch._dynamo.utils import orig_code_map
+
+    traced: CodeType = orig_code_map.get(code, code)
+    continuation = ContinueExecutionCache.generated_code_metadata.get(traced)
+    return continuation.code if continuation else traced
+
+
 def applies_custom_function(frame: FrameType) -> bool:
     """Whether a node that this frame makes outside any op is a custom Function's."""
     if FUNCTION_APPLY is None:  # the frame is then that of `apply`'s caller

@@ -10,7 +10,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from .._compat.ipython_private import RELOADED_CLASS
-from .._compat.torch_private import is_rewritten_by_compiler, name_before_compiling
+from .._compat.torch_private import code_before_compiling, is_rewritten_by_compiler
 from .texts import Version, versions_of
 
 # Which of these the compiler emits depends on the layout of the text, and on the imports around a function.
@@ -98,9 +98,11 @@ def _is_rewritten_from(version: Version, code: Code) -> bool:
     """Whether pytest or torch's compiler made this code of a function that still begins on the same line."""
     running = code.compiled
     has_asserts = any(name.startswith(_PYTEST_PREFIX) for name in (*running.co_names, *running.co_varnames))
-    if not has_asserts and not is_rewritten_by_compiler(running):
+    if is_rewritten_by_compiler(running):
+        running = code_before_compiling(running)
+    elif not has_asserts:
         return False
-    originals = _compiled(version).get(name_before_compiling(running), [])
+    originals = _compiled(version).get(running.co_name, [])
     return any(original.co_firstlineno == running.co_firstlineno for original in originals)
 
 

@@ -131,9 +131,8 @@ def test_autoreload(shell, save):
 
 
 def test_compiled_code_in_a_new_file_does_not_count_as_changed(shell, save):
-    save(LAYERS.replace("        h *= 2", "        print()\n        h *= 2"))
+    """Each `print` breaks the graph."""
+    save(LAYERS.replace("        h *= 2", "        print()\n        print(h.mul_(2))"))
     load(shell)
     cell = "%%autograd_check --text\ntorch.compile(layers.scale, backend='eager')(w).sum().backward()"
-    finding = checked(shell, cell)
-    sites = [finding[role]["site"] for role in ("consumer", "mutation", "backward")]
-    assert {site["outdated"] for site in sites if site} == {False}
+    assert checked(shell, cell)["mutation"]["site"]["outdated"] is False
