@@ -20,6 +20,7 @@ class GraphChange:
     means: str = "this edit"  # what a refusal calls it
     cut: Collection[Edge] = ()  # the failing loss no longer crosses these
     is_between_passes: bool = False  # that cut is made anew at the end of each pass of a loop
+    spares_other_passes: bool = False  # each pass of the loop makes its own cut, around what it trains
     earlier_stops_at: Collection[int] = ()  # the earlier loss no longer enters these nodes
     is_limited: bool = False  # the failing backward reaches only the parameters of the steps that follow it
     adds_to_earlier: bool = False  # the failing backward's gradients come on top of the earlier one's

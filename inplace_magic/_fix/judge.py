@@ -90,7 +90,7 @@ def _stopped(change: GraphChange, request: FixRequest) -> set[int]:
         lost = _cut_off(change, request)
         is_all = lost == request.training.learners  # the loss would have no graph left
         stopped |= {leaf for leaf in lost if is_all or not _learns_elsewhere(leaf, request)}
-    if change.cut and not change.is_between_passes:
+    if change.cut and not (change.is_between_passes or change.spares_other_passes):
         stopped |= _stepped_for_other_losses(change, request)
     if change.is_limited:
         stopped |= _left_out(request) | request.training.updated_by_hand

@@ -41,6 +41,7 @@ _AT_THE_SAVE = (copies.clone_result, copies.clone_operand)
 _FOR_CARRIED_STATE = (collected_results.empty_lists, collected_results.detach_when_stored, carried_state.detach_state)
 _FOR_AN_OLD_FORWARD = (
     detach.detach_constant,
+    detach.detach_others,
     steps.step_after_backward,
     steps.delay_step,
     backward_inputs.limit_backward,

@@ -31,7 +31,7 @@ def values_crossing(cut: Collection[Edge], request: FixRequest) -> list[ast.expr
     one_for_each_place = {
         (old.place(user), old.place(source), old.nodes[source].label): (user, source) for user, source in cut
     }
-    values = [value for user, source in one_for_each_place.values() for value in _operands_from(source, user, request)]
+    values = [value for user, source in one_for_each_place.values() for value in operands_from(source, user, request)]
     behind_cut = old.behind(source for _, source in cut)
     for value in values:
         holder = holder_named(value, request)
@@ -58,7 +58,7 @@ def holder_named(expression: ast.AST, request: FixRequest) -> Holder | None:
     return next((each for each in request.context.holders if each.reference.path == source_of(expression)), None)
 
 
-def _operands_from(source: int, user: int, request: FixRequest) -> list[ast.expr]:
+def operands_from(source: int, user: int, request: FixRequest) -> list[ast.expr]:
     """The expressions through which one node's result gets to another, as far out as they can be found."""
     old = request.old_graph
     makers = old.chain(source)

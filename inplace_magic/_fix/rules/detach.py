@@ -6,12 +6,14 @@ import ast
 import contextlib
 from dataclasses import replace
 
-from ..._source.dataflow import feeding
-from ..._source.tree import statement_of
+from ..._facts import Holder
+from ..._source.dataflow import feeding, sets
+from ..._source.tree import contains, statement_of
 from ..analysis.detaching import detaching, quoted
-from ..analysis.handovers import reads_of_value, values_crossing, variables_holding
+from ..analysis.handovers import holder_named, operands_from, reads_of_value, values_crossing, variables_holding
 from ..analysis.old_graph import Edge
 from ..candidate import DETACH, Candidate, GraphChange
+from ..editing import splices
 from ..judge import require_harmless
 from ..request import FixRequest
 from ..workspace import NoEdit, NotApplicable
@@ -62,22 +64,33 @@ from . import Example, rule
 )
 def detach_constant(request: FixRequest) -> Candidate:
     """For a value behind which there is nothing that this loss trains."""
-    old, learning = request.old_graph, request.training.learning
-    constants = old.computed_from(old.spoiled) - learning
-    cut = [(user, source) for source in sorted(constants) for user in old.users[source] if user in learning]
-    if old.earlier_backward is None or old.spoiled & learning or not cut:
-        raise NotApplicable("this loss must learn through the old value")
+    cut = _edges_to_constants(request)
     with contextlib.suppress(NoEdit):  # no expression stands for the argument
-        return _detach_for_later_loss(_at_arguments(cut, constants, request), request)
+        return _detach_for_later_loss(_at_arguments(cut, request), request)
     return _detach_for_later_loss(cut, request)
 
 
-def _at_arguments(cut: list[Edge], constants: set[int], request: FixRequest) -> list[Edge]:
+def _constants(request: FixRequest) -> set[int]:
+    """The nodes that lead to a spoiled one, and to no learner."""
+    old = request.old_graph
+    return old.computed_from(old.spoiled) - request.training.learning
+
+
+def _edges_to_constants(request: FixRequest) -> list[Edge]:
+    """Where a node that leads to a learner takes one of the constants."""
+    old, learning = request.old_graph, request.training.learning
+    cut = [(user, source) for source in sorted(_constants(request)) for user in old.users[source] if user in learning]
+    if old.earlier_backward is None or old.spoiled & learning or not cut:
+        raise NotApplicable("this loss must learn through the old value")
+    return cut
+
+
+def _at_arguments(cut: list[Edge], request: FixRequest) -> list[Edge]:
     """The cut, with each edge that lies within one call moved back to where the call takes its argument.
 
     A model may reshape its input before any weight meets it, and a `.detach()` in there would reach its other callers.
     """
-    old = request.old_graph
+    old, constants = request.old_graph, _constants(request)
     edges, outside = list(cut), []
     for user, source in edges:  # it grows as we go
         call = old.finished_call(source)
@@ -87,6 +100,56 @@ def _at_arguments(cut: list[Edge], constants: set[int], request: FixRequest) -> 
         else:
             outside.append((user, source))
     return outside
+
+
+@rule(
+    Example("""
+        moves, optimizers = [G(x), net(x)], [opt_g, opt]
+        for i in range(2):
+      -     joint = torch.cat(moves)
+      +     joint = torch.cat([t if n == i else t.detach() for n, t in enumerate(moves)])
+            D(joint).sum().backward(retain_graph=True)
+            optimizers[i].step()
+    """),
+    Example(
+        """
+        moves, optimizers = [G(x), net(x)], [opt_g, opt]
+        joint = torch.cat(moves)
+        for i in range(2):
+            D(joint).sum().backward(retain_graph=True)
+            optimizers[i].step()
+        """,
+        declines="before the loop",
+    ),
+)
+def detach_others(request: FixRequest) -> Candidate:
+    """For a list with one result for each agent, in a loop that trains one agent in each pass."""
+    cut, loop = _edges_to_constants(request), request.old_graph.loop
+    user, source = cut[0]
+    uses = operands_from(source, user, request)
+    holder = holder_named(uses[0], request)
+    if holder is None or holder.nesting != ("list",) or any(made not in holder.nodes for _, made in cut):
+        raise NotApplicable("the old values are not the entries of one list")
+    if not isinstance(loop, ast.For) or not all(contains(loop, use) for use in uses):
+        raise NotApplicable("the entries are joined before the loop, once for all agents")
+    name, index = holder.reference.path, _index_of_trained_entry(holder, loop, request)
+    others = f"[t if n == {index} else t.detach() for n, t in enumerate({name})]"
+    return Candidate(
+        f"Detach all of `{name}` but the one that this pass trains.",
+        [splices.replace(use, others) for use in uses],
+        "Each loss then trains only its own model, and takes the results of the others as given.",
+        GraphChange(DETACH, cut=cut, spares_other_passes=True),
+    )
+
+
+def _index_of_trained_entry(results: Holder, loop: ast.For, request: FixRequest) -> str:
+    """The loop's variable whose value is the position of the one result that this pass trains."""
+    entries = sorted(results.nodes, key=request.old_graph.tick)
+    trained = [str(position) for position, number in enumerate(entries) if number in request.training.learning]
+    names = [name for _, name, value in request.context.indices if name in sets(loop.target) and [value] == trained]
+    if len(names) != 1 or names[0] in ("n", "t"):  # the edit uses those two itself
+        raise NotApplicable("no loop variable picks the entry that this pass trains")
+    return names[0]
 
 
 @rule(
