@@ -8,6 +8,7 @@ import hashlib
 import linecache
 import re
 import sys
+import traceback
 import weakref
 from collections.abc import Callable
 from types import CodeType
@@ -74,6 +75,23 @@ def running_cell_result(shell: Shell) -> Any:
 def running_cell_text(shell: Shell) -> str:
     """The running cell as it was typed; empty for a silent one."""
     return str(getattr(getattr(running_cell_result(shell), "info", None), "raw_cell", ""))
+
+
+def running_cell_texts() -> list[str]:
+    """The cells that this thread is running, innermost first. They are known already during `pre_run_cell`."""
+    runner = cell_runner()
+    return [frame.f_locals["raw_cell"] for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is runner]
+
+
+def typed_cells(shell: Shell) -> list[str]:
+    """The cells that have run, oldest first."""
+    cells: list[str] = shell.history_manager.input_hist_raw
+    return cells
+
+
+def is_namespace_of(shell: Shell, scope: dict[str, object]) -> bool:
+    """Whether some variables are the shell's own, or a copy of them."""
+    return scope.get("_ih") is shell.history_manager.input_hist_parsed
 
 
 def cell_label(filename: str) -> str | None:

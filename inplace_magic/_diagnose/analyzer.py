@@ -28,7 +28,7 @@ from .._util.tracebacks import causes_of, entries_of
 from . import finders
 from .backward.facts_for_fixes import Footprint, gather_fix_context
 from .backward.finding_builder import FindingBuilder
-from .backward.graph_snapshot import GraphSnapshot
+from .backward.graph_snapshot import GraphSnapshot, SoundSaves
 from .backward.monitor import BackwardMonitor
 from .errors.failures import Explanation, FailedBackward, FailedForward
 from .errors.wrapped_errors import where_raised
@@ -41,7 +41,8 @@ from .graph.torch_messages import (
     read_forward_error,
 )
 from .names.left_over import note_failure, note_holders
-from .names.names import GLANCE, THOROUGH, Names
+from .names.names import GLANCE, Names
+from .names.variables_in_use import variables_in_use
 from .names.write_facts import WriteNotes
 from .sites.catching import reaches_a_test_runner
 from .sites.scopes import locals_of
@@ -80,7 +81,7 @@ class Analyzer:
     def note_variables(self, scopes: Iterable[dict[str, object]]) -> None:
         """Note which of the variables that the check starts with hold a graph."""
         with without_torch_function():
-            note_holders(Names(scopes, GLANCE), self._reader.started)
+            note_holders(Names(map(variables_in_use, scopes), GLANCE), self._reader.started)
 
     def write_starts(self, stack: CallStack, op: str, tensor: Tensor, operands: Sequence[object]) -> None:
         if self._write_notes.wants(stack):
@@ -95,8 +96,8 @@ class Analyzer:
         footprint.note(monitor.graph if is_first else None, inputs)
         names = None
         if is_first and len(self._first_graphs) < _MOST_GRAPH_SNAPSHOTS:
-            builder = self._builder(monitor, effort=GLANCE)
-            snapshot, names = builder.snapshot(), builder.names
+            names = Names.in_use(running_frames(), GLANCE)
+            snapshot = GraphSnapshot(monitor.graph, names, SoundSaves(monitor.graph, names), call.moment)
             self._first_graphs[call.moment.stack] = snapshot
             monitor.sound_saves = snapshot.saves
         self.training.backward_starts(monitor, names)
@@ -161,8 +162,8 @@ class Analyzer:
         writes = self._write_notes.at(finding.mutation.site, self.sources)
         return replace(context, writes=writes, backwards_so_far=self._backwards_completed)
 
-    def _builder(self, monitor: BackwardMonitor, effort: int = THOROUGH) -> FindingBuilder:
-        names = Names.in_frames(running_frames(), effort)
+    def _builder(self, monitor: BackwardMonitor) -> FindingBuilder:
+        names = Names.in_frames(running_frames())
         return FindingBuilder(self._reader, monitor.graph, monitor.call, self.sources, names, self._write_notes)
 
     def _builder_from_traceback(self, error: BaseException) -> FindingBuilder | None:

@@ -297,7 +297,8 @@ class RecordingMode(TorchFunctionMode):
             elif version_or_none(tensor) != earlier:
                 op = "TorchScript" if op_kind is _SCRIPT else name_of(func)
                 self._writes.observed(tensor, op, state.op_tick, self.op_moment(state), earlier)
-                self._on_write(self.op_moment(state), op, tensor, args)
+                if self._writes.may_be_saved(tensor):  # autograd has not refused the write, so only a save can suffer
+                    self._on_write(self.op_moment(state), op, tensor, args)
 
     def _after_rare(self, op_kind: OpKind, args: Any, result: Any, state: ThreadState) -> None:
         writes = self._writes

@@ -296,7 +296,7 @@ class Recorder:
 
     def _write_starts(self, moment: Moment, op: str, tensor: Tensor, operands: Sequence[object]) -> None:
         step = this_thread.state.step
-        if self.writes.is_harmless(tensor) or (step is not None and step.made(moment.stack)):
+        if self.writes.needs_no_fix(tensor) or (step is not None and step.made(moment.stack)):
             return
         for observer in list(self._observers.values()):
             observer.write_starts(moment.stack, op, tensor, operands)

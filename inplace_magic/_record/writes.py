@@ -9,7 +9,8 @@ import enum
 import weakref
 from collections.abc import Callable
 
-from torch import Tensor, UntypedStorage
+from torch import Tensor, UntypedStorage, is_grad_enabled
+from torch.nn import Parameter
 
 from .._compat.torch_private import (
     base_of,
@@ -128,6 +129,12 @@ class Writes:
         if self.may_be_saved(tensor):
             return False
         return not (tensor.is_leaf and tensor.requires_grad) and not tensor.is_inference()
+
+    def needs_no_fix(self, tensor: Tensor) -> bool:
+        """Whether a write to it is harmless, or sets up a parameter that no node has saved, as each new layer does."""
+        if is_grad_enabled() or type(tensor) is not Parameter:
+            return self.is_harmless(tensor)
+        return not self.may_be_saved(tensor) and not tensor.is_inference()
 
     def may_be_saved(self, argument: Tensor) -> bool:
         """False where no node has saved an op's argument, so that the commonest writes need not be logged."""

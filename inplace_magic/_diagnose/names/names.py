@@ -25,6 +25,7 @@ from ..._util.tensors import memory_of, version_or_none
 from ..sites.scopes import is_hidden_name, scopes_of
 from .paths import Paths, has_private_part
 from .source_names import stepped_name
+from .variables_in_use import variables_in_use
 from .wrappers import is_librarys, stands_in_for
 
 # How many objects to look at behind each variable, besides the members of modules. A data set must not use up the
@@ -54,10 +55,14 @@ class Names:
             self._explore(scope)
 
     @classmethod
-    def in_frames(cls, frames: Iterable[FrameType], effort: int = THOROUGH) -> Names:
+    def in_frames(cls, frames: Iterable[FrameType]) -> Names:
         """The names that the user's frames among these can see. Give the innermost frame first."""
-        users_frames = [frame for frame in frames if is_users(frame.f_code)]
-        return cls(scopes_of(users_frames), effort)
+        return cls(_users_scopes(frames))
+
+    @classmethod
+    def in_use(cls, frames: Iterable[FrameType], effort: int) -> Names:
+        """The same for a search that a clean run pays for, which leaves out what a notebook has long forgotten."""
+        return cls(map(variables_in_use, _users_scopes(frames)), effort)
 
     def tensors(self) -> list[Tensor]:
         """All the tensors that were found."""
@@ -227,6 +232,10 @@ class Names:
             self.by_key.registered[id(value)] = is_buffer
             members.append((f".{name}", value))
         return members + _named(attributes, INTERNAL_ATTRIBUTES)
+
+
+def _users_scopes(frames: Iterable[FrameType]) -> Iterator[dict[str, object]]:
+    return scopes_of([frame for frame in frames if is_users(frame.f_code)])
 
 
 def _named(attributes: dict[str, Any], left_out: Container[str]) -> list[tuple[str, object]]:

@@ -111,9 +111,7 @@ class TrainingWatch:
         stepping = self.record.parameters.of_optimizer(optimizer)
         if stepping.steps == 1:
             self._nan.keep(parameters_of(optimizer), step.moment.stack)
-            if stepping.name is None and (names := self._search(THOROUGH)):
-                self.record.parameters.meet(names, parameters_of(optimizer))
-                stepping.name = names.of_optimizer(step)
+            self._name_all_of(optimizer, step)
         if stepping.has_learned:
             self._leading_to_learning.update(self._latest)
         examined = self._examined.get(optimizer, None)
@@ -166,9 +164,9 @@ class TrainingWatch:
 
     def _new_loss(self, monitor: BackwardMonitor, names: Names | None) -> Loss:
         parameters, leaves = self.record.parameters, list(monitor.graph.leaves.values())
-        if names := names or self._search(GLANCE):
+        if names := names or self._glance():
             parameters.meet(names, leaves)
-        if parameters.lacks_names(leaves) and (thorough := self._search(THOROUGH)):
+        if parameters.lacks_names(leaves) and (thorough := self._search()):
             parameters.meet(thorough, leaves)
         loss = describe_loss(monitor, self._reader, parameters, names, frozenset(self._cleared))
         self.record.losses.append(loss)
@@ -176,9 +174,21 @@ class TrainingWatch:
             self._nan.keep(leaves, step=None)
         return loss
 
-    def _search(self, effort: int) -> Names | None:
+    def _name_all_of(self, optimizer: Optimizer, step: OptimizerStep) -> None:
+        """Search for the names of an optimizer and its parameters, where a glance has not found them."""
+        parameters, held = self.record.parameters, parameters_of(optimizer)
+        stepping = parameters.of_optimizer(optimizer)
+        if (stepping.name is None or parameters.lacks_names(held)) and (names := self._search()):
+            parameters.meet(names, held)
+            stepping.name = stepping.name or names.of_optimizer(step)
+
+    def _glance(self) -> Names | None:
         self._searches += 1
-        return Names.in_frames(running_frames(), effort) if self._searches <= _MOST_SEARCHES else None
+        return Names.in_use(running_frames(), GLANCE) if self._searches <= _MOST_SEARCHES else None
+
+    def _search(self) -> Names | None:
+        self._searches += 1
+        return Names.in_frames(running_frames()) if self._searches <= _MOST_SEARCHES else None
 
     def _note_latest(self, loss: Loss) -> None:
         if self._has_stepped:
@@ -192,8 +202,8 @@ class TrainingWatch:
         """Look for the reason why some parameters do not learn, while the user's variables are there to ask."""
         examined.progress = self.record.progress
         self._examinations += 1
-        names = functools.cache(lambda: Names.in_frames(running_frames()))
-        self._left_out += find_left_out(self.record, step, names, self._reader, self._sources)
+        in_use = functools.cache(lambda: Names.in_use(running_frames(), THOROUGH))
+        self._left_out += find_left_out(self.record, step, in_use, self._reader, self._sources)
 
         idle = [parameter for parameter in parameters_of(optimizer) if self._is_idle(parameter)]
         if self.record.has_learned and not idle:
@@ -202,7 +212,7 @@ class TrainingWatch:
             record=self.record,
             reader=self._reader,
             sources=self._sources,
-            names=names(),
+            names=Names.in_frames(running_frames()),
             step=step,
             held=parameters_of(optimizer),
             idle=idle,
