@@ -38,6 +38,7 @@ from .listener import Broadcast, TrainingListener
 from .log import WriteLog
 from .mode import RecordingMode
 from .numpy_aliases import NumpyAliases
+from .op_effects import OpEffects
 from .optimizers import Optimizers
 from .save_hooks import Kept, Packed, SaveHooks
 from .stacks import CallStacks, ThreadState, program_thread, this_thread
@@ -90,7 +91,7 @@ class Recorder:
         self.activity: deque[OptimizerStep | BackwardCall] = deque(maxlen=_RECENT_ACTIVITY)
         self.training = Broadcast(self._training_listeners, self.activity)
         self.gradients = GradientAccess(self.training, self.stacks, self.internal_errors)
-        self.mode = RecordingMode(
+        effects = OpEffects(
             stacks=self.stacks,
             log=self.log,
             numpy_aliases=self.numpy_aliases,
@@ -100,6 +101,7 @@ class Recorder:
             internal_errors=self.internal_errors,
             on_write=self._write_starts,
         )
+        self.mode = RecordingMode(effects, self.numpy_aliases, self.gradients, self.internal_errors)
         self.save_hooks = SaveHooks(self.log, self.internal_errors, self._unpacked, self._read_copy)
         self._optimizers = Optimizers(
             self.mode, self.stacks, self.log, self.writes, self.internal_errors, self.training
@@ -172,7 +174,7 @@ class Recorder:
                 return self._stock_format_stack()
             try:
                 if state.op_tick:
-                    moment = self.mode.op_moment(state)
+                    moment = self.stacks.op_moment(state)
                 else:
                     moment = self._moment_outside_op(sys._getframe().f_back)
             except Exception as error:

@@ -135,6 +135,12 @@ class CallStacks:
             if outer is None and state in _waiting:
                 _waiting.remove(state)
 
+    def op_moment(self, state: ThreadState) -> Moment:
+        """The moment of the running op, which all its nodes and writes share."""
+        if state.moment is None:
+            state.moment = self.visit(state.caller)
+        return state.moment
+
     def visit(self, frame: FrameType) -> Moment:
         """A moment that counts as one more pass through its line."""
         stack = self.at(frame)
