@@ -95,6 +95,13 @@ class _Reading(NamedTuple):
     numbers: list[int]  # the same for all the offsets of one call
 
 
+class _Path(NamedTuple):
+    """The frames of a key, without our own."""
+
+    calls: tuple[Call, ...]
+    numbers: tuple[int, ...]
+
+
 class CallStacks:
     """Captures stacks. It stops at the checked code's own frame, since the frames of the kernel cost time."""
 
@@ -103,6 +110,7 @@ class CallStacks:
         self._outermost = outermost
         self._runner = runner
         self._known: dict[tuple[int, ...], CallStack] = {}
+        self._paths: dict[tuple[int, ...], _Path] = {}  # by the frames of a key; all layers of one class share a path
         self._last_reading = _Reading((), [], [])
 
     def close(self) -> None:
@@ -187,14 +195,20 @@ class CallStacks:
         """
         if len(self._known) > _MOST_STACKS:
             self._known.clear()
-        calls, settled = self._read(frame, key)
+            self._paths.clear()
+        path = self._paths.get(key[1:])
+        if path is None:
+            path = self._read(frame, key)
+            if module is not None and len(key) < _LONGEST_KEY:
+                self._paths[key[1:]] = path
+        calls, settled = path.calls, (key[0], *path.numbers)
         stack = self._known.get(settled)
         if stack is None or (stack.module is not None and stack.module() is not module):
             stack = self._known[settled] = CallStack.within(module, calls + outer.calls if outer else calls)
         return stack
 
-    def _read(self, frame: Any, key: tuple[int, ...]) -> tuple[tuple[Call, ...], tuple[int, ...]]:
-        """A key's calls and its settled form. A recursion has a new key at each depth, so this builds on the last."""
+    def _read(self, frame: Any, key: tuple[int, ...]) -> _Path:
+        """A key's path. A recursion has a new key at each depth, so this builds on the last."""
         last = self._last_reading
         shared = _shared_frames(key, last.key)
         calls: list[Call | None] = []
@@ -208,7 +222,7 @@ class CallStacks:
             calls += last.calls[-shared:]
             numbers += last.numbers[-shared:]
         self._last_reading = _Reading(key, calls, numbers)
-        return tuple(filter(None, calls)), (key[0], *filter(None, numbers))
+        return _Path(tuple(filter(None, calls)), tuple(filter(None, numbers)))
 
 
 def _shared_frames(key: tuple[int, ...], other: tuple[int, ...]) -> int:

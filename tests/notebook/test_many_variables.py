@@ -28,7 +28,7 @@ def run(shell):
 
 def test_only_forgotten_tensors_and_layers_are_left_out(shell, run):
     run(MODELS, ADVANCE)
-    shell.run_cell("spare.eval()", store_history=True)
+    shell.run_cell("spare.training = False", store_history=True)
     left_out = shell.user_ns.keys() - variables_in_use(shell.user_ns)
     assert left_out == {"forgotten", *(f"tensor{number}" for number in range(200))}
 

@@ -39,9 +39,12 @@ def sample_norms(parameters: Tracked, scale: Tensor | None = None) -> None:
         return
     with unobserved():
         for history, norm in zip(readable, norms_of(list(readable.values())), strict=True):
-            history.samples.append(norm if scale is None else norm / scale.to(norm.device, non_blocking=True))
-            del history.samples[_FIRST:-_LATEST]
-        read_norms(history for history, gradient in readable.items() if gradient.is_cpu)
+            sample = norm if scale is None else norm / scale.to(norm.device, non_blocking=True)
+            if sample.is_cpu and not history.samples:
+                _note_norm(history, sample.item())
+            else:
+                history.samples.append(sample)
+                del history.samples[_FIRST:-_LATEST]
 
 
 def read_norms(histories: Iterable[ParameterHistory]) -> None:
@@ -50,18 +53,27 @@ def read_norms(histories: Iterable[ParameterHistory]) -> None:
     samples = [sample for history in dict.fromkeys(owners) for sample in history.samples]
     for history, norm in zip(owners, as_numbers(samples), strict=True):
         history.samples.clear()
-        history.has_only_zeros = norm == 0 and history.has_only_zeros is not False
-        if math.isfinite(norm):  # JSON has no infinity and no NaN
-            history.norm = norm
+        _note_norm(history, norm)
+
+
+def _note_norm(history: ParameterHistory, norm: float) -> None:
+    history.has_only_zeros = norm == 0 and history.has_only_zeros is not False
+    if math.isfinite(norm):  # JSON has no infinity and no NaN
+        history.norm = norm
 
 
 def as_numbers(norms: list[Tensor]) -> list[float]:
     """The values of some scalars, with one transfer from each device."""
+    if not norms:
+        return []
     positions: defaultdict[torch.device, list[int]] = defaultdict(list)
     numbers: dict[int, float] = {}
     with unobserved():
         for position, norm in enumerate(norms):
-            positions[norm.device].append(position)
+            if norm.is_cpu:
+                numbers[position] = norm.item()
+            else:
+                positions[norm.device].append(position)
         for on_device in positions.values():
             values = torch.stack([norms[position] for position in on_device]).tolist()
             numbers.update(zip(on_device, values, strict=True))

@@ -51,13 +51,13 @@ class TrackedParameters:
 
     def of(self, tensor: Tensor) -> ParameterHistory:
         """A tensor's history, which starts now if it has none."""
-        history = self._living.get(identity_of(tensor))
-        if history is not None and history.memory() is memory_of(tensor):
+        history, memory = self._living.get(identity_of(tensor)), memory_of(tensor)
+        if history is not None and history.memory() is memory:
             return history
         leaf = Leaf.of(tensor)
         history = self._living[leaf.identity] = ParameterHistory(
             leaf=leaf,
-            memory=self._ending_with(memory_of(tensor), leaf.identity),
+            memory=self._ending_with(memory, leaf.identity),
             requires_grad=tensor.requires_grad,
             version=version_or_none(tensor),
             looked_at=self._now(),
@@ -68,8 +68,11 @@ class TrackedParameters:
     def with_histories(self, tensors: Iterable[Tensor]) -> Tracked:
         """Quicker than `of` for each, as it does not look at a known tensor's memory."""
         find = self._living.get
-        readable = [tensor for tensor in tensors if type(tensor) is Parameter or is_readable(tensor)]
-        return [(find(identity_of(tensor)) or self.of(tensor), tensor) for tensor in readable]
+        return [
+            (find(identity_of(tensor)) or self.of(tensor), tensor)
+            for tensor in tensors
+            if type(tensor) is Parameter or is_readable(tensor)
+        ]
 
     def have_gradients(self) -> bool:
         return any(map(_has_gradient, list(self._living.values())))
