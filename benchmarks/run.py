@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
-from scaling import numpy_growth, peak_megabytes, report_growth, short_step_costs
+from scaling import cell_growth, numpy_growth, peak_megabytes, report_growth, short_step_costs
 from traitlets.config import Config
 from verifying import sample_costs, verify_costs
 from workloads import WORKLOADS, Step, Unrolled, mlp
@@ -113,4 +113,4 @@ if __name__ == "__main__":
     memory()  # first, while the peak is still its own
     recording_time()
     results = [numpy_growth(), short_step_costs(), diagnosis_time(), report_growth(), seed_sizes(), verify_costs()]
-    sys.exit(not all([*results, sample_costs()]))
+    sys.exit(not all([*results, cell_growth(), sample_costs()]))

@@ -16,10 +16,12 @@ from pathlib import Path
 from typing import TypeVar
 
 import torch
+from IPython.core.interactiveshell import InteractiveShell
 from torch.overrides import BaseTorchFunctionMode
+from traitlets.config import Config
 from workloads import Step, confusion_matrix, manual_sgd, memory_bank, rnn_over_numpy
 
-from inplace_magic import check
+from inplace_magic import check, last_report
 
 Result = TypeVar("Result")
 
@@ -31,6 +33,8 @@ ROUNDS = 3
 SHORT_STEPS = 300
 BANK_ROWS = 20_000
 NUMPY_MEGABYTES = 20
+CELLS, CELLS_TIMED = 100, 20
+MOST_CELL_GROWTH = 3.0
 START = "import torch\nh = w = torch.ones(3, requires_grad=True)\nloss = 0\n"
 
 
@@ -163,5 +167,29 @@ def short_step_costs() -> bool:
     return holds
 
 
+def cell_seconds(counts: tuple[int, ...]) -> list[float]:
+    """The CPU seconds of a checked cell after so many of them. Each leaves a layer and a loss behind."""
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    shell.run_cell("import torch\nbody = torch.nn.Linear(4, 4)\nsgd = torch.optim.SGD(body.parameters(), lr=0.01)")
+    shell.run_cell("%load_ext inplace_magic\n%autograd_check on")
+    seconds = []
+    for n in range(max(counts)):
+        forward = f"layer{n} = torch.nn.Linear(4, 4)\nloss{n} = body(layer{n}(torch.ones(4))).sum()\n"
+        start = time.process_time()
+        shell.run_cell(f"{forward}loss{n}.backward()\nsgd.step()", store_history=True).raise_error()
+        seconds.append(time.process_time() - start)
+    assert last_report().to_dict()["outcome"] == "clean"
+    return [statistics.median(seconds[count - CELLS_TIMED : count]) for count in counts]
+
+
+def cell_growth() -> bool:
+    print("\n| Cells so far | A checked cell |\n|---|---|")
+    counts = (CELLS_TIMED, CELLS, CELLS * GROWTH)
+    seconds, _ = in_own_process(cell_seconds, counts)
+    for count, each in zip(counts, seconds, strict=True):
+        print(f"| {count:,} | {each * 1e3:.0f} ms |")
+    return seconds[-1] <= MOST_CELL_GROWTH * seconds[0]
+
+
 if __name__ == "__main__":
-    sys.exit(not all([report_growth(), numpy_growth(), short_step_costs()]))
+    sys.exit(not all([report_growth(), numpy_growth(), short_step_costs(), cell_growth()]))

@@ -45,9 +45,9 @@ class TrackedParameters:
     def find(self, identity: int) -> ParameterHistory | None:
         return self._living.get(identity)
 
-    def unknown_among(self, tensors: list[Tensor]) -> set[int]:
-        """The identities of those that have no history yet."""
-        return set(map(identity_of, tensors)).difference(self._living)
+    def knows_all(self, tensors: list[Tensor]) -> bool:
+        """Whether each has a history already."""
+        return all(identity_of(tensor) in self._living for tensor in tensors)
 
     def of(self, tensor: Tensor) -> ParameterHistory:
         """A tensor's history, which starts now if it has none."""

@@ -146,7 +146,7 @@ class TrainingRecord:
 
     def _history_of(self, optimizer: Optimizer) -> OptimizerHistory:
         if self.losses and not self.parameters.knows(optimizer):
-            self.models_built += bool(self.parameters.unknown_among(parameters_of(optimizer)))
+            self.models_built += not self.parameters.knows_all(parameters_of(optimizer))
         return self.parameters.of_optimizer(optimizer)
 
     def _add_where_changed(self, gradients: Gradients, parameters: Tracked) -> None:
@@ -159,10 +159,9 @@ class TrainingRecord:
                 _add(gradients, history)
 
     def _use_gradients(self, step: OptimizerStep, optimizer: Optimizer, scale: Tensor | None) -> None:
-        held = parameters_of(optimizer)
-        strangers = self.parameters.unknown_among(held)
+        before_meeting = self._reader.now()
         stepping = self._history_of(optimizer)
-        parameters = self.parameters.with_histories(held)
+        parameters = self.parameters.with_histories(parameters_of(optimizer))
         if self._running:  # a hook steps as soon as a gradient is there
             self._add_where_changed(self._running, parameters)
         stepping.first_step = stepping.first_step or step
@@ -182,9 +181,9 @@ class TrainingRecord:
                     history.updates = 0  # what was taken for an update by hand was a part of this step
                 history.last_step = began
                 if not history.is_zeroed:
-                    identity = history.leaf.identity
-                    _step(history, parameter, stepping, is_untraced=has_unwalked_graphs and identity in strangers)
-                    history.has_had_learning_rate |= identity not in at_rest
+                    is_untraced = has_unwalked_graphs and history.looked_at > before_meeting  # new to the check
+                    _step(history, parameter, stepping, is_untraced)
+                    history.has_had_learning_rate |= history.leaf.identity not in at_rest
                     if is_due(history):
                         to_sample.append((history, parameter))
             stepping.has_learned |= history.has_learned
