@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections import Counter
 
 from torch import Tensor
 from torch.nn import Module
@@ -22,12 +23,12 @@ def variables_in_use(scope: dict[str, object]) -> dict[str, object]:
     shell = running_shell()
     if shell is None or not is_namespace_of(shell, scope):
         return scope
-    kinds = {kind for kind in set(map(type, scope.values())) if issubclass(kind, (Tensor, Module))}
-    candidates = {name for name, value in scope.items() if type(value) in kinds}
-    if len(candidates) <= _FEW:
+    counts = Counter(map(type, scope.values()))
+    tensors_and_layers = {kind: count for kind, count in counts.items() if issubclass(kind, (Tensor, Module))}
+    if sum(tensors_and_layers.values()) <= _FEW:
         return scope
-    forgotten = candidates.difference(*map(_words, _cells_in_use(shell)))
-    return {name: value for name, value in scope.items() if name not in forgotten}
+    mentioned = {word for cell in _cells_in_use(shell) for word in _words(cell)}
+    return {name: value for name, value in scope.items() if name in mentioned or type(value) not in tensors_and_layers}
 
 
 def _cells_in_use(shell: Shell) -> list[str]:
