@@ -11,6 +11,8 @@ from xml.etree.ElementTree import Element, tostring
 from .text import printable
 
 Child = Element | str | None
+# Each output carries the styles, so they go without comments and indentation.
+_UNNEEDED_CSS = re.compile(r"/\*.*?\*/\n*|^ +", re.DOTALL | re.MULTILINE)
 
 
 def element(tag: str, classes: str | None = None, *children: Child, **attributes: object) -> Element:
@@ -64,7 +66,7 @@ def prose(text: str) -> list[Child]:
 def stylesheet(*names: str) -> Element:
     """One `<style>` element for these files of assets/."""
     sheet = Element("style")
-    sheet.text = "".join(map(asset, names))
+    sheet.text = _UNNEEDED_CSS.sub("", "".join(map(asset, names)))
     return sheet
 
 
