@@ -12,7 +12,7 @@ from nbclient import NotebookClient
 from snapshots import VERIFIED
 from support import BROKEN, W, first_fix, run_cells
 
-from inplace_magic._render.messages import verdicts
+from inplace_magic._render.messages import unverified
 from inplace_magic._session import session as _session
 
 SETUP = "%load_ext inplace_magic\nimport os, time, torch\nours = os.getpid()\n" + W
@@ -45,10 +45,10 @@ def test_a_kernel_updates_one_report():
     manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     client = Impatient(notebook, km=manager, allow_errors=True)
     client.execute(cleanup_kc=True)
-    assert [verdicts.NOT_FINISHED in preview for preview in client.previews] == [True, True]
+    assert [unverified.NOT_FINISHED in preview for preview in client.previews] == [True, True]
     (finished,), (interrupted,) = map(reports_in, notebook.cells[1:3])
     assert VERIFIED in finished
-    assert verdicts.INTERRUPTED in interrupted
+    assert unverified.INTERRUPTED in interrupted
     assert "+ y = y + 1" in notebook.cells[3].outputs[0].text
 
 
@@ -67,7 +67,7 @@ def test_interrupts_around_the_trials(shell, capsys, monkeypatch, interruptible,
     monkeypatch.setattr(_session, step, lambda *given: signal.raise_signal(signal.SIGINT) or original(*given))
     run_cells(shell, SETUP, CHECKED)
     printed = capsys.readouterr().out
-    assert first_fix()["unverified"] == verdicts.INTERRUPTED
+    assert first_fix()["unverified"] == unverified.INTERRUPTED
     assert (printed.count("error[activation]"), printed.count(" fix: ")) == (1, 1)
 
 

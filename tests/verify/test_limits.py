@@ -14,7 +14,7 @@ import pytest
 from snapshots import VERIFIED, assert_reads
 from support import BROKEN, IMPORTS, W
 
-from inplace_magic._render.messages import verdicts
+from inplace_magic._render.messages import unverified
 from inplace_magic._verify.scratch import is_alive
 from inplace_magic._verify.search import trials
 
@@ -78,7 +78,7 @@ def take(**timeout):
 )
 def test_a_trial_that_waits_for_a_thread_which_it_lacks(verified_findings_of, wait, place):
     fix = verified_findings_of(f"{wait}\n{BROKEN}", IN_TRIAL + PRODUCER)[0]["fixes"][0]
-    assert fix["unverified"].endswith(f"{place or 'line 2 of Cell In[2]'} {verdicts.NO_THREAD}")
+    assert fix["unverified"].endswith(f"{place or 'line 2 of Cell In[2]'} {unverified.NO_THREAD}")
 
 
 def test_a_trial_waits_for_a_thread_of_its_own(verified_findings_of):
@@ -141,7 +141,7 @@ def test_interrupts_keep_the_verdicts_so_far(folder, scratch):
     assert command.returncode in (128 + signal.SIGINT, -signal.SIGINT)  # the last may come after the report
     assert first.startswith(" fix: ")
     assert VERIFIED in first
-    assert verdicts.INTERRUPTED in second
+    assert unverified.INTERRUPTED in second
     assert not any(map(is_alive, started))
 
 

@@ -10,6 +10,7 @@ from support import BROKEN, W, first_fix, leaf, run_cells, the_finding
 
 from inplace_magic import check, last_report
 from inplace_magic._facts.serial import from_data
+from inplace_magic._render.messages import unverified
 from inplace_magic._render.messages.remedies import remedy_among
 from inplace_magic._verify.obstacles import Obstacle
 from inplace_magic._verify.search.room import require_room
@@ -53,8 +54,8 @@ def test_code_that_is_not_repeatable_runs_clean_and_gets_a_hint(verified_finding
 
 @pytest.mark.usefixtures("few_trials")
 def test_a_slow_search_ends_at_the_first_verified_fix(verified_findings_of):
-    fixes = verified_findings_of(BROKEN, W)[0]["fixes"]
-    assert [fix["gradients"] for fix in fixes] == ["same", None, None]
+    first, *others = verified_findings_of(BROKEN, W)[0]["fixes"]
+    assert (first["gradients"], {fix["unverified"] for fix in others}) == ("same", {unverified.NOT_TRIED})
 
 
 def standings():
