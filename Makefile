@@ -87,8 +87,9 @@ matrix-colab:
 matrix-newest:
 	$(call test_on,.venv-newest,$(NEWEST_PYTHON),torch ipython ipywidgets)
 
+# Torch warns on import if NumPy is missing.
 .venv-demo/ready: pyproject.toml
-	$(call environment,.venv-demo,$(PYTHON),$(TORCH),notebook)
+	$(call environment,.venv-demo,$(PYTHON),$(TORCH) numpy,notebook)
 	touch $@
 
 # No environment of its own: these packages go in front of those in .venv.

@@ -23,6 +23,7 @@ class Client(NotebookClient):
     def __init__(self, notebook: Any, folder: Path, on_preview: Callable[[Diagnosis], None]) -> None:
         # With no folders to look in, the one kernel is this Python's own, which has the package.
         manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+        manager.transport_encryption = "auto"  # ipykernel warns of a link without it
         super().__init__(notebook, km=manager, resources={"metadata": {"path": str(folder)}})
         self.has_stopped = False
         self._on_preview = on_preview

@@ -17,7 +17,7 @@ _SECONDS_TO_BE_KILLED = 60
 
 
 def log_every_cell(options: dict[str, bool], steps: int | None, log: str) -> None:
-    from .._notebook.magics import cells_of  # only now, since the command itself needs no torch
+    from .._notebook.magics import cells_of, load  # only now, since the command itself needs no torch
     from .steps import StepLimit, end_children
 
     def append(report: Report) -> None:
@@ -37,7 +37,7 @@ def log_every_cell(options: dict[str, bool], steps: int | None, log: str) -> Non
 
     shell: Shell = running_shell()
     publisher = shell.display_pub  # `%%capture` puts another in its place
-    shell.run_line_magic("load_ext", "inplace_magic")
+    load(shell)  # after a `%load_ext` here, the notebook's own would print that the extension is already loaded
     cells_of(shell).on_report = append
     cells_of(shell).on_preview = send_preview
     cells_of(shell).check_every_cell(Options(**options))

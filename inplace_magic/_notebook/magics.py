@@ -115,7 +115,8 @@ def cells_of(shell: Shell) -> Cells:
 
 
 def load(shell: Shell) -> None:
-    unload(shell)
+    if AutogradMagics.__name__ in shell.magics_manager.registry:  # the command loads it before a notebook does
+        return
     magics = AutogradMagics(shell)
     shell.register_magics(magics)
     shell.input_transformers_cleanup.append(rewrite_first_line)

@@ -27,6 +27,7 @@ def read_notebook(path):
 
 def test_findings_across_cells(command, tmp_path):
     sources = [FORWARD, "y.data += 1", "", "y.sum().backward(retain_graph=True)", "y *= 2\ny.sum().backward()", "1 / 0"]
+    sources[1] += "\n%load_ext inplace_magic"
     content = b"\xef\xbb\xbf" + json.dumps(notebook(*(s.replace("\n", "\r\n") for s in sources)), indent=1).encode()
     (tmp_path / "a.ipynb").write_bytes(content)
     result = command("-o", "copy.ipynb", "a.ipynb", "--output", "report.json", "-o", "report.html")
@@ -42,6 +43,7 @@ def test_findings_across_cells(command, tmp_path):
     copy = nbformat.read(tmp_path / "copy.ipynb", as_version=4)
     nbformat.validate(copy)
     assert "widgets" not in copy.metadata
+    assert copy.cells[1].outputs == []
     assert [output.output_type for output in copy.cells[4].outputs] == ["display_data", "error"]
     assert "stale" in copy.cells[4].outputs[0].data["text/html"]
 
