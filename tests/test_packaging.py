@@ -1,12 +1,15 @@
 """The wheel, installed outside the checkout, where there is no `dot` and no Node."""
 
+import importlib.metadata
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 from snapshots import VERIFIED
 
+LINK = r"\]\(|\]:|href=|src=|://"
 PROGRAM = """
 import inplace_magic, torch
 print(inplace_magic.__file__)
@@ -20,6 +23,10 @@ def test_the_wheel_does_the_main_job_on_its_own(tmp_path):
     site, checkout = tmp_path / "site", Path(__file__).parent.parent
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, checkout], check=True)
     assert (site / "inplace_magic/py.typed").exists()
+    (package,) = importlib.metadata.distributions(path=[str(site)])
+    description = package.metadata["Description"]
+    assert "%%autograd_check" in description
+    assert re.findall(LINK, description) == []  # a package index has none of the files that a link could lead to
     (tmp_path / "train.py").write_text(PROGRAM)
     result = subprocess.run(
         [sys.executable, site / "bin/inplace-magic", "--verify", "-o", "report.html", "-o", "report.svg", "train.py"],
