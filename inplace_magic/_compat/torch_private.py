@@ -169,7 +169,12 @@ def is_call_of_compiled_graph(caller: CodeType, callee: CodeType) -> bool:
 def is_rewritten_by_compiler(code: CodeType) -> bool:
     """Whether dynamo made this code out of one of the user's functions."""
     has_additions = any(name.startswith(("__compiled_fn", "__resume_at")) for name in code.co_names)
-    return has_additions or name_before_compiling(code) != code.co_name
+    return has_additions or is_continuation(code)
+
+
+def is_continuation(code: CodeType) -> bool:
+    """Whether this is the rest of a function, which dynamo calls after a graph break."""
+    return name_before_compiling(code) != code.co_name
 
 
 def name_before_compiling(code: CodeType) -> str:

@@ -66,13 +66,15 @@ BROKEN_VIEW = TorchError("has been modified inplace")
 FREED = TorchError("Trying to backward through the graph a second time")
 
 KINDS: dict[Kind, KindRow] = {
-    "activation": KindRow("overwrite", "activation", (OVERWRITTEN, BROKEN_VIEW), overwritten="data"),
-    "stale_parameter": KindRow("overwrite", "stale parameter", (OVERWRITTEN, BROKEN_VIEW), overwritten="model_state"),
-    "buffer": KindRow("overwrite", "buffer", (OVERWRITTEN, BROKEN_VIEW), overwritten="model_state"),
-    "input": KindRow("overwrite", "input", (OVERWRITTEN, BROKEN_VIEW), overwritten="data"),
+    "activation": KindRow("overwrite", "Overwritten result", (OVERWRITTEN, BROKEN_VIEW), overwritten="data"),
+    "stale_parameter": KindRow(
+        "overwrite", "Overwritten weight", (OVERWRITTEN, BROKEN_VIEW), overwritten="model_state"
+    ),
+    "buffer": KindRow("overwrite", "Overwritten buffer", (OVERWRITTEN, BROKEN_VIEW), overwritten="model_state"),
+    "input": KindRow("overwrite", "Overwritten input", (OVERWRITTEN, BROKEN_VIEW), overwritten="data"),
     "leaf_inplace": KindRow(
         family="forward_error",
-        title="leaf inplace",
+        title="Trainable tensor changed in place",
         errors=(
             TorchError("a view of a leaf Variable that requires grad is being used in an in-place", "view"),
             TorchError("a leaf Variable that requires grad (is being|has been) used in an in-place"),
@@ -82,7 +84,7 @@ KINDS: dict[Kind, KindRow] = {
     ),
     "view_inplace": KindRow(
         family="forward_error",
-        title="view inplace",
+        title="View changed in place",
         errors=(
             TorchError(r"of BackwardHookFunction\w* is a view", "hook"),
             TorchError("This view was created inside a custom Function", "function"),
@@ -92,7 +94,7 @@ KINDS: dict[Kind, KindRow] = {
     ),
     "overlap": KindRow(
         family="forward_error",
-        title="overlap",
+        title="Shared memory",
         errors=(
             TorchError("more than one element of the written-to tensor refers to a single memory"),
             TorchError("some elements of the input tensor and the written-to tensor refer to a single", "partial"),
@@ -100,7 +102,7 @@ KINDS: dict[Kind, KindRow] = {
     ),
     "inference_tensor": KindRow(
         family="forward_error",
-        title="inference tensor",
+        title="Tensor from inference mode",
         errors=(
             TorchError("Inplace update to inference tensor outside InferenceMode"),
             TorchError("Inference tensors cannot be saved for backward", "saved"),
@@ -108,7 +110,7 @@ KINDS: dict[Kind, KindRow] = {
     ),
     "no_gradient": KindRow(
         family="backward_error",
-        title="no gradient",
+        title="No gradient",
         errors=(
             TorchError(r"element \d+ of tensors does not require grad"),
             TorchError("not have been used in the graph", "unused"),
@@ -122,7 +124,7 @@ KINDS: dict[Kind, KindRow] = {
     ),
     "freed_graph": KindRow(
         family="backward_error",
-        title="freed graph",
+        title="Graph used twice",
         errors=(FREED,),
     ),
 }

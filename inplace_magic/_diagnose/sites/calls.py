@@ -6,7 +6,7 @@ import inspect
 import itertools
 from collections.abc import Iterable
 
-from ..._compat.torch_private import MODULE_CALL, SINGLE_OP_FILE, is_call_of_compiled_graph
+from ..._compat.torch_private import MODULE_CALL, SINGLE_OP_FILE, is_call_of_compiled_graph, is_continuation
 from ..._record.reader import CallStack
 from ..._source.calls import has_starred_argument
 from ..._source.compiled_code import Call
@@ -23,7 +23,7 @@ def user_calls(stack: CallStack) -> list[Call]:
     calls = []
     for position in _positions_to_read(stack):
         call = stack.calls[position]
-        if is_users(call.code) and not _calls_compiled_graph(stack, position):
+        if is_users(call.code) and not (_calls_compiled_graph(stack, position) or _resumes(stack, position)):
             calls.append(call)
     return calls
 
@@ -83,6 +83,11 @@ def _calls_compiled_graph(stack: CallStack, position: int) -> bool:
     if position == 0:
         return False
     return is_call_of_compiled_graph(caller=stack.calls[position].code, callee=stack.calls[position - 1].code)
+
+
+def _resumes(stack: CallStack, position: int) -> bool:
+    """Whether this call runs the rest of its own function after a graph break. Its line is that of the break."""
+    return position > 0 and is_continuation(stack.calls[position - 1].code)
 
 
 def _hands_arguments_on(call: Call) -> bool:

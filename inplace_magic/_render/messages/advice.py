@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._facts import Carrier, Finding, Site
+from ..._facts import Carrier, Finding, Mutation, Site
 from .phrases import listing, named, near
 
 WATCH_IT = (
-    "The cell ran unchecked, so only the line that failed was observed. For the other lines and a fix, run it again "
-    "with `%%autograd_check` as its first line. Create any state that it carries along again first."
+    "The cell ran without a check, so only the line that failed was observed. "
+    "First re-create anything kept between iterations, such as a hidden state. "
+    "Then run the cell again with `%%autograd_check` as its first line, to see the other lines and a fix."
 )
 _MOST_SUSPECTS = 8
-LEFT_BY_FAILURE = "A run that failed left it behind, so even corrected code fails on it."
+LEFT_BY_FAILURE = "That run failed, and even corrected code fails on the graph that it left."
 
 
 def is_left_over(finding: Finding) -> bool:
-    """Whether a variable has brought a spoiled graph into the check."""
+    """Whether a variable has brought an overwritten graph into the check."""
     carrier = finding.carrier
     return bool(carrier and carrier.left_over) and not finding.unwatched
 
@@ -33,7 +34,7 @@ def is_update(finding: Finding) -> bool:
 
 def holds_old_graph(finding: Finding) -> str:
     name = finding.carrier.name if finding.carrier else None
-    return f"{named(name, 'a tensor')} still holds a graph from before this check"
+    return f"{named(name, 'a tensor')} still holds the graph of a run before this check"
 
 
 def origin(carrier: Carrier, reader_at: Site | None) -> str:
@@ -45,13 +46,16 @@ def origin(carrier: Carrier, reader_at: Site | None) -> str:
 
 
 def create_again(finding: Finding) -> str:
-    sentence = f"{holds_old_graph(finding)}; create it again."
-    return sentence[0].upper() + sentence[1:]
+    name = named(finding.carrier.name if finding.carrier else None, "a tensor")
+    return f"Run the line that creates {name} again. Its graph comes from a run before this check."
 
 
 def for_unobserved(finding: Finding, in_notebook: bool) -> Iterator[str]:
     if any(site and site.opaque for site in (finding.consumer.site, finding.mutation.site)):
-        yield "For the exact line inside compiled code, run once without `torch.compile` or `torch.jit`."
+        yield (
+            "The line inside the compiled code was not observed. "
+            "To see that line, check once without `torch.compile` or `torch.jit`."
+        )
     if finding.mutation.suspects:
         layers = listing([f"`{layer}`" for layer in finding.mutation.suspects], most=_MOST_SUSPECTS)
         yield f"A layer with `inplace=True` could be the cause: {layers}."
@@ -61,22 +65,23 @@ def for_unobserved(finding: Finding, in_notebook: bool) -> Iterator[str]:
         yield f"{create_again(finding)} {LEFT_BY_FAILURE}"
     elif is_left_over(finding):
         earlier = (
-            "If an earlier cell is meant to compute it, run `%autograd_check on`, then that cell and this one again"
+            "If the error comes back, run `%autograd_check on`, then the cell with that line, then this cell"
             if in_notebook
-            else "If the error comes back, compute it inside the checked block"
+            else "If the error comes back, move that line inside the checked block"
         )
         yield f"{create_again(finding)} {earlier}."
     elif finding.consumer.site is None:
         how = (
-            "Run `%autograd_check on`, then run the earlier cell and this one again"
+            "To see that line, run `%autograd_check on`, then the cell with the forward pass, then this cell"
             if in_notebook
-            else "Move the forward pass inside the checked block"
+            else "To see that line, move the forward pass inside the checked block"
         )
         yield f"The forward pass ran before the check began, so its line is unknown. {how}."
     elif finding.mutation.op is None and finding.mutation.route is None:
         yield (
-            "The write was not observed. A check cannot see writes from before it began, from a thread that was "
-            "already running, from inside compiled code, or from a backward that adds to a `.grad`."
+            "The line that changed the tensor was not observed. "
+            "It may have run before the check began, in a thread that was already running, or in compiled code. "
+            "A `backward()` that adds to a `.grad` is not seen either."
         )
 
 
@@ -91,40 +96,60 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
     elif is_update(finding):
         yield _for_stale_parameter(finding)
     elif mutation.is_max_norm:
-        yield f"Give the op that saves {tensor} a `.clone()` of it, or do the lookups before that op."
+        yield f"In the line that saves {tensor}, use a `.clone()` of {tensor}. Or do all lookups before that line."
     elif mutation.site and mutation.site.library:
-        yield f"The write is inside a library, so no edit to it is offered. Hand the library a `.clone()` of {tensor}."
+        yield f"Pass the library a `.clone()` of {tensor}. The change happens inside a library, so no edit is offered."
     elif mutation.is_buffer_broadcast:
         yield (
-            "DistributedDataParallel overwrites its buffers at the start of each forward. Run one forward for each "
-            "backward (`torch.cat` the inputs), or build it with `broadcast_buffers=False`."
+            "DistributedDataParallel overwrites the model's buffers at the start of each forward pass. "
+            "Pass it `broadcast_buffers=False`. "
+            "Or join the inputs with `torch.cat`, and call the model once for each `backward()`."
         )
     elif mutation.route == "numpy":
-        yield "Copy between NumPy and torch: `torch.tensor(array)` one way, `tensor.numpy().copy()` the other."
+        yield (
+            "Copy the values, so that NumPy and torch share no memory: "
+            "use `torch.tensor(array)` or `tensor.numpy().copy()`."
+        )
     elif mutation.route == "batch_norm":
-        yield "Call `backward()` for the eval-mode pass before the next training-mode pass moves the statistics."
+        yield "Call `backward()` on the result from `eval()` mode before you run the model in `train()` mode again."
     elif mutation.site and mutation.site.in_layer and finding.overwrites_data:
         layer = named(mutation.module, "the layer")
-        yield f"If {layer} was built with `inplace=True`, remove that. Otherwise give it a `.clone()` of its input."
+        yield (
+            f"If {layer} was built with `inplace=True`, remove that argument. "
+            f"Otherwise pass {layer} a `.clone()` of its input."
+        )
     elif finding.overwrites_model_state:
-        yield f"Update {tensor} after `backward()`, or give the op that saves it a `.clone()`."
+        yield f"Change {tensor} only after `backward()`. Or use a `.clone()` of {tensor} in the line that saves it."
     elif finding.declined:
-        yield f"Give the op that saves {tensor} a `.clone()` to keep, or go on with a `.clone()` of what it returns."
+        yield (
+            f"Add `.clone()` to the line that saves {tensor}. If that line reads {tensor}, clone it there. "
+            f"If that line computes {tensor}, clone the result."
+        )
     elif mutation.op == "__setitem__":
-        yield f"Assign into a copy of {tensor} (`x = x.clone()` first), or collect the parts and `torch.stack` them."
+        yield (
+            f"Copy {tensor} before the assignment, as in `x = x.clone()`. "
+            "Or collect the parts in a list, and join them with `torch.stack`."
+        )
     else:
-        yield f"Make a new tensor instead of changing {tensor}: `x = x + y` for `x += y`, `x = x.op()` for `x.op_()`."
+        yield (
+            f"Make a new tensor instead of changing {tensor}. "
+            "For example, replace `x += y` with `x = x + y`, or `x.relu_()` with `x = x.relu()`."
+        )
 
 
 def _for_stale_parameter(finding: Finding) -> str:
     carrier = finding.carrier
     if carrier and carrier.name and (carrier.used or not carrier.made):
         return (
-            f"`{carrier.name}` still carries the graph from before the update. If no gradient should flow back "
-            "through it, `.detach()` it; if one should, compute it again after the update."
+            f"`{carrier.name}` was computed with the weights from before the update. "
+            f"To use `{carrier.name}` as a constant, write `{carrier.name}.detach()`. "
+            f"To train through `{carrier.name}`, compute it again after the update."
         )
     loss = named(finding.backward.loss, "the loss")
-    return f"Compute {loss} after the update, or run its backward before the update, with `inputs=` its own parameters."
+    return (
+        f"Compute {loss} after the update, starting from the forward pass. "
+        f"Or move its `backward()` before the update, and pass `inputs=` the parameters that {loss} should train."
+    )
 
 
 def _for_reset(finding: Finding) -> str:
@@ -132,10 +157,10 @@ def _for_reset(finding: Finding) -> str:
     carrier = finding.carrier
     gradients = (
         "Take the gradients before the weights are replaced, with `torch.autograd.grad(loss, parameters)`. "
-        "To combine several losses, add up their gradients, and put the sums in `.grad` before the step."
+        "For several losses, add up those gradients. Put each sum in its parameter's `.grad` before `step()`."
     )
     if carrier and carrier.name and carrier.used:
-        return f"{gradients} If no gradient should flow back through `{carrier.name}`, `.detach()` it instead."
+        return f"{gradients} If `{carrier.name}` is meant as a constant, just write `{carrier.name}.detach()`."
     return gradients
 
 
@@ -146,22 +171,23 @@ def _meets_own_step(finding: Finding) -> bool:
 
 
 def harmful(finding: Finding) -> Iterator[str]:
+    """The usual answers that a reader of this program might try."""
     if finding.status == "silent" or is_left_over(finding):
         return
+    mutation = finding.mutation
     if finding.tensor.optimizers:
-        yield "`retain_graph=True` and `inplace=False` do not help, and `fused=True` only hides the error."
-    elif finding.mutation.optimizer and _meets_own_step(finding):
-        yield (
-            "`retain_graph=True` only turns the freed-graph error into this one, `inplace=False` does not help, and "
-            "`fused=True` hides the error but leaves the gradients wrong."
-        )
-    elif finding.mutation.optimizer:
-        yield (
-            "Running every backward first and every step last stops the error, but leaks one loss into the other's "
-            "gradients unless `inputs=` limits it. `retain_graph=True` and `inplace=False` do not help, and "
-            "`fused=True` only hides the error."
-        )
-    elif finding.kind == "activation":
-        yield "Writing through `.data`, or adding `.detach()`, stops the error but makes the gradients wrong."
-    else:
-        yield "Writing through `.data` stops the error but makes the gradients wrong."
+        yield "Do not add `retain_graph=True` or `inplace=False`: neither stops an optimizer from changing a weight."
+    elif mutation.optimizer and _meets_own_step(finding):
+        yield "Do not rely on `retain_graph=True`: it only swaps one of torch's errors for another."
+    elif mutation.optimizer:
+        if not any(fix.edits for fix in finding.fixes):  # an edit may move a step too, with `inputs=`
+            yield "Do not just move both `step()` calls to the end: each model would also learn from the other's loss."
+    elif _is_written_out(mutation):
+        tricks = "`.data` or `.detach()`" if finding.kind == "activation" else "`.data`"
+        yield f"Do not hide the error with {tricks}: the gradients would be wrong."
+
+
+def _is_written_out(mutation: Mutation) -> bool:
+    """Whether the in-place op stands on the user's line, so that the user could put `.data` before it."""
+    site = mutation.site
+    return site is not None and not (site.in_layer or site.opaque or mutation.is_a_librarys or mutation.is_max_norm)

@@ -55,7 +55,7 @@ def changes(applied: Applied) -> Iterator[str]:
     if applied.removed_hooks:
         yield f"Removed {count(applied.removed_hooks, 'old hook')}, since the new one is registered too."
     if applied.detached:
-        yield f"Detached {layer_list(applied.detached)} from the graph of the failed run. The values are the same."
+        yield f"Detached {layer_list(applied.detached)} from the failed run. The values are the same."
     if applied.cleared_gradients:
         yield "Set the gradients of the unfinished step to zero."
     yield "No weight was changed, and nothing was trained."
@@ -65,20 +65,26 @@ def next_steps(applied: Applied) -> Iterator[str]:
     """What the user has to do."""
     cell, fix = applied.handed_over, applied.fix
     if applied.still_attached:
-        yield f"Create {layer_list(applied.still_attached)} again first, to be rid of the graph of the failed run."
+        yield (
+            f"Create {layer_list(applied.still_attached)} again first. "
+            "The old value still holds the graph of the failed run."
+        )
     if cell and cell.later_version:
         yield (
             f"The new cell below is the fixed {cell.where}, which your model was built from. You have since run "
-            f"other text in {cell.later_version}. Make the edit there by hand, so that a restart has the fix too."
+            f"a different version in {cell.later_version}. Make the edit there by hand, or a restart loses the fix."
         )
     elif cell:
-        yield f"The new cell below replaces {cell.where}. Paste it over that cell, so that a restart has the fix too."
+        yield (
+            f"The new cell below replaces {cell.where}. "
+            f"Paste the new code into {cell.where}, or a restart loses the fix."
+        )
     if fix and fix.run_again:
         yield rebuilding(fix.run_again, fix.loses, edited={edit.where for edit in fix.edits})
     else:
         yield from _how_to_go_on(applied)
     if applied.unfixed:
-        yield f"The report has {count(applied.unfixed, 'other problem')}. The next check offers what is left."
+        yield f"The report has {count(applied.unfixed, 'other problem')}. Check the cell again for the remaining fixes."
 
 
 def _how_to_go_on(applied: Applied) -> Iterator[str]:
@@ -94,7 +100,7 @@ def _how_to_go_on(applied: Applied) -> Iterator[str]:
             yield f"Do not run the new cell now: {harm}."
         yield f"Run {applied.checked} again{'' if applied.rebuilt_by_checked else ' to go on training'}."
     if applied.rebuilt_by_checked:
-        yield f"That cell builds {layer_list(applied.rebuilt_by_checked)} anew each time that it runs."
+        yield f"That cell builds {layer_list(applied.rebuilt_by_checked)} again, with new weights, on each run."
 
 
 def _harm_of(cell: FixedCell) -> str | None:

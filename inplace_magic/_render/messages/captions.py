@@ -10,8 +10,8 @@ from .phrases import NOT_OBSERVED, count, joined, listing, module, shape
 Facts = tuple[tuple[str, str], ...]  # the rows of a card, as (term, value)
 
 SAVED_TENSOR = "a saved tensor"
-SAME_VERSION = "the write left its version as it was"
-CARRIES_OLD_GRAPH = "carries the old graph"
+SAME_VERSION = "torch did not count this change"
+CARRIES_OLD_GRAPH = "computed before the change"
 
 # On edges.
 FREES = "frees"
@@ -34,7 +34,7 @@ def saved_at(version: int | None) -> str:
 
 
 def stale_saves(number: int) -> str:
-    return count(number, "stale save")
+    return count(number, "overwritten tensor")
 
 
 def more(number: int) -> str:
@@ -56,7 +56,7 @@ def torch_name(name: str, saved_shape: Sequence[int] | None) -> str:
 
 
 def leaf_name(leaf: GraphNode) -> str:
-    return leaf.label or "a leaf"
+    return leaf.label or "a trainable tensor"
 
 
 def write_name(mutation: Mutation, event: Event | None) -> str:
@@ -69,7 +69,7 @@ def write_name(mutation: Mutation, event: Event | None) -> str:
         return mutation.site.expression
     if event:
         return event.label
-    return mutation.op or f"write {NOT_OBSERVED}"
+    return mutation.op or f"change {NOT_OBSERVED}"
 
 
 def tensor_facts(finding: Finding, name: str) -> Facts:
@@ -79,8 +79,8 @@ def tensor_facts(finding: Finding, name: str) -> Facts:
     return known(
         ("shape", _shape(tensor.shape)),
         ("also named", _names(other_names)),
-        ("saved at", _version(tensor.saved_version)),
-        ("now at", _version(tensor.current_version)),
+        ("version when saved", _version(tensor.saved_version)),
+        ("version now", _version(tensor.current_version)),
         ("saved part", tensor.saved_region),
         ("overwritten part", finding.mutation.region),
         ("torch's message", finding.message),
@@ -104,7 +104,7 @@ def cut_by(kind: CutKind) -> str:
 
 
 def cut_facts(cut: Cut) -> Facts:
-    return known(("op", cut.op), ("parameters behind it", _number(cut.behind.count)))
+    return known(("op", cut.op), ("parameters cut off", _number(cut.behind.count)))
 
 
 def op_facts(node: GraphNode, leaves: Sequence[GraphNode]) -> Facts:
@@ -126,13 +126,13 @@ def fold_facts(
 ) -> Facts:
     holds = count(ops, "op")
     if ops > 1:
-        holds += "; the source is the last one's"
+        holds += "; the code shown is that of the last op"
     return known(
         ("holds", holds),
         ("module", module(module_name, module_type)),
         ("torch's nodes", listing(torch_names, most=_MOST_TORCH_NAMES)),
         ("parameters", _names(parameters)),
-        ("stale saves", _number(stale)),
+        ("overwritten tensors", _number(stale)),
     )
 
 
@@ -144,7 +144,7 @@ def _save_fact(save: GraphSave) -> tuple[str, str]:
         text += f" at v{save.saved_version}"
         if save.current_version not in (None, save.saved_version):
             text += f", now v{save.current_version}"
-    term = "stale save" if save.stale else "saves"
+    term = "overwritten tensor" if save.stale else "saves"
     return term, text
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from ..._facts import Choice, Finding, Reason
 from .phrases import count, line_of, listing
 
-_HOW_TO_TAKE = "To take it, use `--apply-all`."
+_HOW_TO_TAKE = "To apply the fix, use `--apply-all`."
 _WHY_LEFT: dict[Reason, str] = {
     "no_edit": "The report offers no edit. Its `help` line says what to do.",
     "not_editable": "The fix edits an installed library, which the command does not change.",
-    "changes": f"The fix changes the training, so that is for you to decide. {_HOW_TO_TAKE}",
-    "behind": "This problem shows only once one above is fixed. Fix that one, and check again.",
-    "overlaps": "The fix edits the same lines as another one. Run the command again.",
+    "changes": f"The fix changes the training, so the choice is yours. {_HOW_TO_TAKE}",
+    "behind": "This problem appears only after an earlier problem is fixed. Fix that problem, and check again.",
+    "overlaps": "The fix edits the same lines as another fix. Run the command again.",
 }
-_RESTORES = f"The fix trains layers that get no gradient now, so that is for you to decide. {_HOW_TO_TAKE}"
+_RESTORES = f"The fix trains layers that get no gradient now, so the choice is yours. {_HOW_TO_TAKE}"
 
 
 def why_left(finding: Finding, reason: Reason) -> str:

@@ -22,56 +22,59 @@ class _Words:
 
 _WORDS: dict[CutKind, _Words] = {
     "detach": _Words(
-        does="`{op}` keeps the values and drops their graph",
-        advice="Compute the loss from the tensor itself. Detach only what you log, store or use as a target.",
+        does="`{op}` keeps the values, but no gradient can flow back through it",
+        advice="Compute the loss without `.detach()` or `.data`. Detach only what you log, store or use as a target.",
     ),
     "number": _Words(
-        does="`{op}` gives plain Python numbers, which have no graph",
+        does="`{op}` gives plain Python numbers, and no gradient can flow back through a number",
         advice=(
-            "Leave out this conversion, and compute the loss from the tensors: add them up, or `torch.stack` them. "
-            "Use `.item()` only to log."
+            "Keep the values as tensors until `backward()`. Combine tensors with `+` or `torch.stack`. "
+            "Use `.item()` only for logging."
         ),
     ),
     "numpy": _Words(
-        does="these values go on to NumPy, and a tensor that is made from an array has no graph",
-        advice="Do this part with torch's own functions.",
+        does="the values go to NumPy here, and no gradient can flow back through NumPy",
+        advice="Replace the NumPy code between the model and the loss with torch functions.",
     ),
     "new_tensor": _Words(
-        does="`{op}` makes a new tensor from the values, without their graph",
-        advice="Join tensors with `torch.stack` or `torch.cat`, and convert one with `.to(...)`.",
+        does="`{op}` copies only the values, so no gradient can flow back through it",
+        advice="To join tensors, use `torch.stack` or `torch.cat` here. To change a dtype or a device, use `.to(...)`.",
     ),
     "no_derivative": _Words(
-        does="this gives whole numbers or True and False, which have no gradient",
+        does="this line gives whole numbers or True and False, which have no gradient",
         advice=(
-            "Give the loss the model's raw scores, as `cross_entropy` expects, or pick among them with `gather`. "
-            "Keep `argmax`, thresholds and casts to integers for metrics. "
-            "Where the model itself must choose, multiply what it chose by that choice's score."
+            "Compute the loss from the model's raw scores, as `cross_entropy` expects. "
+            "Use `argmax`, comparisons and casts to integers only for metrics. "
+            "To train a choice, multiply the chosen output by its softmax probability."
         ),
     ),
     "gradient": _Words(
-        does="without `create_graph=True`, the gradient that this returns is a constant",
-        advice="Pass `create_graph=True` to train through a gradient.",
+        does="without `create_graph=True`, the gradient that this line returns is a constant",
+        advice="Pass `create_graph=True` to this call, so that a loss that uses its result can train the model.",
     ),
     "grad_off": _Words(
-        does="with gradients off, this builds no graph",
-        advice="Compute the loss with gradients on: outside `torch.no_grad()`, after `torch.set_grad_enabled(True)`.",
+        does="gradients are switched off while this line runs",
+        advice=(
+            "Move this line out of `torch.no_grad()`. "
+            "If `torch.set_grad_enabled(False)` ran earlier, call `torch.set_grad_enabled(True)` first."
+        ),
         reason="it comes from a line that ran with gradients switched off",
     ),
     "inference": _Words(
-        does="under `torch.inference_mode()`, this builds no graph",
+        does="this line runs under `torch.inference_mode()`, which switches gradients off",
         advice="Compute the loss outside `torch.inference_mode()`, which is for evaluation.",
         reason="it was computed under `torch.inference_mode()`",
     ),
     "frozen": _Words(
-        does="all the parameters that this uses have `requires_grad=False`",
-        advice="Before the forward pass, call `requires_grad_(True)` on what should learn: some layers, or the input.",
-        reason="all the parameters behind it are frozen",
+        does="all the parameters that this line uses have `requires_grad=False`",
+        advice="Before the forward pass, call `requires_grad_(True)` on the layers or the input that should learn.",
+        reason="all the parameters that it depends on are frozen",
     ),
 }
 
 
 def hides_the_error(loss: str = "loss") -> str:
-    return f"`{loss}.requires_grad = True` only hides the error: no gradient reaches the model, so nothing is learned."
+    return f"Do not set `{loss}.requires_grad = True`: that hides the error, and the model learns nothing."
 
 
 def quoted(cut: Cut) -> str:
@@ -100,12 +103,14 @@ def cut_excerpts(cuts: tuple[Cut, ...]) -> list[Excerpt]:
         is_first = cut is cuts[0]
         if is_first and cut.switch and not cut.switch.same_line(cut.site):
             title, does = (
-                ("frozen", "this freezes them") if cut.kind == "frozen" else ("turned off", "gradients go off")
+                ("frozen", "this line freezes the parameters")
+                if cut.kind == "frozen"
+                else ("turned off", "this line switches gradients off")
             )
             excerpts.append(Excerpt("saved", title, cut.switch, place(cut.switch), (does,)))
         notes = [_WORDS[cut.kind].does.format(op=_op(cut))]
         if is_first and cut.behind.count:
-            notes.append(f"no gradient gets past it to {listed(cut.behind)}")
+            notes.append(f"so no gradient reaches {listed(cut.behind)}")
         excerpts.append(
             Excerpt("overwritten", "cut" if is_first else "also cut", cut.site, place(cut.site), tuple(notes))
         )
@@ -120,15 +125,16 @@ def reason_for(cut: Cut) -> str | None:
 def advice_for(cut: Cut) -> str:
     if cut.is_update:
         return (
-            "This update makes a new tensor, which does not require a gradient. Call `.requires_grad_()` on it, "
-            "or change the old one in place under `torch.no_grad()`, as in `w -= lr * w.grad`."
+            "This update makes a new tensor that has `requires_grad=False`. Change the old tensor in place instead: "
+            "write `w -= lr * w.grad` inside `with torch.no_grad():`. Or call `.requires_grad_()` on the new tensor."
         )
     if cut.kind == "grad_off" and cut.switch is None:
         return f"Gradients were switched off {BEFORE_THE_CHECK}. Run `torch.set_grad_enabled(True)`."
     if cut.kind == "grad_off" and _switches_inside(cut):
         return (
-            "This call turns gradients off inside, as `sample()`, `generate()` and functions under `@torch.no_grad()` "
-            "do. Use a form that keeps them, such as `rsample()`, `log_prob()` or a plain call of the model."
+            "This call switches gradients off while it runs. Use a call that keeps gradients. "
+            "For `sample()`, use `rsample()` or `log_prob()`. "
+            "For `generate()` or a function under `@torch.no_grad()`, call the model directly."
         )
     return _WORDS[cut.kind].advice
 

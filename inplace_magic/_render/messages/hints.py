@@ -16,9 +16,9 @@ READING_THE_OVERVIEW = (
     "A layer with a much shorter bar than the others gets a much weaker signal from the loss.",
     "Select a layer to see its losses and its optimizer.",
 )
-SELECT_A_NODE = "Select a node of the graph to see its source and what it saves."
-STEP_THROUGH = "Step through it to see the order in which things ran."
-HOW_TO_UNFOLD = "`%autograd_explore` can unfold it."
+SELECT_A_NODE = "Select a box in the graph to see its line of code and its saved tensors."
+STEP_THROUGH = "Step through the timeline to see the order in which the lines ran."
+HOW_TO_UNFOLD = "`%autograd_explore` shows the ops inside."
 PANEL = "The panel of %autograd_explore, which needs a running kernel."
 WITHOUT_PANEL = "The panel needs a running kernel: run this cell again to open it. Or read its report here."
 NO_SOURCE = f"source {NOT_OBSERVED}"
@@ -38,7 +38,7 @@ def layout_failed(reason: str) -> str:
 
 
 def too_many_findings(most: int) -> str:
-    return f"No picture after the first {most} findings; `%autograd_explore` has one."
+    return f"No picture after the first {most} problems. `%autograd_explore` draws the others."
 
 
 def too_many_nodes(most: int) -> str:
@@ -69,7 +69,7 @@ def button_outcomes(remedy: Remedy, cells: Sequence[str], edits_files: bool) -> 
         "replaced": replaced,
         "replaced-here": "Replaced the cell above. Run that cell again." if needs_only_a_run else replaced,
         "not-found": (
-            f"Nothing was replaced. The button needs {names} with the text that this report was made for. "
+            f"Nothing was replaced, because {names} was not found as it was during the check. "
             "Run the check again for a new report, or copy the fix."
         ),
         "undone": f"Put the old text back in {names}.",
@@ -84,5 +84,8 @@ def _step_for_live_objects(remedy: Remedy) -> str:
     if remedy.run_again:
         return "Now run the cells in the order given above."
     if remedy.command:
-        return f"Now run `{remedy.command}` in a new cell, so that your model takes the fix and keeps its weights."
+        return (
+            f"Now run `{remedy.command}` in a new cell to apply the fix to your existing model. "
+            "Your weights stay as they are."
+        )
     return "Nothing was run."

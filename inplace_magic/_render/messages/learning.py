@@ -42,8 +42,8 @@ _EXPLANATIONS: dict[TrainingStatus, str] = {
     "frozen": "frozen",
     "grad_off": "ran only with gradients switched off",
     "cut": "cut off from the loss",
-    "no_gradient": "no backward gave it a gradient",
-    "no_optimizer": "got gradients, but no optimizer was seen to hold it",
+    "no_gradient": "got no gradient from any backward pass",
+    "no_optimizer": "got gradients, but is in no optimizer that the check saw",
     "not_stepped": "got gradients, but no step used them",
 }
 

@@ -42,9 +42,9 @@ class Remedy:
         if self.command is None:
             return None
         if self.is_flag:
-            return f"To apply it, run the command again with `{self.command}`."
+            return f"To apply this fix, run the command again with `{self.command}`."
         keeps_weights = "" if self.run_again else " Your weights stay as they are."
-        return f"To apply it, run `{self.command}` in a new cell.{keeps_weights}"
+        return f"To apply this fix, run `{self.command}` in a new cell.{keeps_weights}"
 
 
 @dataclass(frozen=True)
@@ -60,3 +60,4 @@ class Message:
     remedies: tuple[Remedy, ...] = ()
     warnings: tuple[str, ...] = ()  # usual advice that would do harm here
     outlook: str | None = None  # how to find the problems that may follow
+    title: str | None = None  # the kind of a finding in plain words: "Overwritten result"

@@ -8,19 +8,20 @@ from dataclasses import replace
 from ..._facts import Finding, Mutation, Route, Site, code_of
 from . import advice
 from .message import Excerpt, Message, Severity
-from .phrases import BEFORE_THE_CHECK, count, listing, module, named, near, percent, place, shape
+from .phrases import BEFORE_THE_CHECK, listing, module, named, near, percent, place, shape
 
 _LONGEST_QUOTE = 48
 _MOST_LINE_NUMBERS = 6
 
 _WHY_UNNOTICED: dict[Route, str] = {
-    "data": "the write went through `.data`, or another alias that torch's version check cannot see",
-    "rebind": "assigning to `.data` swaps the values without telling torch's version check",
-    "fused": "a fused optimizer step does not tell torch's version check",
-    "numpy": "the tensor shares its memory with a NumPy array, and torch cannot see NumPy's writes",
-    "batch_norm": "batch norm moves its running statistics without telling torch's version check",
-    "hooks": "checkpointing, `save_on_cpu` and other saved-tensor hooks switch its version check off",
+    "data": "it does not track changes made through `.data`, or through a similar way into a tensor's memory",
+    "rebind": "it does not track an assignment to `.data`",
+    "fused": "it does not track the step of an optimizer with `fused=True`",
+    "numpy": "it cannot see NumPy's changes. The tensor shares its memory with a NumPy array",
+    "batch_norm": "it does not track how batch norm updates its running mean and variance",
+    "hooks": "it does not check tensors that are saved under checkpointing, `save_on_cpu` or similar hooks",
 }
+_UNNAMED = "a tensor"
 _VIEW_OF = {"transpose": "the transpose of ", "slice": "a slice of ", "view": "a view of ", None: ""}
 
 
@@ -53,20 +54,22 @@ def _tensor(finding: Finding) -> str:
     if finding.tensor.label:
         return f"`{finding.tensor.label}`"
     consumer = finding.consumer
+    if consumer.site and consumer.site.opaque:  # the op is not the one on that line
+        return _UNNAMED
     is_result = consumer.slot is not None and consumer.slot.startswith("result")
     part = "the output" if is_result else "an input"
     if consumer.module and consumer.site and consumer.site.in_layer:
         return f"{part} of `{consumer.module}`"
     if consumer.site and _is_quotable(consumer.site):
         return f"{part} of `{consumer.site.expression}`"
-    return "a saved tensor"
+    return _UNNAMED
 
 
 def _writer(finding: Finding) -> str | None:
     """What to call the code that wrote; None where the write was not observed."""
     mutation = finding.mutation
     if mutation.route == "numpy":
-        return "a write through NumPy"
+        return "NumPy code"
     if mutation.op is None:
         return None
     if mutation.optimizer:
@@ -74,11 +77,14 @@ def _writer(finding: Finding) -> str | None:
     site = mutation.site
     if site is None:
         return f"`{mutation.op}`"
+    if site.opaque:
+        return f"`{mutation.op}`, somewhere inside {site.opaque},"
     if mutation.module and site.in_layer:
-        return f"`{mutation.module}` ({mutation.module_type})"
+        cause = " with `max_norm`" if mutation.is_max_norm else ""
+        return f"`{mutation.module}` ({mutation.module_type}{cause})"
     if _is_quotable(site):
         return f"`{site.expression}`"
-    return f"the {'update' if advice.is_update(finding) else 'write'} on line {site.line}"
+    return f"the update on line {site.line}" if advice.is_update(finding) else f"line {site.line}"
 
 
 def _is_quotable(site: Site) -> bool:
@@ -93,12 +99,12 @@ def _is_quotable(site: Site) -> bool:
 def _headline(finding: Finding) -> str:
     tensor = _tensor(finding)
     if advice.is_left_over(finding) and finding.kind == "stale_parameter" and finding.status != "caught":
-        return f"{advice.holds_old_graph(finding)}, and {tensor} has changed since that graph was made"
+        return f"{advice.holds_old_graph(finding)}, and {tensor} has changed since that run"
     writer = _writer(finding)
     change = f"{writer} changed {tensor}" if writer else f"{tensor} was changed in place"
-    loss = "backward"
+    loss = "the backward pass"
     if finding.backward.loss != finding.tensor.label:
-        loss = named(finding.backward.loss, "backward")
+        loss = named(finding.backward.loss, loss)
 
     headline = f"{change} while {loss} still needed the old value"
     if finding.alike:
@@ -113,9 +119,9 @@ def _headline(finding: Finding) -> str:
 def _like_writers(finding: Finding) -> str:
     """What to call the writes of a group: "`out += x` on lines 4, 6 and 8"."""
     sites = [write.site for write in finding.alike if write.site]
-    writers = "in-place writes"
+    writers = "in-place operations"
     if sites[0].in_layer:
-        writers = "in-place layers"
+        writers = "layers"
     elif len({site.expression for site in sites}) == 1 and all(map(_is_quotable, sites)):
         writers = f"`{sites[0].expression}`"
     if len({site.where for site in sites}) > 1:
@@ -142,9 +148,10 @@ def _saved(finding: Finding) -> Excerpt:
         kept = f"the part `{tensor.saved_region}` of {kept}"
 
     consumer = finding.consumer
-    note = f"{named(consumer.node, 'an op')} keeps {kept} for its gradient"
-    if tensor.saved_version not in (None, tensor.current_version):
-        note += f", at version {tensor.saved_version}"
+    saver = "this line" if consumer.site else "the forward pass"
+    note = f"{saver} saves {kept} to compute gradients later"
+    if consumer.node and (consumer.site is None or consumer.site.opaque):  # the only clue to the line
+        note += f", in `{consumer.node}`"
     layer = module(consumer.module, consumer.module_type)
     where = place(consumer.site, layer)
     if consumer.site is None and advice.is_left_over(finding):
@@ -156,7 +163,7 @@ def _overwritten(finding: Finding) -> Excerpt:
     mutation = finding.mutation
     if mutation.between:
         site = None
-        where = "through NumPy, between two lines"
+        where = "by NumPy code, between two lines"
         notes = (*_between(*mutation.between), *_other_saves(finding))
     else:
         site = mutation.site
@@ -194,50 +201,47 @@ def _place_of_write(mutation: Mutation) -> str:
 def _write_notes(finding: Finding) -> Iterator[str]:
     mutation = finding.mutation
     tensor = finding.tensor
-    action = _action(finding)
-    if tensor.current_version not in (None, tensor.saved_version):
-        action += f" (now version {tensor.current_version})"
-    yield action
+    yield _action(finding)
     if tensor.optimizers:
         optimizers = [f"`{name}`" for name in tensor.optimizers]
-        yield f"it belongs to {listing(optimizers, most=4)}, whose `step()` writes in place"
+        yield f"the likely cause is a `step()` of {listing(optimizers, most=4)}, which updates this parameter"
     if mutation.disjoint:
-        yield "the saved part keeps its values, but all parts of a tensor share one version, so torch cannot tell"
+        yield "the saved part is untouched, but torch counts a change to any part as a change to the whole tensor"
     yield from _other_saves(finding)
     if mutation.further_steps:
         steps = [f"`{site.expression}` on {near(site, mutation.site)}" for site in mutation.further_steps]
-        yield f"so did {listing(steps, most=3)}, which the same fix cures"
+        yield f"the same fix covers {listing(steps, most=3)}"
     if mutation.shared_with:
         optimizers = [f"`{name}`" for name in mutation.shared_with]
-        yield f"the parameter also belongs to {listing(optimizers, most=4)}"
+        yield f"the same parameter is also in {listing(optimizers, most=4)}"
 
 
 def _action(finding: Finding) -> str:
     """What the write did to the tensor."""
     mutation = finding.mutation
+    tensor = named(finding.tensor.label, "the saved tensor")
     if not mutation.op:
-        return "something wrote to it in place"
-    target = f"the part `{mutation.region}`" if mutation.region else "it"
+        return f"something changed {tensor} in place"
+    target = f"the part `{mutation.region}` of {tensor}" if mutation.region else tensor
     if mutation.optimizer:
-        return f"the step updates {target} in place"
+        return f"the optimizer overwrites {target} with its new value"
     if mutation.is_max_norm:
-        return "with `max_norm` set, each lookup rescales rows of the table in place"
+        return f"because `max_norm` is set, each lookup rescales rows of {tensor} in place"
     if mutation.is_a_librarys and advice.is_update(finding):  # its op would mean nothing to the reader
-        return "this call updates the parameter in place"
+        return f"this call overwrites {tensor} with its new value"
     if mutation.op in ("__setitem__", "data="):
-        return f"the assignment overwrites {target} in place"
-    return f"`{mutation.op}` overwrites {target} in place"
+        return f"the assignment overwrites {target}"
+    if mutation.site and mutation.site.in_layer and not mutation.site.opaque:
+        return f"the layer overwrites {target} in place, with no copy"
+    return f"this line overwrites {target} in place, with no copy"
 
 
 def _other_saves(finding: Finding) -> Iterator[str]:
-    """A note on what else the same write spoiled, by name where there are names."""
+    """A note on what else the same write overwrote, by name where there are names."""
     labels = dict.fromkeys(other.tensor for other in finding.others)
     tensors = [f"`{label}`" for label in labels if label and label != finding.tensor.label]
     if tensors:
-        yield f"it also spoiled {listing(tensors, most=2)}"
-    elif finding.others:
-        saves = sum(other.count for other in finding.others)
-        yield f"it also spoiled {count(saves, 'more save')}"
+        yield f"also overwritten: {listing(tensors, most=2)}"
 
 
 def _needed(finding: Finding) -> Excerpt:
@@ -247,40 +251,43 @@ def _needed(finding: Finding) -> Excerpt:
 
 def _backward_notes(finding: Finding) -> Iterator[str]:
     """What backward does with the tensor, and how it gets to a graph from before the write."""
+    tensor = named(finding.tensor.label, "the saved tensor")
     if finding.status != "silent":
-        yield "backward reads the saved value here"
-    elif finding.gradient_error:
-        yield f"backward uses the new value instead, and that op's gradient is {percent(finding.gradient_error)} off"
+        yield f"the backward pass needs the old value of {tensor}"
     else:
-        yield "backward uses the new value instead"
+        yield f"the backward pass uses the new value of {tensor}, not the old one"
+        if finding.gradient_error:
+            yield f"the gradient that is computed from this value is {percent(finding.gradient_error)} off"
 
     carrier = finding.carrier
     if carrier is None or not carrier.name:
         return
+    depends = f"the loss depends on `{carrier.name}`"
+    if carrier.name == finding.backward.loss:
+        depends = f"the loss is `{carrier.name}`"
     if carrier.made:
-        write = "the step" if finding.mutation.optimizer else "the write"
-        origin = advice.origin(carrier, finding.backward.site)
-        yield f"it gets there through `{carrier.name}`{origin}, before {write}"
+        write = "the optimizer's step" if finding.mutation.optimizer else "the change"
+        yield f"{depends}{advice.origin(carrier, finding.backward.site)}, before {write}"
     elif finding.unwatched:
-        yield f"it gets there through `{carrier.name}`"
+        yield depends
     else:
-        yield f"it gets there through `{carrier.name}`, which was computed before this check began"
+        yield f"{depends}, computed before this check began"
 
 
 def _notes(finding: Finding) -> Iterator[str]:
     """Why torch did or did not raise, and what its own message means."""
     if finding.partly_freed:
         yield (
-            "This time torch speaks of a freed graph, since an earlier backward freed a part of it. "
-            "`retain_graph=True` would only bring back the in-place error."
+            "Torch's error is different this time because the failed run freed part of the graph. "
+            "The bug is the same, so `retain_graph=True` does not help."
         )
     if finding.status == "waiting":
-        yield "Torch stops at the first error, so it has not complained about this one yet."
+        yield "Torch stops at the first error, so it has not reported this problem yet."
     if finding.status == "caught":
-        yield "That backward pass stopped partway, so some gradients are missing, and the run went on without them."
+        yield "The backward pass stopped partway. Your code went on with some gradients missing."
     if finding.status == "silent" and finding.mutation.route:
         yield f"Torch raised no error because {_WHY_UNNOTICED[finding.mutation.route]}."
     tensor = finding.tensor
-    if finding.message and tensor.saved_shape is not None:
-        quoted = f"{named(tensor.torch_name, 'the tensor')} {shape(tensor.saved_shape)}"
-        yield f"In torch's message, {quoted} is {_VIEW_OF[tensor.saved_view]}{_tensor(finding)}."
+    if finding.message and tensor.saved_shape is not None and _tensor(finding) != _UNNAMED:
+        meant = f"{_VIEW_OF[tensor.saved_view]}{_tensor(finding)}"
+        yield f"In torch's error, the tensor of shape {shape(tensor.saved_shape)} is {meant}."

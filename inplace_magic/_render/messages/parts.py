@@ -32,7 +32,7 @@ def excerpt(role: Role, title: str, site: Site | None, says: str, layer: str | N
     return Excerpt(role=role, title=title, site=site, place=place(site, layer), notes=(says,))
 
 
-def culprit(finding: Finding, says: str, title: str = "written") -> Excerpt:
+def culprit(finding: Finding, says: str, title: str = "changed") -> Excerpt:
     """The excerpt of the line that the finding blames."""
     mutation = finding.mutation
     return excerpt("overwritten", title, mutation.site, says, layer=module(mutation.module, mutation.module_type))

@@ -78,18 +78,18 @@ def _ordinal(number: int) -> str:
 
 
 def _when(site: Site) -> str | None:
-    """A run of a line that neither writes nor makes a node is not recorded, so those are not called passes."""
+    """A run of a line that neither writes nor makes a node is not recorded, so those are not called iterations."""
     if site.loop and site.loop_pass:
         number = f"{site.loop_pass:,} overall" if site.is_inner_loop else f"{site.loop_pass:,}"
-        loop_pass = f"pass {number} of the loop on {near(site.loop, site)}"
+        loop_pass = f"iteration {number} of the loop on {near(site.loop, site)}"
         return joined(", ".join(site.indices), loop_pass)
     if site.visit and site.visits:
-        return f"{_ordinal(site.visit)} of {site.visits:,} recorded runs"
+        return f"{_ordinal(site.visit)} of {site.visits:,} recorded runs of this line"
     return None
 
 
 def place(site: Site | None, *details: str | None) -> str:
-    """The heading of an excerpt: its line, which pass through it this was, and any further details."""
+    """The heading of an excerpt: its line, which iteration this was, and any further details."""
     if site is None:
         return joined(NOT_OBSERVED, *details)
     opaque = f"somewhere inside {site.opaque}" if site.opaque else None

@@ -25,7 +25,7 @@ def remedy_among(fix: Fix, diagnosis: Diagnosis) -> Remedy:
     standing: Standing = "partial" if remedy.standing == "verified" else remedy.standing
     cured = problems - left
     share = "one" if cured <= 1 else cured
-    return replace(remedy, standing=standing, caveat=f"This is for only {share} of the {problems} problems.")
+    return replace(remedy, standing=standing, caveat=f"This fix covers only {share} of the {problems} problems.")
 
 
 def rebuilding(cells: Sequence[str], loses: Sequence[str], edited: Container[str] = ()) -> str:
@@ -34,13 +34,15 @@ def rebuilding(cells: Sequence[str], loses: Sequence[str], edited: Container[str
     order = f"Run these cells again, in order: {listing(labels)}."
     if not loses:
         return order
-    return f"This builds {layer_list(loses)} again, so you lose any trained weights that you have not saved. {order}"
+    return (
+        f"The cells will build {layer_list(loses)} again with new weights, so save any trained weights first. {order}"
+    )
 
 
 def remedy_for(fix: Fix, diagnosis: Diagnosis) -> Remedy:
     standing = _standing(fix)
     return Remedy(
-        summary=f"This changes the training. {fix.summary}" if standing == "changes" else fix.summary,
+        summary=f"This fix changes the training. {fix.summary}" if standing == "changes" else fix.summary,
         verdict=verdict_of(fix, diagnosis.in_notebook),
         standing=standing,
         edits=fix.edits,

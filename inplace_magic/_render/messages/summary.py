@@ -8,17 +8,17 @@ from .training import what_trained
 
 _WHERE_IT_WAS_RAISED = {
     "worker": (
-        "the autograd error comes from a worker process, which this check cannot see into. "
-        "To get the lines, put the body of the function that the worker runs under `with inplace_magic.check():`."
+        "the error comes from a worker process, which this check cannot see. "
+        "To find the lines, put the body of the worker's function under `with inplace_magic.check():`."
     ),
     "compiler": (
-        "`torch.compile` met the autograd error while compiling, where no line can be observed. "
-        'To get the lines, run `torch.compiler.set_stance("force_eager")` first, and check again. '
-        'The stance `"default"` turns compiling back on.'
+        "`torch.compile` raised the error while compiling, so no line was observed. "
+        'To find the lines, run `torch.compiler.set_stance("force_eager")`, and check again. '
+        'Afterwards, `torch.compiler.set_stance("default")` turns compiling back on.'
     ),
     "unknown": (
-        "the autograd error was raised out of this check's sight, so its lines were not observed. "
-        "To get them, put the forward pass and its `backward()` under `with inplace_magic.check():`."
+        "the error was raised in code that this check could not see, such as an older thread. "
+        "To find the lines, put the forward pass and its `backward()` under `with inplace_magic.check():`."
     ),
 }
 _LOST = "A worker process ended without handing in its report, so what it found is unknown."
@@ -34,7 +34,7 @@ def summary(diagnosis: Diagnosis) -> str | None:
     if diagnosis.kept_going:
         sentences.append(_kept_going(diagnosis))
     if diagnosis.incomplete:
-        sentences.append("A fault in inplace_magic cut the check short, so it may have missed something.")
+        sentences.append("A bug in inplace_magic stopped the check early, so the report may be incomplete.")
 
     if diagnosis.label:
         return " ".join([f"autograd_check ({diagnosis.label}):", *sentences])
@@ -55,8 +55,8 @@ def _outcome(diagnosis: Diagnosis) -> str | None:
         backwards = count(tally.backwards, "backward pass", "backward passes")
         return " ".join([f"OK, no overwritten values in {backwards}.", *what_trained(diagnosis)])
     if diagnosis.outcome == "unchecked" and diagnosis.ended_by:
-        so_far = "nothing was found before that" if tally.backwards else "no backward pass had finished"
-        return f"the {checked} ended in {diagnosis.ended_by}, and no in-place error was seen; {so_far}."
+        so_far = "No problem was found up to that point" if tally.backwards else "No backward pass had finished"
+        return f"the {checked} ended in {diagnosis.ended_by}, and no in-place error was seen. {so_far}."
     if diagnosis.outcome == "unchecked" and (program := diagnosis.other_process):
         return f"`!python` starts another process, which a cell's check cannot see. Run `!inplace-magic {program}`."
     if diagnosis.outcome == "unchecked" and not (diagnosis.incomplete or diagnosis.is_lost):
@@ -69,6 +69,6 @@ def _outcome(diagnosis: Diagnosis) -> str | None:
 def _kept_going(diagnosis: Diagnosis) -> str:
     unchecked = "uses the overwritten values" if diagnosis.outcome == "silent" else "stops at the first error"
     return (
-        "With `--keep-going`, backward used the values that its forward saved, so this run differs from "
-        f"an unchecked one, which {unchecked}."
+        "With `--keep-going`, the backward pass used the old values of overwritten tensors. Your code is not fixed: "
+        f"without the check, it {unchecked}."
     )

@@ -19,7 +19,7 @@ _REASONS: dict[TrainingStatus, str] = {
     "zero_gradient": "gradient of zero",
     "zero_rate": "learning rate of zero",
     "no_optimizer": "in no optimizer",
-    "not_stepped": "no step used the gradients",
+    "not_stepped": "no `step()` used the gradients",
 }
 
 
@@ -76,7 +76,7 @@ def _layers(group: list[TrainingRow], rows: Sequence[TrainingRow]) -> str:
 
 def _how(row: TrainingRow) -> str:
     if row.status == "updated":
-        return f"updated, though no step of `{row.optimizer}` was seen" if row.optimizer else "updated by hand"
+        return f"updated, though no step of `{row.optimizer}` was seen" if row.optimizer else "updated by your own code"
     by = listing([f"`{name}`" for name in (row.optimizer, *row.other_optimizers)])
     losses = dict.fromkeys(row.loss_names)
     if not losses or any("(" in name for name in losses):  # a whole expression would be hard to read here

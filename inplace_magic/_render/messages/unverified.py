@@ -14,27 +14,25 @@ _LONGEST_COMMAND = 40
 
 DID_NOT_RECUR = "the problem did not come back when the code ran again"
 NEXT_PROBLEM_STOPS = "this problem is gone, but the next one in this report then stops the code"
-OVERLAPS_EARLIER_FIX = "it overlaps the fix above; apply that one and check again"
-TRIAL_HUNG = "a trial hung beyond its time limit"
-INTERRUPTED = "the trials were interrupted"
-NOT_FINISHED = "its trial has not finished yet"
-NOTHING_TO_CURE = "the run without the patch had no finding, so there is nothing to cure"
+OVERLAPS_EARLIER_FIX = "this fix edits the same lines as the fix above. Apply that fix, and check again"
+TRIAL_HUNG = "a test run hung beyond its time limit"
+INTERRUPTED = "the test runs were interrupted"
+NOT_FINISHED = "the test run has not finished yet"
+NOTHING_TO_CURE = "the check found no problem without the patch, so there is nothing to fix"
 NO_SOURCE = "the source of the checked code was not found"
-NOT_TRIED = "not tried, since a trial is slow and another fix is verified"
+NOT_TRIED = "this fix was skipped to save time, because another fix is verified"
 UNREADABLE_SOURCE = "the source of the checked code could not be read"
 NO_BLOCK = "the `with check()` block was not found in the source"
 BLOCK_YIELDS = "the `with check()` block yields, so it cannot run by itself"
-WORKER_CRASHED = "the process for the trials crashed"
-TRIAL_CRASHED = "the trial crashed"
-NO_SEAL = (
-    "this system cannot keep a trial from changing your files, so none was run; `--allow-unsealed` accepts that risk"
-)
+WORKER_CRASHED = "the process for the test runs crashed"
+TRIAL_CRASHED = "the test run crashed"
+NO_SEAL = "on this system, a test run could change your files. To accept that risk, add `--allow-unsealed`"
 IN_WORKER = "`--verify` cannot run a worker process again"
 
 # The subject of these is a line of the user's, as in `at_line`.
-NO_THREAD = "waits for another thread, and a trial has none of those that were started before the check"
-OUT_OF_MEMORY = "needs more memory than is free for a trial"
-OUT_OF_DISK = "needs more disk than is free for a trial"
+NO_THREAD = "waits for another thread, and a test run lacks the threads that were started before the check"
+OUT_OF_MEMORY = "needs more memory than is free for a test run"
+OUT_OF_DISK = "needs more disk than is free for a test run"
 READS_INPUT = "reads input"
 OPENS_CONNECTION = "opens a network connection"
 NEEDS_NETWORK = "needs an answer from the network"
@@ -43,7 +41,7 @@ WRITES_LOG = "writes to the system's log"
 SIGNALS_PROCESS = "signals another process"
 SHARES_MEMORY = "uses named shared memory"
 JOINS_GROUP = "joins a process group"
-REACHES_OUT = "does something that could reach beyond the trial"
+REACHES_OUT = "could change something outside the test run"
 READS_CLOSED_HDF5 = "reads an HDF5 file that is closed"
 
 
@@ -53,11 +51,11 @@ def at_line(where: str | None, line: int, action: str) -> str:
 
 
 def trial_stopped(event: str, is_past_failure: bool) -> str:
-    return f"this problem is gone, but then {event}" if is_past_failure else f"in a trial, {event}"
+    return f"this problem is gone, but then {event}" if is_past_failure else f"in a test run, {event}"
 
 
 def next_layer_fails(layer: str | None) -> str:
-    return f"this layer is cured, but `{layer}` then makes the same mistake"
+    return f"this layer is fixed, but `{layer}` then makes the same mistake"
 
 
 def edit_ran_earlier(where: str, line: int) -> str:
@@ -65,17 +63,18 @@ def edit_ran_earlier(where: str, line: int) -> str:
 
 
 def too_many_trials(most: int) -> str:
-    return f"the limit of {most} trials was reached"
+    return f"the limit of {most} test runs was reached"
 
 
 def out_of_time(seconds: float) -> str:
-    return f"the trials reached their time limit of {seconds:,.0f} s"
+    return f"the test runs reached their time limit of {seconds:,.0f} s"
 
 
 def no_room(device: str, needed: int, free: int) -> str:
     memory = "memory" if device == "cpu" else f"the memory of {device}"
     return (
-        f"a trial would take {_size(needed)} of {memory}, and {_size(free)} is free. Check again with a smaller batch"
+        f"a test run would take {_size(needed)} of {memory}, and {_size(free)} is free. "
+        "Check again with a smaller batch"
     )
 
 
@@ -84,11 +83,11 @@ def could_not_copy(error: BaseException) -> str:
 
 
 def could_not_run(error: BaseException) -> str:
-    return f"the trials could not run ({error})"
+    return f"the test runs could not start ({error})"
 
 
 def failed_in_trial(fault: str) -> str:
-    return f"inplace_magic failed in a trial ({fault})"
+    return f"inplace_magic failed in a test run ({fault})"
 
 
 def too_slow_to_copy(variable: str, seconds: float) -> str:
@@ -110,7 +109,7 @@ def not_copied(label: str) -> str:
 
 
 def not_rebuilt(label: str, error: BaseException) -> str:
-    return f"`{label}` could not be rebuilt in a trial ({type(error).__name__})"
+    return f"`{label}` could not be rebuilt in a test run ({type(error).__name__})"
 
 
 def cannot_run_alone(error: SyntaxError) -> str:
@@ -125,7 +124,7 @@ def patch_is_outdated(where: str) -> str:
 
 
 def still_running(seconds: float) -> str:
-    return f"was still running at a trial's time limit of {seconds:,.0f} s"
+    return f"was still running at a test run's time limit of {seconds:,.0f} s"
 
 
 def uses_uncopied(variable: str, kind: type) -> str:
@@ -137,7 +136,7 @@ def computes_with_uncopied(variable: str, kind: type) -> str:
 
 
 def reaches_earlier_graph(variable: str) -> str:
-    return f"goes back through `{variable}`, whose graph was built before the check and cannot be copied"
+    return f"needs gradients through `{variable}`, whose graph was built before the check and cannot be copied"
 
 
 def uses_earlier_query(variable: str) -> str:
@@ -153,19 +152,19 @@ def needs_colab(module: str, name: str) -> str:
 
 
 def needs_secret(key: str) -> str:
-    return f"computes with `userdata.get({key!r})`, and a trial does not get your secrets"
+    return f"computes with `userdata.get({key!r})`, and a test run does not get your secrets"
 
 
 def needs_command(command: str) -> str:
-    return f"computes with the output of `!{command}`, which a trial skips"
+    return f"computes with the output of `!{command}`, which a test run skips"
 
 
 def needs_magic(name: str) -> str:
-    return f"computes with the result of `%{name}`, which a trial skips"
+    return f"computes with the result of `%{name}`, which a test run skips"
 
 
 def cannot_divert(path: str) -> str:
-    return f"changes {os.path.basename(path)} in a way that cannot be diverted"
+    return f"changes {os.path.basename(path)} in a way that cannot be redirected to a copy"
 
 
 def changes_large_file(path: str, size: int) -> str:
@@ -182,7 +181,7 @@ def raises(error: BaseException, skipped: Sequence[tuple[Skippable, str]]) -> st
         words += f" ({message})"
     if skipped:
         kind, name = skipped[-1]
-        words += f", after the trial skipped {_SKIPPED[kind]} `{_first_line(name, _LONGEST_COMMAND)}`"
+        words += f", after the test run skipped {_SKIPPED[kind]} `{_first_line(name, _LONGEST_COMMAND)}`"
     return words
 
 

@@ -7,16 +7,16 @@ from .phrases import count, layer_list, percent
 
 _DOUBTS = {
     "unseeded": (
-        "The gradients were not compared, since the code gives other numbers each time it runs. "
-        "Seed what it draws from, as with `env.reset(seed=0)`, and check again."
+        "The gradients were not compared, because the code gives different numbers on each run. "
+        "Seed its random numbers, as with `env.reset(seed=0)`, and check again."
     ),
-    "rounding": "The gradients could not be compared as far as the failure.",
-    "one_step": "One training step is too little to verify a fix.",
-    "may_change": "The trial saw no change in the gradients, but a longer run can.",
-    "hidden_write": "The gradients could not be checked, since the code hides a write from autograd.",
+    "rounding": "The gradients were not compared at the failing step, because rounding errors had grown too large.",
+    "one_step": "One training step is not enough to verify a fix.",
+    "may_change": "The gradients were the same in this test, but they may differ in a longer run.",
+    "hidden_write": "The gradients could not be checked, because the code changes a tensor without torch seeing it.",
     "stays_hidden": (
-        "The write stays hidden from autograd, so the gradients ignore it. "
-        "That is right only for a straight-through estimator."
+        "Torch still does not see the in-place change, so the gradients ignore that change. "
+        "Keep this fix only if you want that, as in a straight-through estimator."
     ),
 }
 
@@ -38,7 +38,7 @@ def _untested(fix: Fix, in_notebook: bool) -> str:
         return f"Not verified: {fix.unverified}."
     how = "start the cell with `%%autograd_check --verify`" if in_notebook else "check again with `--verify`"
     grade = "This fix does not change what is learned. " if fix.grade == "keeps" else ""
-    return f"{grade}To test it, {how}."
+    return f"{grade}To test the fix, {how}."
 
 
 def _tested(fix: Fix, trial: Trial) -> str:
@@ -64,11 +64,11 @@ def _harms(trial: Trial) -> list[str]:
 
 def _doubt(trial: Trial) -> list[str]:
     if trial.doubt:
-        ending = [f"The trial ended where {trial.ended_at}."] if trial.ended_at else []
+        ending = [f"The test ended where {trial.ended_at}."] if trial.ended_at else []
         return [*ending, _DOUBTS[trial.doubt]]
     if trial.compared or trial.learning:
         return []
-    return ["The failing code gives no gradients to compare with."]
+    return ["The gradients were not checked, because the failing code gives none to compare with."]
 
 
 def _extent(trial: Trial) -> list[str]:
@@ -76,8 +76,8 @@ def _extent(trial: Trial) -> list[str]:
     sentences = []
     if trial.backwards and not trial.ended_at:
         passes = "backward pass" if trial.backwards == 1 else f"{trial.backwards:,} backward passes"
-        sentences.append(f"The trial covered the first {passes}.")
+        sentences.append(f"The test covered the first {passes}.")
     if trial.with_later_fixes:
         others = count(trial.with_later_fixes, "other fix", "other fixes")
-        sentences.append(f"The trial also had {others} from this report.")
+        sentences.append(f"The test also included {others} from this report.")
     return sentences

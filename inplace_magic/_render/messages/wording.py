@@ -9,14 +9,15 @@ from ..._util.modules import modules_in
 from . import errors, notes, overwrites
 from .advice import WATCH_IT
 from .message import Message
-from .phrases import line_of, named
+from .phrases import joined, line_of, named
 from .remedies import rebuilding, remedy_among
 
 _ERROR_MESSAGES = modules_in(errors)
 _NOTE_MESSAGES = modules_in(notes)
 
-_UNCOVERED = "Your run did not get this far. `--verify` met this problem once an earlier one was fixed."
-_MORE_MAY_FOLLOW = "torch stops at the first error, so more may follow. `--keep-going` looks for the rest."
+_SEVERITIES = {"silent": "Wrong gradients", "caught": "Caught error", "note": "Note"}
+_UNCOVERED = "Your run did not get this far. `--verify` found this problem after fixing an earlier one."
+_MORE_MAY_FOLLOW = "Torch stops at the first error. To look for more, add `--keep-going` to the check."
 
 
 def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
@@ -26,7 +27,7 @@ def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
         message = overwrites.message_for(finding, diagnosis.in_notebook)
     else:
         message = _message_for_error(finding)
-    message = replace(message, remedies=remedies)
+    message = replace(message, title=KINDS[finding.kind].title, remedies=remedies)
     if finding.declined and not remedies and not _changed_files(finding):
         message = replace(message, advice=(*message.advice, f"No edit is offered, since {finding.declined}."))
     avoided = [f"{clause[0].upper()}{clause[1:]}." for clause in finding.avoided if clause != finding.declined]
@@ -55,6 +56,11 @@ def tab_title(finding: Finding) -> str:
     if finding.alike:
         return f"{name} · {len(finding.alike)} lines"
     return f"{name} · line {site.line}" if site else name
+
+
+def badge(message: Message) -> str:
+    """The few words above a headline."""
+    return joined(_SEVERITIES.get(message.severity), message.title)
 
 
 def clean_tab_title(backward: Site | None) -> str:
@@ -94,14 +100,17 @@ def _more_may_follow(finding: Finding, diagnosis: Diagnosis) -> bool:
 def _outdated(outdated: Outdated) -> str:
     name, subject = outdated.class_name, named(outdated.variable, "The running object")
     if outdated.is_function:
-        cause = f"An earlier definition of `{name}` still runs, as happens when a hook stays registered."
+        cause = f"The old version of `{name}` still runs. This happens when a hook stays registered."
     else:
-        cause = f"{subject} was built from the old class `{name}`, which has since been defined again."
+        cause = (
+            f"{subject} still runs the old code of `{name}`. "
+            "Running a class's cell again does not update existing objects."
+        )
     if outdated.is_curable:
         return f"{cause} Run `%autograd_fix` to replace the old code with the new. Your weights stay as they are."
     if outdated.run_again:
         return f"{cause} {rebuilding(outdated.run_again, outdated.loses)}"
-    return f"{cause} Build it again from the new one."
+    return f"{cause} Create the object again from the new code."
 
 
 def _changed_files(finding: Finding) -> list[str]:
@@ -111,6 +120,6 @@ def _changed_files(finding: Finding) -> list[str]:
 
 def _reload(file: str) -> str:
     return (
-        f"{file} has changed since Python loaded it, so its old code ran, and no edit to it is offered. "
+        f"{file} has changed since Python loaded it, so the old code ran. No edit is offered. "
         "Restart Python or reload the module, and check again."
     )

@@ -9,7 +9,7 @@ from ..._facts import Cell, Diagnosis, Site
 from ..markup import Child, element, prose
 from ..messages.message import Excerpt, Message, Remedy
 from ..messages.own_patch import patch_remedy
-from ..messages.wording import call_chain, message_for_note
+from ..messages.wording import badge, call_chain, message_for_note
 from .fix_markup import fix
 
 
@@ -17,7 +17,7 @@ def headline(message: Message) -> Element:
     return element(
         "div",
         "heading",
-        element("div", f"severity {message.severity}", f"{message.severity} · {message.code}"),
+        element("div", f"severity {message.severity}", badge(message)),
         element("div", "headline", *prose(message.headline), role="heading", aria_level=3),
     )
 

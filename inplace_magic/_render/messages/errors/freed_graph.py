@@ -13,37 +13,45 @@ def message_for(finding: Finding) -> Message:
     carrier = finding.carrier
     carrier_name = carrier.name if carrier else None
     shared = named(carrier_name, "an earlier result")
-    loss = "backward"
+    loss = "the loss"
     if finding.backward.loss != carrier_name:
-        loss = named(finding.backward.loss, "backward")
+        loss = named(finding.backward.loss, loss)
 
     if finding.detail == "derived_parameter":
         return _derived_parameter(finding, shared)
     if is_left_over(finding):
-        unseen = "If the error comes back, check the code that creates it too."
+        unseen = "If the error comes back, put that line inside the check too."
         advice = f"{create_again(finding)} {LEFT_BY_FAILURE if finding.consumer.site else unseen}"
         warning = None
     elif finding.unwatched:
-        advice = "`.detach()` a result that is carried from one pass to the next, or add up losses that share one."
-        warning = "After an optimizer step, `retain_graph=True` would only bring on the in-place error."
-    elif finding.stepped_between:
-        advice = f"`.detach()` {shared} if no gradient should flow back through it, or compute it again each time."
+        advice = (
+            "If a result is kept from one iteration to the next, `.detach()` that result. "
+            "If two losses share a result, add the losses up and call `backward()` once."
+        )
         warning = (
-            f"`retain_graph=True` would only bring on the in-place error: `{finding.stepped_between}` has "
-            "changed weights that this graph needs."
+            "Do not add `retain_graph=True` if an optimizer steps between the two calls: you would get another error."
+        )
+    elif finding.stepped_between:
+        advice = (
+            f"To use {shared} as a constant, `.detach()` it. "
+            f"To train through {shared}, compute it again before each `backward()`."
+        )
+        warning = (
+            "Do not add `retain_graph=True`: "
+            f"you would get another error, because `{finding.stepped_between}` has changed the weights since."
         )
     elif finding.detail == "same_loss":
-        advice = "Call `backward()` once for each loss: remove one of the two calls."
+        advice = "Remove one of the two `backward()` calls. Both are for the same loss."
         warning = None
     else:
-        advice = "Add the losses up and call `backward()` once, or pass `retain_graph=True` to the earlier call."
+        advice = "Add the losses up and call `backward()` once. Or pass `retain_graph=True` to the first `backward()`."
         warning = None
 
     return error_message(
         finding,
-        headline=f"{loss} goes through {shared}, whose graph an earlier backward has freed",
+        headline=f"{loss} depends on {shared}, but an earlier `backward()` has already freed the graph of {shared}",
         excerpts=_freed_excerpts(finding, shared),
-        why="A backward pass frees the tensors that its graph saved, so each part of a graph can be used once.",
+        why="The graph is torch's record of how a result was computed. `backward()` frees the graph that it has used.",
         advice=advice,
         warning=warning,
     )
@@ -52,11 +60,14 @@ def message_for(finding: Finding) -> Message:
 def _derived_parameter(finding: Finding, name: str) -> Message:
     return error_message(
         finding,
-        headline=f"{name} is not a parameter: it was computed from one, and an earlier backward has freed that graph",
+        headline=f"{name} is not a parameter: it was computed from one, once, so only the first `backward()` works",
         excerpts=_freed_excerpts(finding, name),
-        why="An op on an `nn.Parameter`, such as `* 0.1` or `.to(...)`, gives a plain tensor. No optimizer trains it.",
-        advice=f"Where {name} is made, do the op first and call `nn.Parameter` last: `nn.Parameter(values * 0.1)`.",
-        warning=f"`.detach()` or `retain_graph=True` stops the error, but {name} would never learn.",
+        why=(
+            "An operation on an `nn.Parameter`, such as `* 0.1` or `.to(...)`, gives a plain tensor. "
+            "No optimizer trains that tensor."
+        ),
+        advice=f"Where {name} is made, call `nn.Parameter` last, as in `nn.Parameter(values * 0.1)`.",
+        warning=f"Do not hide the error with `.detach()` or `retain_graph=True`: {name} would never learn.",
     )
 
 
@@ -64,12 +75,12 @@ def _freed_excerpts(finding: Finding, shared: str) -> list[Excerpt]:
     """The op that saved, the backward that freed, and the backward that came too late."""
     consumer = finding.consumer
     layer = module(consumer.module, consumer.module_type)
-    keeps = f"{named(consumer.node, 'an op')} keeps tensors to compute its gradient"
-    returns = f"it goes there again through {shared}"
+    keeps = f"{'this line' if consumer.site else 'the forward pass'} saves tensors to compute gradients later"
+    returns = f"this call needs the saved tensors again, for {shared}"
     if finding.carrier:
         returns += origin(finding.carrier, finding.backward.site)
     return [
         excerpt("saved", "saved", consumer.site, keeps, layer=layer),
-        excerpt("overwritten", "freed", finding.mutation.site, "this backward used them, then freed them"),
+        excerpt("overwritten", "freed", finding.mutation.site, "this call used the saved tensors, then freed them"),
         excerpt("needed", "needed", finding.backward.site, returns),
     ]

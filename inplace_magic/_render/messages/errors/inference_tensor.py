@@ -8,16 +8,20 @@ from ..parts import culprit, error_message, tensor_of
 
 
 def message_for(finding: Finding) -> Message:
+    tensor = tensor_of(finding)
     if finding.detail == "saved":
-        forbidden = "used in a gradient"
-        line = culprit(finding, "this op has to save it for backward", title="used")
+        forbidden = "used to compute gradients"
+        line = culprit(finding, f"this line has to save {tensor} for the backward pass", title="used")
     else:
-        forbidden = "changed in place outside it"
-        line = culprit(finding, "this writes to it")
+        forbidden = "changed in place outside that mode"
+        line = culprit(finding, f"this line changes {tensor} in place")
     return error_message(
         finding,
-        headline=f"{tensor_of(finding)} was made under `torch.inference_mode()`, so it cannot be {forbidden}",
+        headline=f"{tensor} was made under `torch.inference_mode()`, so it cannot be {forbidden}",
         excerpts=[line],
-        why="Inference tensors have no version counter, so autograd cannot keep them safe.",
-        advice="`.clone()` it after the block, or make it under `torch.no_grad()` instead.",
+        why="Torch does not track changes to tensors from inference mode, so training cannot rely on them.",
+        advice=(
+            f"Use a `.clone()` of {tensor}, made outside inference mode. "
+            "Or replace `torch.inference_mode()` with `torch.no_grad()`."
+        ),
     )

@@ -6,6 +6,8 @@ from ...._facts import Finding
 from ..message import Message
 from ..parts import culprit, error_message, tensor_of
 
+_REBINDING = "Do not write an update as `w = w - lr * w.grad`: the new `w` would get no `.grad`."
+
 
 def message_for(finding: Finding) -> Message:
     tensor = tensor_of(finding)
@@ -13,21 +15,24 @@ def message_for(finding: Finding) -> Message:
         return error_message(
             finding,
             headline=f"{tensor} was made with `requires_grad=True`, so results cannot be written into it",
-            excerpts=[culprit(finding, "this writes a result of your model into it")],
-            why="A tensor that collects results needs no `requires_grad=True`: gradients flow through it without that.",
-            advice="Make it without `requires_grad=True`.",
-            warning="`torch.no_grad()` or `.data` stops the error, but no gradient then reaches what was written.",
+            excerpts=[culprit(finding, f"this line stores a result of your model in {tensor}")],
+            why="A tensor that collects results does not need `requires_grad=True`. Gradients reach the model anyway.",
+            advice=f"Remove `requires_grad=True` from the line that creates {tensor}.",
+            warning=(
+                "Do not hide the error with `torch.no_grad()` or `.data`: the model would not learn from these results."
+            ),
         )
-    what = "a view of a leaf" if finding.detail == "view" else "a leaf"
-    note = f"this writes to {what}: a tensor that you made with `requires_grad=True`, or a parameter"
+    may_be_update = finding.mutation.op in ("sub_", "add_")
     return error_message(
         finding,
-        headline=f"{tensor} gets a gradient of its own, so it cannot be changed in place while autograd is recording",
-        excerpts=[culprit(finding, note)],
-        why="Gradients are taken with respect to a leaf's value, so that value must not change inside the graph.",
-        advice=(
-            "To update or initialise it, put the line under `with torch.no_grad():`. "
-            "To compute something from it, use the out-of-place form under a new name."
+        headline=(
+            f"{tensor} has `requires_grad=True`, so it can be changed in place only inside `with torch.no_grad():`"
         ),
-        warning="`w = w - lr * w.grad` makes `w` a new tensor that gets no `.grad`, and `.data` hides real mistakes.",
+        excerpts=[culprit(finding, f"this line changes {tensor} in place while gradients are on")],
+        why="Torch computes gradients for the present values of a parameter, so a forward pass must not change them.",
+        advice=(
+            f"To update or initialise {tensor}, put this line inside `with torch.no_grad():`. "
+            f"To compute something from {tensor}, store the result under a new name, as in `y = w * 2`."
+        ),
+        warning=_REBINDING if may_be_update else None,
     )

@@ -12,15 +12,15 @@ def message_for(finding: Finding) -> Message:
     if finding.detail == "partial":
         return error_message(
             finding,
-            headline=f"the write to {tensor} reads from the memory that it is overwriting",
-            excerpts=[culprit(finding, "its source and its target are overlapping parts of one tensor")],
+            headline=f"one part of {tensor} is overwritten with another part, and the two parts overlap",
+            excerpts=[culprit(finding, "this line reads and overwrites the same elements")],
             why="The result would depend on the order in which the elements are written.",
-            advice="`.clone()` the right-hand side.",
+            advice="Add `.clone()` to the part that is read, on the right-hand side.",
         )
     return error_message(
         finding,
         headline=f"{tensor} cannot be changed in place, because several of its elements share one piece of memory",
-        excerpts=[culprit(finding, "this would write different values to the same address")],
+        excerpts=[culprit(finding, "this line would store several values in the same place")],
         why="`expand` and broadcasting repeat a tensor without copying it.",
-        advice="Use the out-of-place form, or `.clone()` the expanded tensor first.",
+        advice="Make a new tensor, as in `x = x + y` for `x += y`. Or add `.clone()` after `expand`.",
     )

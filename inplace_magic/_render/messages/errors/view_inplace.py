@@ -20,24 +20,29 @@ class _ViewRule:
 
 _VIEW_RULES = {
     "multiple": _ViewRule(
-        what="one of several views that a single call returned",
-        why="Autograd cannot track a write to one piece from `chunk`, `split` or `unbind`, since they share one node.",
-        advice="Use the out-of-place form, or `.clone()` the piece first.",
+        what="a piece from a call such as `chunk`, `split` or `unbind`",
+        why="The pieces share the memory of the whole tensor. Torch cannot track a change to one piece.",
+        advice="Make a new tensor, as in `x = x + y` for `x += y`. Or `.clone()` the piece before you change it.",
     ),
     "function": _ViewRule(
-        what="a view that a custom Function returned",
-        why="A write to it would bypass the Function's own `backward`, so torch forbids it.",
-        advice="Return a `.clone()` from the Function's `forward`, or use the out-of-place form.",
+        what="a custom Function's result that shares another tensor's memory",
+        why="After an in-place change, torch would skip the Function's own `backward`.",
+        advice="Return a `.clone()` from the Function's `forward`. Or replace `x += y` with `x = x + y`.",
     ),
     "hook": _ViewRule(
-        what="a tensor that passed through a module's backward hook",
-        why="A full backward hook wraps the module's inputs and outputs in views; a write to them would skip the hook.",
-        advice="Remove `inplace=True` from the layers next to the hooked module, or use the out-of-place form.",
+        what="an input or output of a layer that has a backward hook",
+        why="After an in-place change, torch would skip the hook.",
+        advice=(
+            "Remove `inplace=True` from the layers next to the hooked layer. Replace `x += y` with `x = x + y` there."
+        ),
     ),
     "no_grad": _ViewRule(
-        what="a view that was made with gradients switched off",
-        why="The view has no record of its base, so autograd cannot track a write to it while gradients are on.",
-        advice="Make the view and write to it in the same mode: both inside `torch.no_grad()`, or both outside.",
+        what="a slice or view that was made with gradients switched off",
+        why="A view shares the memory of another tensor. With gradients off, torch did not record which tensor.",
+        advice=(
+            "Put both lines inside `torch.no_grad()`, or both outside: "
+            "the one that makes the view, and the one that changes it."
+        ),
     ),
 }
 
@@ -46,10 +51,10 @@ def message_for(finding: Finding) -> Message:
     rule = _VIEW_RULES.get(finding.detail or "", _VIEW_RULES["multiple"])
     excerpts = []
     if finding.consumer.site:
-        excerpts.append(excerpt("saved", "made", finding.consumer.site, f"this made {rule.what}"))
-    excerpts.append(culprit(finding, "this writes in place to the view, or to the tensor that it shares memory with"))
+        excerpts.append(excerpt("saved", "made", finding.consumer.site, f"this line makes {rule.what}"))
+    excerpts.append(culprit(finding, "this line changes the shared memory in place"))
     if finding.noticed:
-        excerpts.append(excerpt("needed", "used", finding.noticed, "torch only notices here"))
+        excerpts.append(excerpt("needed", "used", finding.noticed, "torch raises its error only here"))
     return error_message(
         finding,
         headline=f"{tensor_of(finding)} was changed in place, which torch forbids for {rule.what}",

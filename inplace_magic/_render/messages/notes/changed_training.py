@@ -19,12 +19,12 @@ def _gained(note: Note) -> Message:
         note,
         headline=f"the error is gone, but {loss} now also trains {layers}",
         excerpts=[
-            excerpt("saved", "computed", note.backward, f"this adds to the gradients of {layers}"),
-            excerpt("overwritten", "stepped", note.step, f"in the check that failed, this step did not use {loss}"),
+            excerpt("saved", "computed", note.backward, f"this call adds to the gradients of {layers}"),
+            excerpt("overwritten", "stepped", note.step, f"before your edit, this step did not use {loss}"),
         ],
         advice=(
-            f"If that is not meant, limit the backward of {loss} to the model that it should train: "
-            "`backward(inputs=list(that_model.parameters()))`."
+            f"If you did not intend this, tell {loss} which model to train: "
+            "`backward(inputs=list(model.parameters()))`."
         ),
     )
 
@@ -33,14 +33,16 @@ def _lost(note: Note) -> Message:
     layers, loss = layers_in(note), named(note.loss, "the loss")
     excerpts = []
     if note.backward:
-        excerpts.append(excerpt("saved", "computed", note.backward, f"before the fix, this reached {layers}"))
+        excerpts.append(excerpt("saved", "computed", note.backward, f"before your edit, this call trained {layers}"))
     if note.step:
-        excerpts.append(excerpt("needed", "stepped", note.step, f"this now updates {layers} without {loss}"))
+        excerpts.append(excerpt("needed", "stepped", note.step, f"this step now updates {layers} without {loss}"))
     if note.cuts:
         excerpts = [*cut_excerpts(note.cuts), *excerpts[:1]]
     return note_message(
         note,
         headline=f"the error is gone, but {loss} no longer trains {layers}",
         excerpts=excerpts,
-        advice="If that is not meant, undo the edit. A new `.detach()`, `.data` or `zero_grad()` is the usual cause.",
+        advice=(
+            "If you did not intend this, undo the edit. A new `.detach()`, `.data` or `zero_grad()` is the usual cause."
+        ),
     )

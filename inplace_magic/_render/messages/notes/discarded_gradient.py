@@ -11,21 +11,30 @@ from ..phrases import named
 def message_for(note: Note) -> Message:
     layers, optimizer, loss = layers_in(note), note.optimizer or "optimizer", named(note.loss, "the loss")
     excerpts = [
-        excerpt("saved", "computed", note.backward, f"this gives gradients to {layers}"),
-        excerpt("overwritten", "cleared", note.cleared, "this throws the gradients away before a step has used them"),
+        excerpt("saved", "computed", note.backward, f"this call gives gradients to {layers}"),
+        excerpt(
+            "overwritten", "cleared", note.cleared, "this call clears the gradients before a `step()` has used them"
+        ),
     ]
     if note.step is None:
         headline = f"{layers} did not learn, because `{optimizer}.step()` never ran"
-        advice = f"Call `{optimizer}.step()`, with its brackets, after `backward()`."
+        advice = f"Call `{optimizer}.step()` after `backward()`. Do not forget the parentheses."
         return note_message(note, headline=headline, excerpts=excerpts, advice=advice)
     used = note.calls - note.discarded
-    excerpts.append(excerpt("needed", "stepped", note.step, f"this used {used:,} of the {note.calls:,}"))
+    excerpts.append(
+        excerpt(
+            "needed",
+            "stepped",
+            note.step,
+            f"this step used the gradients of {used:,} of the {note.calls:,} backward passes",
+        )
+    )
     return note_message(
         note,
         headline=f"the gradients of {loss} were thrown away unused {note.discarded:,} times out of {note.calls:,}",
         excerpts=excerpts,
         advice=(
-            f"Call `{optimizer}.step()` after each backward of {loss}. "
-            "To add up several gradients for one step, call `zero_grad()` only after that step."
+            f"Call `{optimizer}.step()` after each backward pass of {loss}. "
+            "To accumulate gradients over several batches, call `zero_grad()` only after `step()`."
         ),
     )

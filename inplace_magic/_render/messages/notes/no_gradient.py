@@ -7,9 +7,7 @@ from ..cut_words import advice_for, cut_excerpts, hides_the_error, listed, quote
 from ..message import Message
 from ..parts import excerpt, layers_in, note_message, optimizer_of
 
-_IF_MEANT = (
-    "If they are not meant to learn, freeze them with `requires_grad_(False)`, or leave them out of the optimizer."
-)
+_IF_MEANT = "If these parameters should not learn, freeze them with `requires_grad_(False)`."
 
 
 def message_for(note: Note) -> Message:
@@ -24,15 +22,17 @@ def message_for(note: Note) -> Message:
 
 def _cut(note: Note) -> Message:
     cut = note.cuts[0]
-    because = "the loss has no graph that leads to them" if cut.kind in DELIBERATE else f"{quoted(cut)} cuts the graph"
+    because = (
+        "no gradient flows back to them from the loss" if cut.kind in DELIBERATE else f"{quoted(cut)} cuts the graph"
+    )
     afterword = hides_the_error() if note.reaches_nothing else _IF_MEANT
-    several = ("All these lines cut them off. The gradient needs a way through one of them.",)
+    several = ("Each of these lines stops the gradient. At least one must change.",)
     return note_message(
         note,
         headline=f"{listed(note.parameters)} cannot learn, because {because}",
         excerpts=[
             *cut_excerpts(note.cuts),
-            excerpt("needed", "stepped", note.step, "the optimizer never had a gradient for them"),
+            excerpt("needed", "stepped", note.step, "the optimizer never had a gradient for these parameters"),
         ],
         advice=f"{advice_for(cut)} {afterword}",
         why=several if len(note.cuts) > 1 else (),
@@ -43,31 +43,31 @@ def _cleared(note: Note) -> Message:
     optimizer = optimizer_of(note)
     return note_message(
         note,
-        headline=f"{optimizer} never had a gradient, because `zero_grad()` comes between backward and its step",
+        headline=f"{optimizer} never had a gradient, because `zero_grad()` runs between `backward()` and `step()`",
         excerpts=[
-            excerpt("saved", "computed", note.backward, f"this gives gradients to {listed(note.parameters)}"),
-            excerpt("overwritten", "cleared", note.site, "this throws them away"),
-            excerpt("needed", "stepped", note.step, "this has none to use"),
+            excerpt("saved", "computed", note.backward, f"this call gives gradients to {listed(note.parameters)}"),
+            excerpt("overwritten", "cleared", note.site, "this call clears the gradients"),
+            excerpt("needed", "stepped", note.step, "this step has no gradients to use"),
         ],
-        advice="Keep the order `zero_grad()`, `backward()`, `step()`.",
+        advice="Move `zero_grad()` before `backward()`. The order is `zero_grad()`, `backward()`, `step()`.",
     )
 
 
 def _other_parameters(note: Note) -> Message:
     optimizer, getting = optimizer_of(note), listed(note.parameters)
     if note.cause == "replaced":
-        headline = f"{getting} cannot learn, because {optimizer} has the parameters of an earlier layer in their place"
-        holds = "some of its parameters are no longer in the model, and never had a gradient"
+        headline = f"{getting} cannot learn, because {optimizer} was created before their layer was replaced"
+        holds = f"{optimizer} still holds the parameters of the old layer"
         advice = "Create the optimizer after you have replaced the layer."
     else:
-        headline = f"{optimizer} never had a gradient, because it has none of the parameters that get one"
-        holds = "its own parameters are not in the graph"
-        advice = "Create the optimizer again, from the model as it is now. It keeps the parameters that it was given."
+        headline = f"{optimizer} never had a gradient, because it holds none of the parameters that the loss depends on"
+        holds = f"{optimizer} holds other parameters, such as those of an earlier model"
+        advice = "Create the optimizer again, after the line that builds the model."
     return note_message(
         note,
         headline=headline,
         excerpts=[
-            excerpt("saved", "computed", note.backward, f"this gives gradients to {getting}"),
+            excerpt("saved", "computed", note.backward, f"this call gives gradients to {getting}"),
             excerpt("overwritten", "stepped", note.step, holds),
         ],
         advice=advice,
@@ -80,11 +80,13 @@ def _zero(note: Note) -> Message:
         note,
         headline=f"{layers} cannot learn, because the gradient of `{op}` is always zero",
         excerpts=[
-            excerpt("overwritten", "blocked", note.site, f"a small change to the input of `{op}` changes nothing"),
-            excerpt("needed", "backward", note.backward, f"this gives {layers} a gradient of exactly zero"),
+            excerpt(
+                "overwritten", "blocked", note.site, f"a small change to the input of `{op}` does not change its output"
+            ),
+            excerpt("needed", "backward", note.backward, f"this call gives {layers} a gradient of exactly zero"),
         ],
         advice=(
-            f"Let the gradient pass straight through: write `x + (x.{op}() - x).detach()` in place of `x.{op}()`. "
-            "The values stay the same."
+            f"Replace `x.{op}()` with `x + (x.{op}() - x).detach()`. "
+            f"The values stay the same, and the gradient skips `{op}`."
         ),
     )

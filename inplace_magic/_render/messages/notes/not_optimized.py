@@ -14,13 +14,13 @@ def message_for(note: Note) -> Message:
         advice = "Keep the layers in an `nn.ModuleList` or an `nn.ModuleDict`. Then create the optimizer again."
     else:
         because = f"{optimizer} was created without those parameters"
-        advice = f"Give the parameters of {layers} to the optimizer too."
+        advice = f"Give the parameters of {layers} to the optimizer too, in the line that creates the optimizer."
     return note_message(
         note,
         headline=f"{layers} cannot learn, because {because}",
         excerpts=[
-            excerpt("saved", "computed", note.backward, f"this gives gradients to {layers}"),
-            excerpt("overwritten", "stepped", note.step, f"this does not update {layers}, and nothing else does"),
+            excerpt("saved", "computed", note.backward, f"this call gives gradients to {layers}"),
+            excerpt("overwritten", "stepped", note.step, f"this step does not update {layers}, and nothing else does"),
         ],
-        advice=f"{advice} If {layers} should stay fixed, say so with `requires_grad_(False)`.",
+        advice=f"{advice} If {layers} should stay fixed, call `requires_grad_(False)` instead.",
     )
