@@ -14,9 +14,9 @@ def _flag(description: str) -> bool:
 class Options:
     nan: bool = _flag("stop at the first op whose gradient is NaN, and name its forward line")
     strict: bool = _flag("raise an error when backward uses overwritten values that torch does not notice")
-    keep_going: bool = _flag("let backward use the values that its forward saved, to list every bug in one run")
+    keep_going: bool = _flag("go on past an overwritten tensor, using its old values, to list more problems in one run")
     verify: bool = _flag("run the code again with each fix, on a copy, and compare its gradients with the true ones")
-    allow_unsealed: bool = _flag("let --verify run where the system cannot keep its trials from changing your files")
+    allow_unsealed: bool = _flag("let --verify run where the system cannot stop its test runs from changing your files")
     text: bool = _flag("show the report as text, without the HTML")
 
     @classmethod

@@ -67,8 +67,11 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="inplace-magic",
         usage=_USAGE,
-        description="Run a PyTorch program, and name the lines that overwrite tensors which backward needs.",
-        epilog="Exit status: 0 when clean, 1 on findings, 2 on a usage fault. A program that fails keeps its own.",
+        description="Run a PyTorch program, and name the lines that break its gradients.",
+        epilog=(
+            "Exit status: 0 if nothing was found, 1 if a problem was found, 2 for wrong usage. "
+            "A program that fails keeps its own status."
+        ),
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=version("inplace-magic"))
@@ -88,14 +91,17 @@ def _parser() -> argparse.ArgumentParser:
         dest="scope",
         action="store_const",
         const="keeping",
-        help="edit the files, with each fix that keeps the training; tries the fixes first, as --verify does",
+        help=(
+            "edit the files, with each fix that does not change what is learned; tries the fixes first, "
+            "as --verify does"
+        ),
     )
     parser.add_argument(
         "--apply-all",
         dest="scope",
         action="store_const",
         const="all",
-        help="the same, also with the fixes that change the training",
+        help="like --apply, but also with the fixes that change what is learned",
     )
     parser.add_argument(
         "--patch",

@@ -15,7 +15,7 @@ from .faults import UsageFault
 
 _HEADER = re.compile(rb"^--- ([^\t\r\n]+).*\n\+\+\+ ([^\t\r\n]+).*$", re.MULTILINE)
 _APPLIED_ALREADY = (
-    "your files have its changes already. Undo them first, as with `git stash`, so that there is an error to cure"
+    "your files already have the patch's changes. Undo the changes first, as with `git stash`, so that the error occurs"
 )
 
 
@@ -64,17 +64,17 @@ def _file_named(name: str) -> Path:
     if Path(name).is_absolute() or ".." in Path(name).parts:
         raise _Unfit(f"it names {name}, which is outside the working folder")
     if not name.endswith(".py"):
-        raise _Unfit(f"it changes {name}, and a trial can take changes only to .py files")
+        raise _Unfit(f"it changes {name}, and only changes to .py files can be tested")
     tops = [folder for folder in Path.cwd().parents if (folder / ".git").exists()]
     for folder in (Path.cwd(), *tops[:1]):
         if (folder / name).is_file():
             return (folder / name).resolve()
-    raise _Unfit(f"there is no file {name}, and a trial can take changes only to files that exist")
+    raise _Unfit(f"there is no file {name}, and only changes to existing files can be tested")
 
 
 def _source_of(name: str, scratch: Path) -> str:
     if not (scratch / name).is_file():
-        raise _Unfit(f"it removes {name}, and a trial can take changes only to files that stay")
+        raise _Unfit(f"it removes {name}, and a removal cannot be tested")
     try:
         source = importlib.util.decode_source((scratch / name).read_bytes())
         parse(source, name)

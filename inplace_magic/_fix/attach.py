@@ -19,7 +19,7 @@ from .request import FixRequest
 from .workspace import Workspace
 
 _MOST_FIXED = 20  # findings; the search for each one's fixes reads the whole graph and the whole file
-_TOO_MANY = f"only the first {_MOST_FIXED} problems get one. Fix those, and check again"
+_TOO_MANY = f"only the first {_MOST_FIXED} problems get an edit. Fix those problems, and check again"
 
 
 def workspace_of(recording: Recording) -> Workspace:

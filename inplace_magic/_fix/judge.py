@@ -70,7 +70,7 @@ def harms(change: GraphChange, request: FixRequest) -> Iterator[str]:
     if doubled := _doubled(change, request):
         yield f"{_earlier_loss(request)} would count twice in the gradients of {_named(doubled, request)}"
     if change.recomputed and _builds_a_model(change.recomputed, request):
-        yield "the model would be built anew each time, and lose what it has learned"
+        yield "the model would be built again each time, and lose what it has learned"
 
 
 def _doubled(change: GraphChange, request: FixRequest) -> set[int]:
@@ -183,21 +183,21 @@ def _changes(change: GraphChange, request: FixRequest) -> Iterator[str]:
     if change.recomputed:
         old = request.old_graph
         if updated := request.training.stepped_by(old.steps) & old.behind(change.recomputed):
-            yield f"{_loss(request)} then sees the updated weights of {_named(updated, request)}."
+            yield f"{_loss(request)} then uses the updated weights of {_named(updated, request)}."
         else:
             yield f"{_loss(request)} then comes from a new forward pass."
     if change.rescheduled:
-        yield f"The steps of {_named(change.rescheduled, request)} then use other gradients."
+        yield f"The updates of {_named(change.rescheduled, request)} then use different gradients."
 
 
 def _changes_of_cut(change: GraphChange, request: FixRequest) -> Iterator[str]:
     lost = _cut_off(change, request)
     behind = request.training.learners & request.old_graph.behind(source for _, source in change.cut)
     if weakened := behind - lost:
-        route = "earlier passes" if change.is_between_passes else "the detached value"
+        route = "earlier iterations" if change.is_between_passes else "the detached value"
         yield f"{_loss(request)} still trains {_named(weakened, request)}, but no longer through {route}."
     if lost:
-        yield f"{_loss(request)} no longer reaches {_named(lost, request)} through earlier passes."
+        yield f"{_loss(request)} no longer trains {_named(lost, request)} through earlier iterations."
 
 
 def _shared_function(candidate: Candidate, request: FixRequest) -> str | None:

@@ -43,9 +43,9 @@ class Proposal:
             summary = f"{summary.removesuffix('.')}, so that {listed(verdict.restored)} {verb} gradients."
         sentences = [self.candidate.effect, *(each[0].upper() + each[1:] for each in verdict.changes)]
         if verdict.unreached:
-            sentences.append(f"No gradient of this loss then goes to {verdict.unreached}.")
+            sentences.append(f"This loss then gives no gradients to {verdict.unreached}.")
         if verdict.shared_function:
-            sentences.append(f"The edit also reaches any other code that calls `{verdict.shared_function}`.")
+            sentences.append(f"The edit also affects any other code that calls `{verdict.shared_function}`.")
         return replace(
             fix,
             summary=summary,

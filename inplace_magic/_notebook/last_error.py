@@ -1,4 +1,4 @@
-"""`%autograd_check last`: explains the shell's last error, with no rerun."""
+"""`%autograd_check last`: explains the shell's last error. Nothing is run again."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .._session.session import Audience, Session
 from .._util.tracebacks import causes_of
 from .._verify.program import Program
 
-_POINTER = "inplace_magic: `%autograd_check last` explains the last error, with no rerun."
+_POINTER = "inplace_magic: `%autograd_check last` explains the last error. Nothing is run again."
 _TYPOS = (UsageError, SyntaxError)
 
 
@@ -54,8 +54,8 @@ class LastError:
             print("autograd_check: no cell has failed yet, so there is no error to explain.")
         elif not _is_explicable(error):
             print(
-                f"autograd_check: the last error, {type(error).__name__}, is not one of autograd's. "
-                "For an earlier one, put `%%autograd_check` on the first line of its cell and run that again."
+                f"autograd_check: the last error, {type(error).__name__}, is not an error about gradients. "
+                "For an earlier error, put `%%autograd_check` on the first line of its cell, and run that cell again."
             )
         elif self._checked and self._checked.error == id(error):
             _show_again(self._checked.report, options)  # it knows more than the traceback does
@@ -69,8 +69,8 @@ class LastError:
         session.finish(error)
         if not (session.diagnosis.findings or where_raised(error)):
             print(
-                "autograd_check: the last error's traceback no longer holds the graph. "
-                "Put `%%autograd_check` on the first line of its cell and run that again."
+                "autograd_check: the details of the last error are gone. "
+                "Put `%%autograd_check` on the first line of the cell that failed, and run that cell again."
             )
 
 

@@ -80,7 +80,7 @@ class AutogradMagics(Magics):
         if not only_loads_extensions_first(running_cell_text(self.shell)):
             raise UsageError(
                 "`%%autograd_check` must be the first line of its cell, or come straight after `%load_ext`. "
-                "Move it up, or move the lines above it to a cell of their own"
+                "Move `%%autograd_check` to the top, or move the lines above it to a cell of their own"
             )
         self.cells.check_this_cell(_parse(line.partition("#")[0].split()))
 

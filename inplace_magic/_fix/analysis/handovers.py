@@ -27,7 +27,7 @@ def values_crossing(cut: Collection[Edge], request: FixRequest) -> list[ast.expr
     """The expressions through which results cross these edges, and no other edge that a learner needs."""
     old = request.old_graph
     if _has_needed_twin(cut, request):
-        raise NoEdit("the same line also hands on values that must keep their graph")
+        raise NoEdit("the same line also passes on values that must not be detached")
     one_for_each_place = {
         (old.place(user), old.place(source), old.nodes[source].label): (user, source) for user, source in cut
     }
@@ -36,7 +36,7 @@ def values_crossing(cut: Collection[Edge], request: FixRequest) -> list[ast.expr
     for value in values:
         holder = holder_named(value, request)
         if holder and holder.nesting and not holder.nodes <= behind_cut:
-            raise NoEdit(f"`{source_of(value)}` also holds results that must keep their graph")
+            raise NoEdit(f"`{source_of(value)}` also holds results that must not be detached")
     return list(dict.fromkeys(values))
 
 
@@ -73,7 +73,7 @@ def operands_from(source: int, user: int, request: FixRequest) -> list[ast.expr]
             names = variables_holding(source, statement, request)
             if found := [use for name in sorted(names) for use in reads_of_value(name, within)]:
                 return found
-    raise NoEdit("no variable hands the old value to the loss")
+    raise NoEdit("no variable was found that passes the old value to the loss")
 
 
 def variables_holding(number: int, reader: ast.stmt, request: FixRequest) -> set[str]:

@@ -18,7 +18,7 @@ class OldGraph:
     def __init__(self, finding: Finding, graph: Graph, context: FixContext, workspace: Workspace) -> None:
         culprit = next((event for event in finding.timeline if event.role == "overwritten"), None)
         if not finding.path or not context.backwards:
-            raise NoEdit("the op that saved the tensor was not found in the graph")
+            raise NoEdit("the operation that saved the tensor was not found")
         self.graph, self.nodes = graph, graph.nodes
         self._finding, self._context, self._workspace = finding, context, workspace
         self._chains: dict[int, list[ast.AST]] = {}

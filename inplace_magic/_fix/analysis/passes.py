@@ -53,5 +53,5 @@ def end_of_pass(node: ast.AST, holders: Sequence[Holder], request: FixRequest) -
         if is_in_pass and calls_in([statement], "backward") and statement.lineno > place.lineno:
             place = statement
     if isinstance(place, ast.Return):
-        raise NoEdit("the function returns straight from its backward")
+        raise NoEdit("the function returns on the line of its `backward()`")
     return place

@@ -56,7 +56,7 @@ def extract(
     around += enclosing(chain[depth])[: enclosing(chain[depth]).index(top) + 1]
     movable = list(itertools.takewhile(lambda each: not any(contains(each, node) for node in staying), around))
     if not movable:
-        raise NoEdit("one statement runs both the backward and the step")
+        raise NoEdit("one statement calls both `backward()` and `step()`")
     first = movable[-1]
     taken = [first, *itertools.takewhile(lambda each: is_companion(each, first), after(first))]
     lines = [line for statement in taken for line in splices.lines_of(statement, with_comments=True)]
@@ -65,7 +65,7 @@ def extract(
         return Extraction([splices.remove(each) for each in taken], lines, taken)
     call = chain[depth]
     if not (isinstance(call, ast.Call) and depth and scope_of(chain[depth - 1]) is scope_of(first)):
-        raise NoEdit("the step is several calls deep")
+        raise NoEdit("`step()` is called several functions deep")
     changes, lines = _out_of_helper(taken, lines, call, workspace)
     return Extraction(changes, _under_guards(lines, statement_of(call), top, destination), taken)
 
@@ -76,12 +76,12 @@ def _under_guards(lines: list[str], statement: ast.stmt, top: ast.stmt, destinat
     while statement is not top:
         outer = parent(statement)
         if not isinstance(outer, ast.If) or block_of(statement) is not outer.body or "\n" in source_of(outer.test):
-            raise NoEdit("the step is inside a block that cannot be repeated")
+            raise NoEdit("`step()` is inside a block that cannot be repeated")
         has_effects = any(called(each) not in ("", "item", "len") for each in ast.walk(outer.test))
         may_change = reads(outer.test) & sets(*passed)
         is_in_else = block_of(outer) is getattr(parent(outer), "orelse", None)
         if has_effects or may_change or is_in_else:
-            raise NoEdit("the step's condition may give another answer later")
+            raise NoEdit("the `if` around `step()` may give a different answer later")
         step = splices.indentation_step(document_of(outer))
         lines = [f"if {source_of(outer.test)}:", *(step + line for line in lines)]
         statement = outer
@@ -95,7 +95,7 @@ def _out_of_helper(
     assert isinstance(helper, FUNCTIONS)
     arguments = _arguments(helper, call)
     if document_of(helper).where not in (each.where for each in workspace.sharing_globals(document_of(call))):
-        raise NoEdit("the step is in another file, whose names the caller may not have")
+        raise NoEdit("`step()` is called in another file")
     outermost = enclosing(taken[0])[-1]
     lines = _substituted(_under_guards(lines, taken[0], outermost, None), arguments, helper)
     if len(statements_naming(helper, workspace)) == 1:
@@ -105,7 +105,7 @@ def _out_of_helper(
     statement = statement_of(call)
     is_plain = all(not isinstance(node, ast.Return) for each in rest for node in ast.walk(each))
     if not (is_plain and outermost is taken[0] and isinstance(statement, ast.Expr) and statement.value is call):
-        raise NoEdit(f"other code also calls `{helper.name}`, which has the step")
+        raise NoEdit(f"other code also calls `{helper.name}`, which calls `step()`")
     body = _substituted([line for each in rest for line in splices.lines_of(each)], arguments, helper)
     return [splices.replace_lines(statement, body)], lines
 
@@ -130,7 +130,7 @@ def _arguments(helper: Function, call: ast.Call) -> dict[str, ast.expr]:
     is_static = any(source_of(decorator) == "staticmethod" for decorator in helper.decorator_list)
     is_decorated = len(helper.decorator_list) > is_static
     if called(call) != helper.name or has_starred_argument(call) or is_decorated:
-        raise NoEdit("the helper is not called in a plain way")
+        raise NoEdit("the arguments of the function that calls `step()` could not be followed")
     names = positional_parameters(helper)
     arguments = dict(zip(reversed(names), reversed(helper.args.defaults), strict=False))
     for parameter, default in zip(helper.args.kwonlyargs, helper.args.kw_defaults, strict=True):
@@ -165,7 +165,7 @@ def _with_arguments(
         argument = arguments.get(node.id)
         is_repeated = sum(other.id == node.id for other in variables) > 1
         if argument is None or node.id in sets(helper) or (is_repeated and has_call(argument)):
-            raise NoEdit(f"the step needs `{node.id}`, which only the helper has")
+            raise NoEdit(f"`step()` needs `{node.id}`, which exists only inside its function")
         line = result[node.lineno - 1].encode()
         text = source_of(argument) if isinstance(argument, ast.List) else splices.bracketed(argument)
         replacement = re.sub(r"\s*\n\s*", " ", text).encode()

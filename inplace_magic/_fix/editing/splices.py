@@ -133,7 +133,7 @@ def _own_lines(statement: ast.stmt) -> tuple[int, int, str]:
     indent = document.text[document.start_of_line(statement.lineno) : start]
     rest = document.text[end : document.start_of_line(last + 1)]
     if indent.strip() or rest.partition("#")[0].strip() or getattr(statement, "decorator_list", None):
-        raise NoEdit("the statement shares its line with another")
+        raise NoEdit("the statement shares its line with another statement")
     return statement.lineno, last, indent
 
 
@@ -166,14 +166,14 @@ def _lines(statement: ast.stmt, first: int, last: int, lines: Iterable[str]) -> 
 
 def insert_before(statement: ast.stmt, lines: Iterable[str]) -> Splice:
     if any(other.end_lineno == statement.lineno for other in before(statement)[-1:]):
-        raise NoEdit("the statement shares its line with another")
+        raise NoEdit("the statement shares its line with another statement")
     first = _with_comments(statement)[0] if not _is_followed_on_line(statement) else statement.lineno
     return _lines(statement, first, first - 1, lines)
 
 
 def insert_after(statement: ast.stmt, lines: Iterable[str]) -> Splice:
     if _is_followed_on_line(statement):
-        raise NoEdit("the statement shares its line with another")
+        raise NoEdit("the statement shares its line with another statement")
     last = statement.end_lineno or statement.lineno
     return _lines(statement, last + 1, last, lines)
 

@@ -32,9 +32,9 @@ from . import Example, rule
 def limit_backward(request: FixRequest) -> Candidate:
     if request.finding.kind == "freed_graph" or request.old_graph.spoiled & request.training.learning:
         raise NotApplicable("this loss trains its parameters through the old graph")
-    effect = "Backward then skips the updated layers, which this loss was not meant to train."
+    effect = "The backward pass then skips the updated layers. This loss does not train those layers."
     return Candidate(
-        "Limit this backward to the parameters that it trains.",
+        "Pass `inputs=` to this `backward()`, with the parameters that this loss trains.",
         [with_inputs(request)],
         effect,
         GraphChange("`inputs=`", is_limited=True),
@@ -49,7 +49,7 @@ def _call_for_this_loss(request: FixRequest) -> ast.Call:
     """The call at which `inputs=` reaches this backward, and limits no other loss to the wrong parameters."""
     call, *callers = request.backward_chain
     if not isinstance(call, ast.Call) or not called(call).endswith("backward") or has_inputs(request):
-        raise NoEdit("the backward takes no `inputs=` on a line of yours")
+        raise NoEdit("your code has no `backward()` call that could take `inputs=`")
     helper = scope_of(call)
     if not isinstance(helper, FUNCTIONS) or len(statements_naming(helper, request.workspace)) <= 1:
         return call
@@ -59,7 +59,7 @@ def _call_for_this_loss(request: FixRequest) -> ast.Call:
     passes_options_on = helper.args.kwarg is not None and any(each.arg is None for each in call.keywords)
     if passes_options_on and callers and isinstance(callers[0], ast.Call):
         return callers[0]
-    raise NoEdit(f"`{helper.name}` runs the backward of other losses too")
+    raise NoEdit(f"`{helper.name}` calls `backward()` for other losses too")
 
 
 def with_inputs(request: FixRequest) -> Splice:

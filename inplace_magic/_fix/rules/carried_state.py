@@ -95,9 +95,9 @@ def detach_state(request: FixRequest) -> Candidate:
     holders = carrying_holders(request)
     change, names = _detach_in_loop(holders, request) or _detach_in_method(holders, request)
     if _has_entries_of_several_passes([each for each in holders if each.reference.path in names], request):
-        raise NoEdit("the list of old results grows in each pass, so its entries cannot be detached one by one")
-    summary = f"Detach {listed(names)} at the end of each pass."
-    return Candidate(summary, [change], "The value is still carried over.", cut_between_passes(request))
+        raise NoEdit("the list of old results grows in each iteration, so its entries cannot be detached one by one")
+    summary = f"Detach {listed(names)} at the end of each iteration."
+    return Candidate(summary, [change], "The next iteration still gets the same values.", cut_between_passes(request))
 
 
 def _detach_in_loop(holders: Sequence[Holder], request: FixRequest) -> tuple[Splice, list[str]] | None:
@@ -203,7 +203,7 @@ def _detach_in_method(holders: Sequence[Holder], request: FixRequest) -> tuple[S
     returns = isinstance(last, ast.Return)
     last_needs_graph = any(contains(last, node) for node in making) or bool(reads(last) & state.keys())
     if not _cover_all(list(state.values()), request) or (returns and last_needs_graph):
-        raise NoEdit("the method still needs the state's graph when it returns")
+        raise NoEdit("the state must still carry gradients when the method returns")
     lines = [line for path, holder in state.items() for line in _detaching_lines(path, holder, request)]
     insert = splices.insert_before if returns else splices.insert_after
     return insert(last, lines), list(state)

@@ -89,7 +89,7 @@ def empty_lists(request: FixRequest) -> Candidate:
     code = [loop, *helpers]
     own = {_last_part(receiver(call)) for call in appends}
     if _keeps_history_on_purpose(own, code, request):
-        raise NoEdit("the list is meant to keep results from earlier passes")
+        raise NoEdit("the list is meant to keep results from earlier iterations")
 
     # The lists that go with it, such as the rewards, must keep the same length.
     read_by_loss = reads(*feeding(statement_of(backward)), *map(scope_of, inner_calls))
@@ -98,9 +98,9 @@ def empty_lists(request: FixRequest) -> Candidate:
     fillers = [call for call in calls_in(filling_code, *_APPENDS) if _last_part(receiver(call)) in own | companions]
     lists = sorted({_as_seen_from(backward, call, request) for call in (*appends, *fillers)})
     return Candidate(
-        f"Empty {listed(lists)} at the end of each pass.",
+        f"Empty {listed(lists)} at the end of each iteration.",
         [splices.insert_after(end_of_pass(backward, [], request), [f"{name}.clear()" for name in lists])],
-        "Each loss then holds only the results of its own pass.",
+        "Each loss then uses only the results of its own iteration.",
         GraphChange(rescheduled=request.training.learners),  # no cut: new entries take the place of the old
         tidying=needless_once_cut(old.carried, request),
     )
@@ -164,20 +164,20 @@ def _as_seen_from(node: ast.AST, append: ast.Call, request: FixRequest) -> str:
             loss.backward(retain_graph=True)
             opt.step()
         """,
-        declines="own pass",
+        declines="own iteration",
     ),
 )
 def detach_when_stored(request: FixRequest) -> Candidate:
     """For a memory bank or a replay buffer."""
     appends, makers = _appends(request), _makers(request)
     if any(_is_read_in_same_pass(call, request) for call in appends):
-        raise NoEdit("the loss also reads the entry of its own pass, which must keep its graph")
+        raise NoEdit("the loss also reads the entry of its own iteration, which must not be detached")
     names = sets(*(statement for statement in map(statement_of, makers) if not hasattr(statement, "body")))
     parts = [part for call in appends for argument in call.args for part in _parts_of_entry(argument)]
     stored = [part for part in parts if part in makers or dotted(part) in names]
     if not stored:
-        raise NoEdit("it is not known which part of the entry has the graph")
-    effect = "Later passes then take the stored values as constants."
+        raise NoEdit("it is not known which part of the stored entry to detach")
+    effect = "Later iterations then treat the stored values as constants."
     return detaching(stored, "when it is stored", effect, cut_between_passes(request), request)
 
 

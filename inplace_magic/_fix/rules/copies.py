@@ -41,23 +41,23 @@ def clone_result(request: FixRequest) -> Candidate:
     if not _saves_own_result(request):
         raise NotApplicable("the op saved an input, not its result")
     if finding.mutation.route == "data":
-        raise NoEdit("the op that was done through `.data` would stay hidden from autograd")
+        raise NoEdit("torch would still not see the change through `.data`")
     if finding.mutation.site is not None and save in request.write_chain:
         raise NoEdit("the call that saves the result also overwrites it, so a copy would come too late")
-    summary = f"Go on with a copy of the result of `{called(save) or source_of(save)}`, which keeps the original."
+    summary = f"Clone the result of `{called(save) or source_of(save)}`, so that later lines change only the copy."
     targets = _targets_taking(save)
     if targets and isinstance(targets[0], ast.Tuple):
         names = [source_of(part) for part in ast.walk(targets[0]) if _holds_tensor(part, request)]
         if not names:
-            raise NoEdit("the op has several results, and it is not known which variable has this one")
+            raise NoEdit("the call has several results, and the variable with the overwritten result was not found")
         lines = [f"{name} = {name}.clone()" for name in names]
         return Candidate(summary, [splices.insert_after(statement_of(save), lines)])
     if not isinstance(save, (ast.Call, ast.BinOp)) or isinstance(parent(save), ast.Expr):
-        raise NoEdit("nothing takes the op's result on that line")
+        raise NoEdit("the line that saves the tensor does not assign its result")
     if isinstance(parent(save), ast.Subscript):  # it may pick one of several results
         save = parent(save) or save
     elif finding.consumer.slot not in ("result", "tensors"):
-        raise NoEdit("the op has several results")
+        raise NoEdit("the call that saves the tensor has several results")
     return Candidate(summary, [splices.call_method(save, "clone()")])
 
 
@@ -108,7 +108,7 @@ def clone_operand(request: FixRequest) -> Candidate:
     for other in finding.others:
         with contextlib.suppress(NoEdit):  # that one is then the next finding
             operands += _saved_operands(request.workspace.chain(other.site), request)
-    summary = f"Give the op its own copy of `{source_of(operands[0])}` to keep."
+    summary = f"Clone `{source_of(operands[0])}` where it is used, so that the backward pass has an unchanged copy."
     return Candidate(summary, [splices.call_method(operand, "clone()") for operand in dict.fromkeys(operands)])
 
 
@@ -200,8 +200,8 @@ def clone_source(request: FixRequest) -> Candidate:
     write = request.own_write.node
     sources = write.args if isinstance(write, ast.Call) else [getattr(write, "value", None)]
     if len(sources) != 1 or sources[0] is None:
-        raise NoEdit("the write has several sources")
-    return Candidate("Read from a copy.", [splices.call_method(sources[0], "clone()")])
+        raise NoEdit("the line reads from several tensors")
+    return Candidate("Clone the part that is read.", [splices.call_method(sources[0], "clone()")])
 
 
 @rule(
@@ -216,6 +216,6 @@ def clone_inference_tensor(request: FixRequest) -> Candidate:
     names = request.finding.tensor.names
     operands = [each for each in _operands_of(request.write_chain[0]) if dotted(each) in names]
     if not operands:
-        raise NoEdit("the inference tensor is not a variable on that line")
+        raise NoEdit("the tensor from inference mode is not a variable on that line")
     changes = [splices.call_method(operand, "clone()") for operand in operands]
-    return Candidate(f"Use a copy of `{source_of(operands[0])}`, which is an ordinary tensor.", changes)
+    return Candidate(f"Clone `{source_of(operands[0])}`. The copy is an ordinary tensor.", changes)

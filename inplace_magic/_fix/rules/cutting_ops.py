@@ -35,7 +35,7 @@ def _cutting_expression(request: FixRequest, kind: CutKind) -> ast.AST:
         raise NotApplicable("the cut is inside a layer")
     blamed_cut(request, kind)
     if request.context.cut.has_other_callers:
-        raise NoEdit("another line calls this function too, and may need its result without a graph")
+        raise NoEdit("another line calls this function too, and may need a detached result")
     expression = request.write_chain[0]
     require_no_later_use(expression, request.backward_chain)
     return expression
@@ -45,17 +45,19 @@ def _require_no_other_obstacle(request: FixRequest) -> None:
     """Declines unless the blamed cut alone keeps the loss from training the model."""
     facts = request.context.cut
     if not facts.is_only_cut:
-        raise NoEdit("the graph is cut in several places, and this one may be meant")
+        raise NoEdit("the graph is cut in several places, and this one may be intended")
     if not facts.leads_to_loss:
         raise NoEdit("a later op would stop the gradient too, or uses these values as a target")
     if not facts.is_trained:
-        raise NoEdit("no optimizer has the parameters behind this line, so it may be meant")
+        raise NoEdit("no optimizer holds the parameters that this line cuts off, so the cut may be intended")
     if not facts.is_in_first_pass:
-        raise NoEdit("a backward or a step has run since this line first did, so other passes may rely on it")
+        raise NoEdit(
+            "a `backward()` or a `step()` has run since this line first ran, so other iterations may rely on this line"
+        )
     if facts.has_other_uses:
-        raise NoEdit("its result is used elsewhere too, where it may have to be without a graph")
+        raise NoEdit("this line's result is used elsewhere too, where it may have to be detached")
     if request.finding.unexplained.count:
-        raise NoEdit("other parameters would still get no gradient, so this cut may be meant")
+        raise NoEdit("other parameters would still get no gradient, so this cut may be intended")
 
 
 def restoring(summary: str, changes: list[Splice], request: FixRequest, effect: str | None = None) -> Candidate:
@@ -71,7 +73,7 @@ def require_no_later_use(expression: ast.AST, backward_chain: list[ast.AST]) -> 
         for node in ast.walk(later):
             is_read = dotted(node) in variables and isinstance(getattr(node, "ctx", None), ast.Load)
             if is_read and getattr(parent(node), "attr", None) not in ("item", "detach", "shape", "argmax"):
-                raise NoEdit(f"a later line uses `{dotted(node)}`, and may need it without a graph")
+                raise NoEdit(f"a later line uses `{dotted(node)}`, and may need it detached")
 
 
 @rule(
@@ -142,4 +144,4 @@ def stack_tensors(request: FixRequest) -> Candidate:
 )
 def graph_for_gradient(request: FixRequest) -> Candidate:
     call = _cutting_expression(request, "gradient")
-    return restoring("Give the gradient a graph of its own.", with_own_graph(call), request)
+    return restoring("Pass `create_graph=True` where the gradient is computed.", with_own_graph(call), request)

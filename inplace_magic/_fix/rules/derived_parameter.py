@@ -60,7 +60,7 @@ def wrap_result(request: FixRequest) -> Candidate:
     return Candidate(
         f"Compute `{name}` inside `{source_of(call.func)}(...)`.",
         [splices.replace(value, wrapped)],
-        "It starts from the same values, and is now a parameter that an optimizer can train.",
+        f"`{name}` starts from the same values, and becomes a parameter that an optimizer can train.",
         GraphChange(restored=[request.finding.tensor.label or name]),
     )
 
@@ -108,7 +108,7 @@ def compute_when_used(request: FixRequest) -> Candidate:
         raise NotApplicable("no constructor made the old value")
     value = value_of(name, assignment)
     if not _can_run_again(value, name, constructor):
-        raise NoEdit(f"the line that sets `{name}` cannot simply run again")
+        raise NoEdit(f"the line that sets `{name}` is not safe to run again")
     methods = [each for each in owner.body if isinstance(each, FUNCTIONS) and each is not constructor]
     users = []
     for method in methods:
@@ -117,7 +117,9 @@ def compute_when_used(request: FixRequest) -> Candidate:
         raise NoEdit(f"no method of `{owner.name}` uses `{name}`")
     changes = [splices.insert_before(user, [f"{name} = {source_of(value)}"]) for user in users]
     change = GraphChange("the value computed again", rescheduled=old.leaves & old.behind(old.tainted))
-    return Candidate(f"Compute `{name}` each time that it is used.", changes, "It then follows its parameters.", change)
+    return Candidate(
+        f"Compute `{name}` each time that it is used.", changes, f"`{name}` then uses the latest weights.", change
+    )
 
 
 def _can_run_again(value: ast.expr, name: str, constructor: ast.AST) -> bool:

@@ -135,9 +135,9 @@ def detach_others(request: FixRequest) -> Candidate:
     name, index = holder.reference.path, _index_of_trained_entry(holder, loop, request)
     others = f"[t if n == {index} else t.detach() for n, t in enumerate({name})]"
     return Candidate(
-        f"Detach all of `{name}` but the one that this pass trains.",
+        f"Detach each entry of `{name}`, except the entry that this iteration trains.",
         [splices.replace(use, others) for use in uses],
-        "Each loss then trains only its own model, and takes the results of the others as given.",
+        "Each loss then trains only its own model. The results of the other models are constants.",
         GraphChange(DETACH, cut=cut, spares_other_passes=True),
     )
 
@@ -179,7 +179,7 @@ def _detach_for_later_loss(cut: list[Edge], request: FixRequest) -> Candidate:
     change = GraphChange(DETACH, cut=cut)
     require_harmless(change, request)  # the harm is worth telling even where no line could take the edit
     values = values_crossing(cut, request)
-    effect = f"This loss takes {quoted(values)} as a constant."
+    effect = f"This loss then treats {quoted(values)} as a constant."
     return detaching(values, "where the later loss uses it", effect, change, request)
 
 
@@ -216,8 +216,11 @@ def detach_for_earlier_loss(request: FixRequest) -> Candidate:
     require_harmless(change, request)
     values = [use for made in shared for use in _uses_by_earlier_loss(made, request)]
     if not values:
-        raise NoEdit("the place where the earlier loss takes the shared value was not found")
-    effect = f"The first loss then stops at {quoted(values)}; the step after it never used those gradients."
+        raise NoEdit("the line on which the earlier loss uses the shared result was not found")
+    effect = (
+        f"The first loss then treats {quoted(values)} as a constant. "
+        "Its optimizer never used the gradients that this removes."
+    )
     candidate = detaching(values, "where the first loss uses it", effect, change, request)
     # Two heads on one trunk: nothing clears what the first loss gave the trunk, so the trunk is meant to keep it.
     trunk_has_gradients = bool(old.behind(shared) & request.training.learners & request.context.with_gradient)

@@ -33,7 +33,7 @@ def add_losses(request: FixRequest) -> Candidate:
         raise NotApplicable("the two backward calls do not come straight after each other")
     total = f"({splices.bracketed(first_loss)} + {splices.bracketed(second_loss)})"
     return Candidate(
-        "Add the losses up, and run one backward.",
+        "Add the losses up, and call `backward()` once.",
         [splices.remove(first), splices.replace(request.backward_chain[0], f"{total}.backward()")],
         change=GraphChange("the losses added up", adds_to_earlier=True),
     )
@@ -55,7 +55,7 @@ def _is_gradient_in_loss(request: FixRequest) -> bool:
 
 def _switch_on(call: ast.AST, name: str) -> Splice:
     if not isinstance(call, ast.Call) or not called(call).endswith(("backward", "grad")):
-        raise NoEdit("the earlier backward is not called on a line of yours")
+        raise NoEdit("the earlier `backward()` is not in your code")
     flag = keyword(call, name)
     return splices.replace(flag.value, "True") if flag else splices.add_argument(call, f"{name}=True")
 
@@ -80,8 +80,10 @@ def create_graph(request: FixRequest) -> Candidate:
     call = request.write_chain[0]
     if not _is_gradient_in_loss(request) or request.old_graph.steps:
         raise NotApplicable("the loss is not computed from the earlier gradient")
-    effect = "The loss can then train the model through that gradient, as a penalty or a PDE term must."
-    return Candidate("Give the gradient a graph of its own.", with_own_graph(call), effect, changes_training=True)
+    effect = "The loss can then train the model through that gradient. A gradient penalty or a PDE loss needs this."
+    return Candidate(
+        "Pass `create_graph=True` where the gradient is computed.", with_own_graph(call), effect, changes_training=True
+    )
 
 
 @rule(
@@ -96,14 +98,18 @@ def create_graph(request: FixRequest) -> Candidate:
 )
 def retain_graph(request: FixRequest) -> Candidate:
     if writer := request.finding.stepped_between:
-        raise NoEdit(f"after `{writer}`, keeping the graph would only bring on the in-place error")
+        raise NoEdit(f"after `{writer}`, `retain_graph=True` would only cause the in-place error")
     old = request.old_graph
-    effect = "No weight that the graph needs changes between the two calls, and both add to the gradients."
+    effect = "This is safe here, because the weights in that graph do not change between the two calls."
     if _is_gradient_in_loss(request):
-        effect = "The loss then takes that gradient as a constant, and trains nothing through it."
+        effect = "The loss then treats that gradient as a constant, so the model does not learn from that gradient."
     change = GraphChange(RETAIN_GRAPH, adds_to_earlier=True)
     changes = [_switch_on(request.write_chain[0], "retain_graph")]
     # In a loop it would only cover up that something is computed too early, or kept too long.
     return Candidate(
-        "Keep the graph for the later backward.", changes, effect, change, last_resort=bool(old.previous_pass)
+        "Pass `retain_graph=True` to the first call, so that the second call can use the graph too.",
+        changes,
+        effect,
+        change,
+        last_resort=bool(old.previous_pass),
     )

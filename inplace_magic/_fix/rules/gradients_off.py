@@ -72,14 +72,19 @@ def bypass_helper(request: FixRequest) -> Candidate:
     if cut.kind == "detach" and not request.context.cut.has_other_callers:
         raise NotApplicable("the `.detach()` can simply go")
     if scope_of(call) not in map(scope_of, request.backward_chain):
-        raise NoEdit(f"`{helper.name}` is called through another function, which others may share")
+        raise NoEdit(f"`{helper.name}` is called through another function, which other code may use too")
     require_no_later_use(call, request.backward_chain)
     value = _result_with_graph(helper, inner, cut)
     text = _with_arguments(value, helper, call)
     if not isinstance(value, ast.Call) and isinstance(parent(call), ast.expr):
         text = f"({text})"
-    effect = f"The other callers of `{helper.name}` still get a result without a graph."
-    return restoring(f"Compute this without `{helper.name}`.", [splices.replace(call, text)], request, effect)
+    effect = f"The other callers of `{helper.name}` still get a result without gradients."
+    return restoring(
+        f"Compute this value directly instead of calling `{helper.name}`.",
+        [splices.replace(call, text)],
+        request,
+        effect,
+    )
 
 
 def _result_with_graph(helper: Function, inner: ast.AST, cut: Cut) -> ast.expr:
@@ -96,7 +101,7 @@ def _result_with_graph(helper: Function, inner: ast.AST, cut: Cut) -> ast.expr:
     elif not switches:
         raise NotApplicable("it is not the helper that switches gradients off")
     if value is None or switches != wrappers:
-        raise NoEdit(f"`{helper.name}` does more than compute one value without a graph")
+        raise NoEdit(f"`{helper.name}` does more than compute one value without gradients")
     return value
 
 
@@ -156,7 +161,7 @@ def leave_block(request: FixRequest) -> Candidate:
     if not calls_to(block.items, torch.no_grad, torch.inference_mode):
         raise NotApplicable("it is not this block that switches gradients off")
     if block.body != [statement_of(forward)]:
-        raise NoEdit("the block computes other things too, which may have to be without a graph")
+        raise NoEdit("the block computes other things too, which may need gradients off")
     require_no_later_use(forward, request.backward_chain)
     lines = splices.lines_of(block.body[0], with_comments=True)
     summary = f"Run this line outside `{source_of(block.items[0].context_expr)}`."
@@ -187,7 +192,7 @@ def switch_on(request: FixRequest) -> Candidate:
     forward = _containing(block[block.index(place) :], request.workspace.chain(cut.site))
     module = name_of_torch(backward)
     if not module or not forward:
-        raise NoEdit("the forward pass does not stand beside the backward")
+        raise NoEdit("the forward pass is not in the same block as `backward()`")
     line = splices.insert_before(place, [f"{module}.set_grad_enabled(True)"])
     return restoring("Switch gradients on again before the forward pass.", [line], request)
 
@@ -231,4 +236,4 @@ def unfreeze(request: FixRequest) -> Candidate:
     if place is None or any(contains(place, node) for node in switch):
         raise NoEdit("the layers are frozen within the training itself")
     line = splices.insert_before(place, [f"{layer}.requires_grad_(True)"])
-    return Candidate("Unfreeze what the optimizer holds.", [line], change=GraphChange(restored=[layer]))
+    return Candidate("Unfreeze the optimizer's parameters.", [line], change=GraphChange(restored=[layer]))

@@ -39,8 +39,8 @@ def run_on_copies(request: FixRequest) -> Candidate:
     changes = [change for call in calls for change in _call_on_copies(call, members, request)]
     if len({statement_of(call) for call in calls}) < len(calls):
         raise NoEdit("one statement calls several layers")
-    effect = "The gradients belong to the values that this forward saw. The copies cost memory until backward."
-    return Candidate("Run this forward on copies of its layers' tensors.", changes, effect, last_resort=True)
+    effect = "A later change to the layer leaves the copies alone. The copies take memory until `backward()`."
+    return Candidate("Run this forward pass on copies of the layer's tensors.", changes, effect, last_resort=True)
 
 
 def _from_layer_call(number: int, request: FixRequest) -> list[ast.AST]:
@@ -69,7 +69,7 @@ def _call_on_copies(call: ast.AST, members: str, request: FixRequest) -> list[Sp
         or not module
         or hasattr(statement, "body")
     ):
-        raise NoEdit("the layer is not called in a plain way")
+        raise NoEdit("the layer's call is too complex to rewrite")
     is_in_comprehension = any(isinstance(each, ast.comprehension) for each in ast.walk(statement))
     if is_in_comprehension or call in request.write_chain:
         raise NoEdit("the copies could not be made just before the layer's call")

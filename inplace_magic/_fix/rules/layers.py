@@ -87,11 +87,11 @@ def switch_inplace_off(request: FixRequest) -> Candidate:
             loops = [loop for loop in loops if not (setter and contains(loop, setter))]
             place = loops[-1] if loops else statement_of(node)
             change = splices.insert_before(place, [f"{path}.inplace = False" for path in paths])
-            summary = f"Switch `inplace` off in {listed(paths)}."
+            summary = f"Set `inplace = False` in {listed(paths)}."
             if setter:
-                summary += f" {_quoted(setter)} switches it on after the layer is built."
+                summary += f" {_quoted(setter)} turns `inplace` on after the layer is built."
             return _graded(summary, [change], request, None)
-    raise NoEdit("no variable leads to the layer")
+    raise NoEdit("no variable on these lines holds the layer")
 
 
 def _late_flag(request: FixRequest) -> ast.stmt | None:
@@ -117,7 +117,7 @@ def _layer_call(request: FixRequest) -> ast.Call:
         raise NotApplicable("it is not a layer that writes")
     call = request.write_chain[0]
     if not isinstance(call, ast.Call) or isinstance(parent(call), ast.Expr):
-        raise NoEdit("nothing takes the layer's result, so the code relies on its write")
+        raise NoEdit("the layer's result is not assigned, so the code relies on the in-place change")
     return call
 
 
@@ -146,7 +146,5 @@ def _graded(summary: str, changes: Sequence[splices.Splice], request: FixRequest
     reader = None if is_leaf else request.write.later_reader(None)
     if reader is None:
         return Candidate(summary, changes, switch=switch)
-    effect = (
-        f"Later code reads `{reader}`, and will then see it without the {request.finding.mutation.module_type} applied."
-    )
+    effect = f"Later code will then read `{reader}` without the {request.finding.mutation.module_type} applied."
     return Candidate(summary, changes, effect, changes_training=True, switch=switch)

@@ -65,7 +65,7 @@ def update_without_gradients(request: FixRequest) -> Candidate:
     if is_step_of_forward(request):
         raise NotApplicable("the write is a step of the forward pass, which gradients must flow through")
     if not isinstance(write.statement, (ast.AugAssign, ast.Expr, ast.Assign)):
-        raise NoEdit("the write is part of a larger statement")
+        raise NoEdit("the in-place change is part of a larger statement")
     variable = write.variable_in(write.target)
 
     def is_another_update(statement: ast.stmt) -> bool:
@@ -81,8 +81,8 @@ def update_without_gradients(request: FixRequest) -> Candidate:
     module = name_of_torch(write.node)
     changes = [] if module else [splices.insert_before(write.statement, ["import torch"])]
     changes.append(splices.wrap(statements, f"with {module or 'torch'}.no_grad():"))
-    effect = "The tensor itself changes, for good, and no gradient flows through the write."
-    return Candidate("Make the update under `torch.no_grad()`.", changes, effect)
+    effect = "The tensor keeps its new values, and the change is left out of the gradients."
+    return Candidate("Put this line inside `with torch.no_grad():`.", changes, effect)
 
 
 @rule(
@@ -106,8 +106,8 @@ def drop_requires_grad(request: FixRequest) -> Candidate:
     flags = [(call, flag) for call in calls if (flag := keyword(call, "requires_grad")) and is_true(flag)]
     if not flags:
         raise NoEdit(f"`{name}` is not made with `requires_grad=True` on its own line")
-    effect = "Gradients still reach whatever is written into it."
-    return Candidate(f"Make `{name}` without `requires_grad=True`.", [splices.drop_argument(*flags[0])], effect)
+    effect = f"Gradients still reach the results that are stored in `{name}`."
+    return Candidate(f"Create `{name}` without `requires_grad=True`.", [splices.drop_argument(*flags[0])], effect)
 
 
 def _last_assignment(name: str, statement: ast.stmt) -> ast.Assign | None:

@@ -19,7 +19,7 @@ def in_order(first: list[ast.AST], second: list[ast.AST]) -> tuple[ast.stmt, ast
     """The two statements of one block at which the call chains part, if they stand in that order."""
     earlier, later = siblings(first, second)
     if earlier.lineno > later.lineno:
-        raise NotApplicable("the write belongs to an earlier pass")
+        raise NotApplicable("the write belongs to an earlier iteration")
     return earlier, later
 
 
@@ -42,8 +42,8 @@ def write_after_backward(request: FixRequest) -> Candidate:
         raise NotApplicable("the write is part of the forward pass, or of an update")
     passed = [*between(write, backward), backward]
     if _shares_variables(write, passed, request) or _may_reach_a_later_forward(write, request):
-        raise NoEdit("the code between the write and the backward relies on the write")
-    return Candidate("Move the write after the backward.", splices.move_after(write, backward))
+        raise NoEdit("the code before `backward()` relies on the changed values")
+    return Candidate("Call `backward()` first, and change the tensor afterwards.", splices.move_after(write, backward))
 
 
 def _shares_variables(write: ast.stmt, passed: list[ast.stmt], request: FixRequest) -> bool:
@@ -84,5 +84,5 @@ def take_gradient_first(request: FixRequest) -> Candidate:
     name = splices.unused_name("later_grads", call)
     retained = source_of(call) if keyword(call, "retain_graph") else f"{source_of(call)[:-1]}, retain_graph=True)"
     changes = [splices.insert_before(update, [f"{name} = {retained}"]), splices.replace(call, name)]
-    effect = "Both gradients belong to the weights from before the update."
-    return Candidate("Take this gradient before the update, and apply it afterwards.", changes, effect)
+    effect = "Both gradients are then computed with the weights from before the update."
+    return Candidate("Compute both gradients first, and update the weights afterwards.", changes, effect)

@@ -117,23 +117,27 @@ class _Rewrite:
         declines="line 5 relies",
     ),
     Example("y = w.exp()\nbox = dict(y=y)\ny += 1\n(y * box['y']).sum().backward()", declines="`box['y']`"),
-    Example("y = w.exp()\nwith torch.set_grad_enabled(False):\n    y += 1\ny.sum().backward()", declines="grad mode"),
+    Example(
+        "y = w.exp()\nwith torch.set_grad_enabled(False):\n    y += 1\ny.sum().backward()", declines="gradients are off"
+    ),
 )
 def make_new_tensor(request: FixRequest) -> Candidate:
     write, is_untracked = request.own_write, request.finding.mutation.route == "data"
     if is_untracked and request.finding.kind != "activation":
-        raise NoEdit("the write is meant to stay out of the graph")
+        raise NoEdit("the change seems to be hidden from torch on purpose")
     rewrite = _augmented(write, write.node) if isinstance(write.node, ast.AugAssign) else _call(write)
     rebound = rewrite.changed if rewrite.is_rebound else None
     if rebound is not None and not is_untracked and not write.is_whole_tensor(rebound):
-        raise NotApplicable("a write to part of a tensor has no out-of-place form")
+        raise NotApplicable("a write to part of a tensor has no form that returns a new tensor")
     changes = [*rewrite.splices, *_handing_on(request, write, rebound, is_new_tensor=True)]
     summary = f"Make a new tensor instead of changing `{source_of(rewrite.changed)}`."
     if is_untracked and request.finding.mutation.has_zero_gradient:
-        effect = "Autograd then sees this op too. Its gradient is zero, so nothing learns through it."
+        effect = (
+            "Torch then sees this operation. Its gradient is zero, so the layers before it do not learn through it."
+        )
         return Candidate(summary, changes, effect, changes_training=True)
     if is_untracked:
-        effect = "Autograd then sees this op too, so the gradients are those of what the code really computes."
+        effect = "Torch then sees this operation, and includes it in the gradients."
         return Candidate(summary, changes, effect, changes_training=True)
     if _is_own_piece(request, rebound) and (reader := write.later_reader(rebound)):
         return Candidate(summary, changes, f"The caller's `{reader}` keeps its values.", changes_training=True)
@@ -162,14 +166,15 @@ def write_to_copy(request: FixRequest) -> Candidate:
     if variable is None or has_call(variable):
         raise NoEdit("no variable holds the tensor on that line")
     if finding.consumer.site and finding.kind != "view_inplace" and _is_saved_by(write.statement, request):
-        raise NoEdit("the same statement saves the tensor, so it would save the copy")
+        raise NoEdit("the same statement saves the tensor and changes it, so a copy would not help")
     name = source_of(variable)
     changes = [splices.insert_before(write.statement, [f"{name} = {name}.clone()"])]
     changes += _handing_on(request, write, variable)
-    summary = f"Write to a copy of `{name}`."
+    summary = f"Clone `{name}` first, so that only the copy changes."
     if finding.mutation.route == "data" and finding.kind == "activation":
         effect = (
-            "The write stays hidden from autograd, which is right only if you mean that, as for a straight-through op."
+            "The gradients still ignore this change. "
+            "Choose this fix only if you want that, as in a straight-through estimator."
         )
         return Candidate(summary, changes, effect)
     # In a loop it would copy the whole tensor for each part.
@@ -210,15 +215,15 @@ def _handing_on(
 ) -> list[Splice]:
     """What else it takes for the new tensor to get wherever the written one got. Declines where nothing would."""
     if write.leaves_graph:
-        raise NoEdit("grad mode is off there, so a new tensor would drop out of the graph")
+        raise NoEdit("gradients are off on that line, so no gradient would flow through a new tensor")
     if request.finding.kind == "leaf_inplace":
         is_stored = rebound is not None and not isinstance(rebound, ast.Name)
         if is_stored or not is_step_of_forward(request):
-            raise NoEdit("the write is meant to change the tensor itself")
+            raise NoEdit("the line is meant to change the tensor itself")
     else:
         reader = write.later_reader(rebound)
         if reader and not (is_new_tensor and _is_own_piece(request, rebound)):
-            raise NoEdit(f"later code reads the written values through `{reader}`")
+            raise NoEdit(f"later code reads the changed values through `{reader}`")
     scope = scope_of(write.node)
     if isinstance(rebound, ast.Name) and isinstance(scope, FUNCTIONS):
         if rebound.id not in local_names(scope):
@@ -226,9 +231,9 @@ def _handing_on(
         if write.within == "hook" and _is_unreturned_output(rebound.id, scope):
             return [splices.insert_after(scope.body[-1], [f"return {rebound.id}"])]
         if not is_read_after(rebound.id, write.statement):
-            raise NoEdit("the function's caller relies on the write")
+            raise NoEdit("the function's caller relies on the in-place change")
         if call := _other_call_relying_on(rebound.id, scope, request):
-            raise NoEdit(f"the call on line {call.lineno} relies on the write")
+            raise NoEdit(f"the call on line {call.lineno} relies on the in-place change")
     if write.within == "function forward":
         return _without_mark_dirty(scope)
     return []
@@ -273,7 +278,7 @@ def _without_data(target: ast.expr) -> ast.expr:
 def _augmented(write: WritingLine, node: ast.AugAssign) -> _Rewrite:
     target, document = _without_data(node.target), document_of(node)
     if has_call(target):
-        raise NoEdit("its target would be computed twice")
+        raise NoEdit("the left-hand side would be computed twice")
     operator, _, value = document.text[document.span(node.target)[1] : document.span(node)[1]].partition("=")
     operator, value = operator.strip(" \t\\\n"), value.strip(" \t\\\n")
     right = node.value
@@ -290,9 +295,9 @@ def _augmented(write: WritingLine, node: ast.AugAssign) -> _Rewrite:
 def _call(write: WritingLine) -> _Rewrite:
     call, target, statement = write.node, write.target, write.statement
     if not isinstance(call, ast.Call) or target is None:
-        raise NotApplicable("a write to part of a tensor has no out-of-place form")
+        raise NotApplicable("a write to part of a tensor has no form that returns a new tensor")
     if write.changes_dtype:
-        raise NoEdit("the out-of-place form would give another dtype")
+        raise NoEdit("a new tensor would have a different dtype")
     outermost = call
     flag = keyword(call, "out") or keyword(call, "inplace")
     if called(call) in _FILLS and receiver(call) and parent(call) is statement and (module := name_of_torch(call)):
@@ -327,7 +332,7 @@ def _chain_of_writes(call: ast.Call) -> list[ast.Call]:
 def _written_by(call: ast.Call) -> ast.expr:
     written = receiver(call) or next(iter(call.args), None)
     if written is None:
-        raise NoEdit(f"`{called(call)}` has no out-of-place form")
+        raise NoEdit(f"`{called(call)}` has no form that returns a new tensor")
     return written
 
 
@@ -343,5 +348,5 @@ def _out_of_place_name(call: ast.Call) -> list[Splice]:
     modules = [each for each in (torch, torch.nn.functional) if function and vars(each).get(called(call)) is function]
     owner = torch.Tensor if receiver(call) else next(iter(modules), None)
     if name == called(call) or name in _NOT_THE_SAME_OP or owner is None or not hasattr(owner, name):
-        raise NoEdit(f"`{called(call)}` has no out-of-place form")
+        raise NoEdit(f"`{called(call)}` has no form that returns a new tensor")
     return [splices.rename_call(call, name)] if receiver(call) else call_instead(call, modules[0], name)

@@ -28,7 +28,7 @@ from ..request import FixRequest
 from ..workspace import NoEdit, NotApplicable, siblings
 from . import Example, rule
 
-_TAKES_TURNS = "The two updates take turns."
+_TAKES_TURNS = "The first update then finishes before the second loss is computed."
 
 
 @rule(
@@ -50,13 +50,13 @@ def recompute_in_each_pass(request: FixRequest) -> Candidate:
     head = loop.test if isinstance(loop, ast.While) else loop.iter
     results, inputs = sets(*statements), reads(*statements)
     if results & reads(head) or (results | inputs) & sets(loop):
-        raise NoEdit("the loop goes over the old value, or changes what it is computed from")
+        raise NoEdit("the loop iterates over the old value, or changes the inputs of that value")
     first_use = next((each for each in loop.body if reads(each) & results), loop.body[0])
     lines = [line for each in statements for line in splices.lines_of(each)]
     return Candidate(
-        f"Compute {_results(statements, [loop])} again in each pass.",
+        f"Compute {_results(statements, [loop])} again in each iteration.",
         [splices.insert_before(first_use, lines)],
-        "That costs one more forward in each pass.",
+        "This costs one more forward pass in each iteration.",
         _recomputing(request),
         tidying=needless_retain_graph(request, _still_used(statements, request)),
         last_resort=_is_meant_as_target(request),  # a target that is computed afresh is no target
@@ -137,7 +137,7 @@ def recompute_after_update(request: FixRequest) -> Candidate:
     statements = _repeatable(block, request)
     left_out = [each for each in earlier if each not in block and not contains(each, update)]
     if not tainted.isdisjoint([*left_out, update, *between(update, backward)]):
-        raise NoEdit("part of the old forward cannot be run again after the update")
+        raise NoEdit("part of the forward pass cannot be run again after the update")
     changes, lines = _moved_or_copied(statements, update, request)
     return Candidate(
         f"Compute {_results(statements, [*between(update, backward), backward])} after the update.",
@@ -155,7 +155,7 @@ def _last_update(request: FixRequest) -> tuple[ast.stmt, ast.stmt]:
     chain = request.workspace.chain(steps[-1].site) if steps else request.write_chain
     update, backward = siblings(chain, request.backward_chain)
     if update.lineno > backward.lineno:
-        raise NoEdit("the update belongs to an earlier pass")
+        raise NoEdit("the update belongs to an earlier iteration")
     # What follows the step and still changes the weights, such as clipping them, comes first too.
     stepped = [optimizers[step.optimizer] for step in steps if step.optimizer is not None]
     own = [reference for each in stepped for reference in (*each.references, *each.companions)]
@@ -263,10 +263,10 @@ def _call_again(update: ast.stmt, request: FixRequest) -> Candidate:
     shared = [scope for scope in scopes[0] if all(scope in others for others in scopes)]
     method = shared[0] if shared else None
     if not isinstance(method, ast.FunctionDef) or class_of(method) is None or class_of(method) is not class_of(update):
-        raise NoEdit("the old forward is computed in another function")
+        raise NoEdit("the forward pass runs in another function")
     kept = {name for name in sets(method) if name.startswith("self.")}
     if len(method.args.args) > 1 or not kept or _reads_own_state(method, kept):
-        raise NoEdit(f"`{method.name}` cannot simply be called again")
+        raise NoEdit(f"`{method.name}` is not safe to call again")
     call = f"self.{method.name}()"
     return Candidate(
         f"Run `{call}` again after the update.",

@@ -51,13 +51,13 @@ def remove_backward(request: FixRequest) -> Candidate:
     if old.previous_pass or not request.training.reached_twice:
         raise NotApplicable("the earlier backward was for another loss, or its gradients are gone")
     earlier, later = request.write_chain, request.backward_chain
-    effect = "The other call gives the same parameters their gradients, so the loss counts once."
+    effect = "The other call already computes these gradients."
     if old.is_same_loss and _runs_whenever(earlier, later) and (statement := _only_backward(later, earlier, request)):
-        return Candidate("Remove the second backward of this loss.", [splices.remove(statement)], effect)
+        return Candidate("Remove the second `backward()` of this loss.", [splices.remove(statement)], effect)
     is_unused = not old.steps and not _reads_gradients(earlier, later)
     if is_unused and _runs_whenever(later, earlier) and (statement := _only_backward(earlier, later, request)):
-        return Candidate("Remove the first backward of this loss.", [splices.remove(statement)], effect)
-    raise NoEdit("the same loss is backpropagated twice, and neither call can simply be removed")
+        return Candidate("Remove the first `backward()` of this loss.", [splices.remove(statement)], effect)
+    raise NoEdit("`backward()` is called twice for the same loss, and neither call is safe to remove")
 
 
 def _own_part(chain: list[ast.AST], other: list[ast.AST]) -> list[ast.AST]:

@@ -34,7 +34,7 @@ def copy_from_numpy(request: FixRequest) -> Candidate:
     if not calls:
         raise NoEdit("the line that made a tensor of the array was not found")
     changes = [change for call in calls for change in call_instead(call, torch, "tensor")]
-    return Candidate("Copy the array, so that the tensor no longer shares its memory.", changes)
+    return Candidate("Copy the array, so that the tensor and the array no longer share memory.", changes)
 
 
 @rule(
@@ -53,7 +53,7 @@ def copy_to_numpy(request: FixRequest) -> Candidate:
     if not calls:
         raise NoEdit("the line that made an array of the tensor was not found")
     changes = [splices.call_method(call, "copy()") for call in calls]
-    return Candidate("Copy the array, so that writing to it leaves the tensor alone.", changes)
+    return Candidate("Copy the array, so that changing the array leaves the tensor alone.", changes)
 
 
 def _is_written_later(export: ast.Call) -> bool:

@@ -79,16 +79,19 @@ def delay_step(request: FixRequest) -> Candidate:
         raise NotApplicable("this loss has no need of the old graph")
     moves = _moves(request, stepped)
     if any(optimizer.is_cleared for optimizer in stepped) and not moves.ends_a_leak:
-        raise NoEdit("the step's gradients are cleared before the later backward")
+        raise NoEdit("the step's gradients are cleared before the later `backward()`")
     lines = [line for move in moves.extractions for line in move.lines]
     changes = [change for move in moves.extractions for change in move.splices]
     changes.append(splices.insert_after(moves.backward, lines))
     if not has_inputs(request):
         changes.append(with_inputs(request))
     names = listed([request.resolver.spelling(each.references, moves.backward) or "the optimizer" for each in stepped])
-    effect = f"Both losses see the weights from before the update, and `inputs=` keeps this loss out of {names}."
+    effect = (
+        "Both losses then use the weights from before the update. Keep `inputs=`: "
+        "it names the only parameters that the second loss should train."
+    )
     change = GraphChange("`inputs=`", is_limited=True, rescheduled=updated if moves.ends_a_leak else ())
-    return Candidate(f"Step {names} after the second backward.", changes, effect, change)
+    return Candidate(f"Move the `step()` of {names} after the second `backward()`.", changes, effect, change)
 
 
 def _stepped(request: FixRequest) -> list[OptimizerInfo]:
@@ -99,7 +102,7 @@ def _stepped(request: FixRequest) -> list[OptimizerInfo]:
     numbers = [step.optimizer for step in old.spoiling_steps if step.optimizer is not None]
     repeats = [step for step in old.steps if step.optimizer in numbers]
     if not numbers or len(repeats) > len(set(numbers)):
-        raise NoEdit("an optimizer steps twice before this backward")
+        raise NoEdit("an optimizer steps twice before this `backward()`")
     return [optimizers[number] for number in numbers]
 
 
@@ -118,7 +121,7 @@ def _moves(request: FixRequest, stepped: Sequence[OptimizerInfo]) -> _Moves:
     parts = [in_order(chain, request.backward_chain) for chain in chains]
     backward = parts[0][1]
     if any(later is not backward for _, later in parts):
-        raise NoEdit("the steps are in different blocks")
+        raise NoEdit("the `step()` calls are in different blocks")
     backwards = [
         node for call in request.context.backwards[:-1] if call.site for node in request.workspace.chain(call.site)
     ]
@@ -204,14 +207,14 @@ def step_once(request: FixRequest) -> Candidate:
         raise NotApplicable("the two losses are for different optimizers")
     step, backward = in_order(request.write_chain, request.backward_chain)
     if statement_of(request.write_chain[0]) is not step or len(stepped) > 1 or sets(step):
-        raise NoEdit("the step is not a statement of its own beside the backward")
+        raise NoEdit("`step()` is not on a line of its own in the block of `backward()`")
     (optimizer,) = stepped
     clearing = _clearing_between(step, backward, optimizer, request)
     is_new_sum = bool(clearing) or request.old_graph.is_same_loss
     return Candidate(
-        "Take one step for both losses.",
+        "Call `step()` once, after both backward passes.",
         [splices.remove(statement) for statement in (step, *clearing)],
-        "The gradients of the two losses add up, and there is one update where there were two.",
+        "The gradients of the two losses add up. The weights get one update instead of two.",
         GraphChange("one step for both", adds_to_earlier=is_new_sum, rescheduled=optimizer.leaves),
         last_resort=optimizer.is_cleared,  # then each step is meant to have gradients of its own
     )
@@ -267,8 +270,8 @@ def step_after_backward(request: FixRequest) -> Candidate:
     step, backward = in_order(chain, request.backward_chain)
     extraction = extract(chain, step, [], lambda *_: False, backward, request.workspace)
     changes = [*extraction.splices, splices.insert_after(backward, extraction.lines)]
-    effect = "The step then comes after the backward whose gradients it should use."
-    return Candidate("Step after the backward.", changes, effect, GraphChange(rescheduled=stepped[0].leaves))
+    effect = "The optimizer then uses the gradients of this loss."
+    return Candidate("Move `step()` after `backward()`.", changes, effect, GraphChange(rescheduled=stepped[0].leaves))
 
 
 def _is_only_for(optimizer: OptimizerInfo, request: FixRequest) -> bool:
