@@ -71,7 +71,7 @@ def test_a_cause_that_fails_two_cells_has_one_traceback(command, tmp_path):
     said = command("a.ipynb").stderr
     assert said.count("Traceback") == 1
     assert "is at version 1; expected version 0" in said
-    assert "(now version 1)" in said
+    assert "error[stale-parameter]" in said
     assert "RuntimeError again, from the same cause" in said
     assert "_engine_run_backward" not in said
 

@@ -65,10 +65,10 @@ def test_the_verdict(command, tmp_path, line, gradients, failure, words):
     [
         ("y = y * 5\n", "not a unified diff"),
         (with_line("y = y * 5").replace("sigmoid", "tanh"), "not a unified diff of the files as they are"),
-        (diff_of(MODEL.replace("5", "6"), MODEL), "have its changes already"),
+        (diff_of(MODEL.replace("5", "6"), MODEL), "git stash"),
         (with_line("y = y *"), "would not be valid Python"),
         (diff_of("", "a = 1\n", "new.py"), "there is no file new.py"),
-        (diff_of("a\n", "b\n", "config.yaml"), "only to .py files"),
+        (diff_of("a\n", "b\n", "config.yaml"), "it changes config.yaml"),
         (diff_of(MODEL, "", "../model.py"), "outside the working folder"),
     ],
 )

@@ -150,9 +150,7 @@ def test_the_line_where_the_losss_values_left_the_graph(shell, name):
     assert [cut["kind"] for cut in finding["cuts"]] == [kind]
     assert_reads(
         message_of(last_report()).warnings[0],
-        """\
-`loss.requires_grad = True` only hides the error: no gradient reaches the model, so nothing is
-learned.""",
+        """Do not set `loss.requires_grad = True`: that hides the error, and the model learns nothing.""",
     )
     assert "net.head.weight" in last_report().to_dot() or "net.head.bias" in str(finding["cuts"][0]["behind"])
 
@@ -213,15 +211,16 @@ def test_a_cut_that_may_be_right_beside_one_that_was_not_observed(shell, lines, 
         assert_reads(
             doubt,
             """\
-If these values are the target, this cut is right. No line was seen to cut the prediction off, as
-happens when it is in another cell.""",
+If these values are the target, this line is right. The line that stops the gradients of the
+prediction was not observed. It may be in another cell.""",
         )
     else:
         assert_reads(
             doubt,
             """\
-If the loss is meant to train `teacher.body.weight`, `teacher.body.bias` and 2 more, this cut may be
-right. No line was seen to cut those off, as happens when it is in another cell.""",
+If the loss is meant to train `teacher.body.weight`, `teacher.body.bias` and 2 more, this line may
+be right. The line that stops the gradients of those parameters was not observed. It may be in
+another cell.""",
         )
 
 
@@ -264,7 +263,7 @@ def test_a_cut_that_was_not_observed_is_put_on_no_line(shell, lines):
     assert finding["mutation"]["site"] is None
     assert_reads(
         message_of(last_report()).headline,
-        """`loss` has no graph, so there is nothing to train, and no line was seen to cut it""",
+        """`loss` has no gradient, and the line that causes this was not observed""",
     )
 
 

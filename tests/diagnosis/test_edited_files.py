@@ -84,8 +84,8 @@ def test_text_that_did_not_run_is_neither_quoted_nor_edited(shell, save, text):
     assert_reads(
         message_of(last_report()).advice[0],
         """\
-layers.py has changed since Python loaded it, so its old code ran, and no edit to it is offered.
-Restart Python or reload the module, and check again.""",
+layers.py has changed since Python loaded it, so the old code ran. No edit is offered. Restart
+Python or reload the module, and check again.""",
     )
 
 
@@ -131,8 +131,9 @@ def test_autoreload(shell, save):
 
 
 def test_compiled_code_in_a_new_file_does_not_count_as_changed(shell, save):
-    """Each `print` breaks the graph."""
+    """Each `print` breaks the graph. The write's line is not observed, and that of a break must not stand in."""
     save(LAYERS.replace("        h *= 2", "        print()\n        print(h.mul_(2))"))
     load(shell)
     cell = "%%autograd_check --text\ntorch.compile(layers.scale, backend='eager')(w).sum().backward()"
-    assert checked(shell, cell)["mutation"]["site"]["outdated"] is False
+    site = checked(shell, cell)["mutation"]["site"]
+    assert (site["code"], site["opaque"], site["outdated"]) == (cell.split("\n")[1], "the compiled forward()", False)

@@ -188,8 +188,9 @@ def test_a_thread_that_was_already_running(tracked):
         assert_reads(
             message_of(run.report).advice[0],
             """\
-The write was not observed. A check cannot see writes from before it began, from a thread that was
-already running, from inside compiled code, or from a backward that adds to a `.grad`.""",
+The line that changed the tensor was not observed. It may have run before the check began, in a
+thread that was already running, or in compiled code. A `backward()` that adds to a `.grad` is not
+seen either.""",
         )
 
 

@@ -58,7 +58,7 @@ def test_a_lookup_that_writes_is_put_down_to_max_norm(look_up):
         (scores.sum() + look_up(table, torch.tensor([[0, 1]])).sum()).backward()
     assert_reads(
         message_of(run.report).excerpts[1].notes[0],
-        """with `max_norm` set, each lookup rescales rows of the table in place (now version 2)""",
+        """because `max_norm` is set, each lookup rescales rows of `table.weight` in place""",
     )
 
 
@@ -89,9 +89,9 @@ def test_after_a_reset_of_the_weights_the_advice_is_to_take_the_gradients_first(
     assert_reads(
         message_of(run.report).advice[0],
         """\
-Take the gradients before the weights are replaced, with `torch.autograd.grad(loss, parameters)`. To
-combine several losses, add up their gradients, and put the sums in `.grad` before the step. If no
-gradient should flow back through `losses`, `.detach()` it instead.""",
+Take the gradients before the weights are replaced, with `torch.autograd.grad(loss, parameters)`.
+For several losses, add up those gradients. Put each sum in its parameter's `.grad` before `step()`.
+If `losses` is meant as a constant, just write `losses.detach()`.""",
     )
 
 

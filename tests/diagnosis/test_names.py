@@ -368,5 +368,5 @@ def test_a_carrier_is_not_called_by_a_name_that_it_has_lost():
     assert carrier_of(run) == ("old", "value", True)
     assert_reads(
         message_of(run.report).excerpts[2].notes[1],
-        """it gets there through `old`, which holds a result computed on line N, before the write""",
+        """the loss depends on `old`, which holds a result computed on line N, before the change""",
     )

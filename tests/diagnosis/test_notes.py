@@ -326,7 +326,9 @@ def test_a_line_that_cuts_twice_is_shown_once(shell):
     assert len(notes_of(shell, cell)[0]["cuts"]) == 1
 
 
-@pytest.mark.parametrize(("name", "advice"), [("item", "only hides"), ("detach", "freeze them")])
+@pytest.mark.parametrize(
+    ("name", "advice"), [("item", "`loss.requires_grad = True`"), ("detach", "`requires_grad_(False)`")]
+)
 def test_freezing_is_advised_only_where_something_else_learns(shell, name, advice):
     notes_of(shell, BROKEN[name][1])
     assert advice in " ".join(str(last_report()).split())

@@ -85,7 +85,7 @@ def test_passes_count_as_the_loop_does(findings_of, name):
     cell, expected = KNOWN[name]
     (finding,) = findings_of(cell, SETUP)
     assert passes(finding) == expected
-    assert f"pass {expected[-1]} of the loop on line" in str(last_report())
+    assert f"iteration {expected[-1]} of the loop on line" in str(last_report())
 
 
 @pytest.mark.parametrize("name", UNKNOWN)

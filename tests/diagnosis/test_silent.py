@@ -408,8 +408,8 @@ def test_an_error_that_the_program_swallows():
     assert_reads(
         message_of(run.report).headline,
         """\
-`y += 1` changed `y` while backward still needed the old value. Torch raised an error, but your code
-caught it""",
+`y += 1` changed `y` while the backward pass still needed the old value. Torch raised an error, but
+your code caught it""",
     )
 
 

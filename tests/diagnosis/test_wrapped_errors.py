@@ -39,7 +39,7 @@ def test_the_step_for_compiled_code_gets_the_lines(function, backend, capsys):
     with failing(match="in-?place") as run:
         compiled(leaf(3)).sum().backward()
     assert run.report.to_dict()["findings"] == []
-    step = re.search(r"run `(.*?)` first", capsys.readouterr().err)[1]
+    step = re.search(r"`(torch\.compiler\..*?)`", capsys.readouterr().err)[1]
     exec(step)
     with failing(match="in-?place") as run:
         compiled(leaf(3)).sum().backward()
@@ -83,9 +83,8 @@ def test_a_workers_error_is_not_blamed_on_the_line_that_started_it(launch, capsy
     assert_reads(
         capsys.readouterr().err,
         """\
-autograd_check: the autograd error comes from a worker process, which this check cannot see into. To
-get the lines, put the body of the function that the worker runs under `with
-inplace_magic.check():`.""",
+autograd_check: the error comes from a worker process, which this check cannot see. To find the
+lines, put the body of the worker's function under `with inplace_magic.check():`.""",
     )
 
 

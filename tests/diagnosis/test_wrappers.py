@@ -163,12 +163,12 @@ def test_a_librarys_own_optimizer_updates_a_parameter(library):
         loss.backward()
     assert the_finding(run, kind="stale_parameter")["mutation"]["site"]["library"]
     assert_reads(
-        message_of(run.report).excerpts[1].notes[0], """this call updates the parameter in place (now version 2)"""
+        message_of(run.report).excerpts[1].notes[0], """this call overwrites `model.2.weight` with its new value"""
     )
     assert_reads(
         message_of(run.report).advice[0],
         """\
-Compute `loss` after the update, or run its backward before the update, with `inputs=` its own
-parameters.""",
+Compute `loss` after the update, starting from the forward pass. Or move its `backward()` before the
+update, and pass `inputs=` the parameters that `loss` should train.""",
     )
     assert len(message_of(run.report).advice) == 1

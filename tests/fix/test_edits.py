@@ -307,7 +307,9 @@ def test_only_the_first_twenty_problems_get_edits(findings_of):
     mistakes = "".join(f"h{n} = w.exp()\nh{n} += 1\nloss = loss + h{n}.sum()\n" for n in range(22))
     found = findings_of(f"w, loss = torch.ones(3, requires_grad=True), 0\n{mistakes}loss.backward()")
     assert [bool(finding["fixes"]) for finding in found] == [True] * 20 + [False] * 2
-    assert_reads(found[-1]["declined"], """only the first 20 problems get one. Fix those, and check again""")
+    assert_reads(
+        found[-1]["declined"], """only the first 20 problems get an edit. Fix those problems, and check again"""
+    )
 
 
 def test_a_deep_recursion_keeps_its_callers_and_its_fix(findings_of):

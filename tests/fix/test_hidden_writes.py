@@ -1,5 +1,6 @@
 """Edits where the cause is away from the blamed line: in a flag, a helper's option, a caller or a reset."""
 
+import re
 import textwrap
 
 import cures
@@ -36,7 +37,7 @@ def program_of(setup, cell):
 )
 def test_the_line_that_switches_inplace_on_later_is_named(shell, setup, cell, setter):
     _, (fix,) = cures.cured(shell, program_of(NET + setup, cell))
-    assert fix["summary"].startswith(f"Switch `inplace` off in `net[2]`. `{setter}` on line ")
+    assert re.findall("`(.*?)`", fix["summary"])[1:3] == ["net[2]", setter]
 
 
 @pytest.mark.parametrize(

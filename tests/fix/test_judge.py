@@ -63,8 +63,8 @@ def test_a_first_state_that_an_outer_loop_renews_goes_on_learning(finding_of):
     assert_reads(
         fix["effect"],
         """\
-The value is still carried over. `loss` still trains `cell`, but no longer through earlier passes.
-`loss` no longer reaches `source` through earlier passes.""",
+The next iteration still gets the same values. `loss` still trains `cell`, but no longer through
+earlier iterations. `loss` no longer trains `source` through earlier iterations.""",
     )
 
 
@@ -91,7 +91,7 @@ def test_the_report_says_why_it_does_not_detach_beside_another_fix(finding_of):
 def test_a_loss_counts_once(finding_of, calls, removed):
     setup = MODELS + "scaler = torch.amp.GradScaler('cpu', init_scale=2.0)\ndef back(loss):\n    loss.backward()"
     finding = finding_of(f"loss = head(x).sum()\n{calls}\nopt.step()", setup)
-    assert [fix["summary"] for fix in finding["fixes"]] == [f"Remove the {removed} backward of this loss."]
+    assert [fix["summary"] for fix in finding["fixes"]] == [f"Remove the {removed} `backward()` of this loss."]
     assert finding["avoided"] == ["with `retain_graph=True`, `loss` would count twice in the gradients of `head`"]
 
 
@@ -144,8 +144,8 @@ def test_a_cut_in_a_shared_function_comes_after_an_edit_to_the_loop(finding_of):
     assert_reads(
         wide["effect"],
         """\
-This loss takes `source(x)` as a constant. No gradient of this loss then goes to `source`. The edit
-also reaches any other code that calls `mix`.""",
+This loss then treats `source(x)` as a constant. This loss then gives no gradients to `source`. The
+edit also affects any other code that calls `mix`.""",
     )
 
 

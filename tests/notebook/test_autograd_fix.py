@@ -124,11 +124,11 @@ def test_it_warns_of_a_printed_cell_that_builds_the_model(shell, capsys):
         """\
 autograd_fix: Make a new tensor instead of changing `y`. Cell In[2], line N - y += 1 + y = y + 1
 Cell In[3], line N - y *= 2 + y = y * 2 done: New code in `Net.forward` and `double`. No weight was
-changed, and nothing was trained. next: The new cell below replaces Cell In[3]. Paste it over that
-cell, so that a restart has the fix too. Do not run the fixed Cell In[2] now: it would build `model`
-again, with new weights. Run Cell In[6] again to go on training. The fix is in effect for Cell In[2]
-too. For a restart, replace that cell with this: class Net(nn.Linear): def forward(self, x): y =
-super().forward(x).exp() y = y + 1 return double(y) model = Net(2, 2)""",
+changed, and nothing was trained. next: The new cell below replaces Cell In[3]. Paste the new code
+into Cell In[3], or a restart loses the fix. Do not run the fixed Cell In[2] now: it would build
+`model` again, with new weights. Run Cell In[6] again to go on training. The fix is in effect for
+Cell In[2] too. For a restart, replace that cell with this: class Net(nn.Linear): def forward(self,
+x): y = super().forward(x).exp() y = y + 1 return double(y) model = Net(2, 2)""",
     )
     assert_trains_loaded_model(shell)
 
@@ -140,14 +140,14 @@ def test_it_says_that_the_checked_cell_builds_the_model(shell, capsys):
         """\
 autograd_fix: Make a new tensor instead of changing `y`. Cell In[2], line N - y += 1 + y = y + 1
 done: New code in `Net.forward`. No weight was changed, and nothing was trained. next: The new cell
-below replaces Cell In[2]. Paste it over that cell, so that a restart has the fix too. Run Cell
-In[3] again. That cell builds `model` anew each time that it runs.""",
+below replaces Cell In[2]. Paste the new code into Cell In[2], or a restart loses the fix. Run Cell
+In[3] again. That cell builds `model` again, with new weights, on each run.""",
     )
 
 
 @pytest.mark.parametrize(
     ("again", "advice"),
-    [(NET, "replaces Cell In[6]."), (f"{NET}\nsize = 2", "other text in Cell In[6]. Make the edit")],
+    [(NET, "replaces Cell In[6]."), (f"{NET}\nsize = 2", "version in Cell In[6]. Make the edit")],
 )
 def test_a_cell_that_has_run_again_goes_by_its_new_number_and_keeps_its_new_text(shell, capsys, again, advice):
     run_cells(shell, IMPORTS, NET, BUILD, LOAD, OPTIMIZER, again, STEP)
@@ -209,11 +209,11 @@ def test_several_findings_are_fixed_together_or_by_number(shell, handed, capsys)
     assert_reads(
         fix(shell, capsys, "2"),
         """\
-autograd_fix: Go on with a copy of the result of `tanh`, which keeps the original. Cell In[5], line
+autograd_fix: Clone the result of `tanh`, so that later lines change only the copy. Cell In[5], line
 N - y, z = w.exp(), w.tanh() + y, z = w.exp(), w.tanh().clone() done: No weight was changed, and
-nothing was trained. next: The new cell below replaces Cell In[5]. Paste it over that cell, so that
-a restart has the fix too. Then run the fixed cell. The report has 1 other problem. The next check
-offers what is left.""",
+nothing was trained. next: The new cell below replaces Cell In[5]. Paste the new code into Cell
+In[5], or a restart loses the fix. Then run the fixed cell. The report has 1 other problem. Check
+the cell again for the remaining fixes.""",
     )
     assert second["edits"][0]["new"] in handed[-1]
 
@@ -235,11 +235,11 @@ def test_state_loses_the_graph_of_the_failed_run(shell, handed, capsys, view):
     assert_reads(
         fix(shell, capsys),
         """\
-autograd_fix: Detach `state` at the end of each pass. Cell In[3], line N -
+autograd_fix: Detach `state` at the end of each iteration. Cell In[3], line N -
 loss.backward(retain_graph=True) + loss.backward() optimizer.step() + state = state.detach() done:
-Detached `state` from the graph of the failed run. The values are the same. No weight was changed,
-and nothing was trained. next: The new cell below replaces Cell In[3]. Paste it over that cell, so
-that a restart has the fix too. Then run the fixed cell.""",
+Detached `state` from the failed run. The values are the same. No weight was changed, and nothing
+was trained. next: The new cell below replaces Cell In[3]. Paste the new code into Cell In[3], or a
+restart loses the fix. Then run the fixed cell.""",
     )
     assert shell.ev("state").tolist() == values
     assert shell.ev("features").grad_fn is not None, "a graph from before the check may be needed"
@@ -320,9 +320,9 @@ autograd_fix: Compute `self.shift` inside `nn.Parameter(...)`, so that `model.sh
 Cell In[2], line N - self.shift = nn.Parameter(torch.ones(2)) * torch.tensor(0.1) + self.shift =
 nn.Parameter(torch.ones(2) * torch.tensor(0.1)) done: New code in `Net.__init__`. Set the gradients
 of the unfinished step to zero. No weight was changed, and nothing was trained. next: The new cell
-below replaces Cell In[2]. Paste it over that cell, so that a restart has the fix too. This builds
-`model` again, so you lose any trained weights that you have not saved. Run these cells again, in
-order: the fixed Cell In[2], Cell In[4], Cell In[5], Cell In[8], Cell In[9] and Cell In[10].""",
+below replaces Cell In[2]. Paste the new code into Cell In[2], or a restart loses the fix. The cells
+will build `model` again with new weights, so save any trained weights first. Run these cells again,
+in order: the fixed Cell In[2], Cell In[4], Cell In[5], Cell In[8], Cell In[9] and Cell In[10].""",
     )
 
 

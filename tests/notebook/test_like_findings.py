@@ -52,7 +52,9 @@ def test_four_like_writes_are_one_problem(check, findings_after, flags):
     assert len(last_report().to_dict()["findings"]) == 4
     assert_reads(
         message_of(last_report()).headline,
-        """`out += w` on lines 4, 6, 8 and 10 changed tensors while backward still needed the old values""",
+        """\
+`out += w` on lines 4, 6, 8 and 10 changed tensors while the backward pass still needed the old
+values""",
     )
     assert_one_whole_cure(text)
     assert last_report().to_html().partition("<script>")[0].count('class="headline"') == 1
@@ -80,8 +82,8 @@ def test_the_fixes_that_exist_go_together_though_one_finding_has_none(check, fin
         text.partition(" all: ")[2],
         """\
 Make a new tensor instead of changing `out`. Cell In[2], line N - out += w + out = out + w out =
-out.exp() - out *= 2 + out = out * 2 (This fix does not change what is learned. To test it, start
-the cell with `%%autograd_check --verify`.) This is for only 2 of the 3 problems. To apply it, run
-`%autograd_fix` in a new cell. Your weights stay as they are.""",
+out.exp() - out *= 2 + out = out * 2 (This fix does not change what is learned. To test the fix,
+start the cell with `%%autograd_check --verify`.) This fix covers only 2 of the 3 problems. To apply
+this fix, run `%autograd_fix` in a new cell. Your weights stay as they are.""",
     )
     assert findings_after("%autograd_fix") == ["sub_"]

@@ -523,10 +523,9 @@ def test_an_internal_error_costs_one_warning(monkeypatch, owner, name):
     assert_reads(
         summary_of(run.report),
         """\
-autograd_check: the autograd error was raised out of this check's sight, so its lines were not
-observed. To get them, put the forward pass and its `backward()` under `with
-inplace_magic.check():`. A fault in inplace_magic cut the check short, so it may have missed
-something.""",
+autograd_check: the error was raised in code that this check could not see, such as an older thread.
+To find the lines, put the forward pass and its `backward()` under `with inplace_magic.check():`. A
+bug in inplace_magic stopped the check early, so the report may be incomplete.""",
     )
 
 

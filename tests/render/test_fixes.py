@@ -55,7 +55,7 @@ def test_among_several_problems_only_the_joint_fix_looks_like_a_cure(shell):
     assert static.count("verdict verified") == interactive.count('data-action="insert"') == 1
     assert static.index("verdict verified") < static.index('class="headline"')
     caveat = message_of(Report(diagnosis)).remedies[0].caveat
-    assert_reads(caveat, """This is for only one of the 2 problems.""")
+    assert_reads(caveat, """This fix covers only one of the 2 problems.""")
     assert_in_every_form(caveat, diagnosis)
     assert re.search(rf"(?s)\n all: .*y = y \+ 1.*z = z \* 2.*{VERIFIED}", str(Report(diagnosis)))
 
@@ -65,7 +65,7 @@ def test_a_fix_to_a_class_names_the_magic(shell):
         shell.run_cell(source, store_history=True)
     diagnosis = of_cell(shell, STEP)
     how = message_of(Report(diagnosis)).remedies[0].how_to_apply
-    assert_reads(how, """To apply it, run `%autograd_fix` in a new cell. Your weights stay as they are.""")
+    assert_reads(how, """To apply this fix, run `%autograd_fix` in a new cell. Your weights stay as they are.""")
     assert_in_every_form(how, diagnosis)
 
 
@@ -79,8 +79,8 @@ def test_a_model_of_an_old_class_is_named_and_gets_no_other_advice(shell):
     assert_reads(
         advice,
         """\
-`model` was built from the old class `Net`, which has since been defined again. Run `%autograd_fix`
-to replace the old code with the new. Your weights stay as they are.""",
+`model` still runs the old code of `Net`. Running a class's cell again does not update existing
+objects. Run `%autograd_fix` to replace the old code with the new. Your weights stay as they are.""",
     )
     assert_in_every_form(advice, diagnosis)
 
@@ -102,9 +102,7 @@ def test_keep_going_is_mentioned_where_more_may_follow(shell, source, flags, is_
     outlook = message_of(Report(diagnosis)).outlook if diagnosis.findings else None
     assert bool(outlook) == is_mentioned
     if outlook:
-        assert_reads(
-            outlook, """torch stops at the first error, so more may follow. `--keep-going` looks for the rest."""
-        )
+        assert_reads(outlook, """Torch stops at the first error. To look for more, add `--keep-going` to the check.""")
         assert_in_every_form(outlook, diagnosis)
 
 

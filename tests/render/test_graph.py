@@ -16,6 +16,7 @@ from inplace_magic._render.graph.flow import Flow
 from inplace_magic._render.graph.folding import Fold, ops_of
 from inplace_magic._render.graph.subject import Subject, Subjects
 from inplace_magic._render.graph.views import select, views_of
+from inplace_magic._render.messages import captions
 
 UNROLLED = """
 import torch
@@ -59,7 +60,7 @@ def test_a_stale_parameter_is_one_path_from_the_step_to_the_backward(shell):
         "model.critic.module.layers.2.weight [1, 8, 4, 4] | v1 → v2",
         "layers.2 [2, 1, 3, 3] | Conv2d · ConvolutionBackward0",
         "2 ops: neg, softplus",
-        "fooled | MeanBackward0 | carries the old graph",
+        f"fooled | MeanBackward0 | {captions.CARRIES_OLD_GRAPH}",
         "mul",
         "restorer_loss | AddBackward0",
         "restorer_loss.backward()",
@@ -72,8 +73,9 @@ def test_a_stale_parameter_is_one_path_from_the_step_to_the_backward(shell):
 
 
 def test_other_stale_saves_are_marked(shell):
-    marked = [words(node) for node in diagram(of_case(shell, GAN), "step").nodes if "stale save" in words(node)]
-    assert marked == ["layers.0 [2, 8, 4, 4] | Conv2d · ConvolutionBackward0 | ● learns | 1 stale save"]
+    mark = captions.stale_saves(1)
+    marked = [words(node) for node in diagram(of_case(shell, GAN), "step").nodes if mark in words(node)]
+    assert marked == [f"layers.0 [2, 8, 4, 4] | Conv2d · ConvolutionBackward0 | ● learns | {mark}"]
 
 
 def test_a_tracked_write_is_an_op_on_the_path(shell):
@@ -91,7 +93,7 @@ def test_an_unobserved_write_names_no_line(shell):
     *forward, backward = BROKEN.replace("y += 1", "y.detach().add_(1)").splitlines()
     shell.run_cell("\n".join(forward))
     write = with_class(diagram(of_cell(shell, backward), "cause"), "overwritten")
-    assert (words(write), write.site) == ("write not observed", None)
+    assert (words(write), write.site) == ("change not observed", None)
 
 
 @pytest.mark.parametrize("name", case_files.NAMES)

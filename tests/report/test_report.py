@@ -34,34 +34,33 @@ error[activation]: `scores *= 5` changed `scores` while `loss` still needed the 
  1. saved        Cell In[2], line 2 | Sigmoid net.1
                  scores = net(torch.ones(2, 3))
                           ^^^^^^^^^^^^^^^^^^^^^
-                 `SigmoidBackward0` keeps `scores` [2, 3] for its gradient, at version 0
+                 this line saves `scores` [2, 3] to compute gradients later
  2. overwritten  Cell In[2], line 3
                  scores *= 5
                  ^^^^^^^^^^^
-                 `mul_` overwrites it in place (now version 1)
+                 this line overwrites `scores` in place, with no copy
  3. needed       Cell In[2], line 5
                  loss.backward()
                  ^^^^^^^^^^^^^^^
-                 backward reads the saved value here
+                 the backward pass needs the old value of `scores`
 
- note:  In torch's message, `Sigmoid` [2, 3] is `scores`.
+ note:  In torch's error, the tensor of shape [2, 3] is `scores`.
  fix:   Make a new tensor instead of changing `scores`.
           Cell In[2], line 3
           - scores *= 5
           + scores = scores * 5
-        (This fix does not change what is learned. To test it, start the cell with
+        (This fix does not change what is learned. To test the fix, start the cell with
         `%%autograd_check --verify`.)
-        To apply it, run `%autograd_fix` in a new cell. Your weights stay as they are.
- or:    Go on with a copy of the result of `net`, which keeps the original.
+        To apply this fix, run `%autograd_fix` in a new cell. Your weights stay as they are.
+ or:    Clone the result of `net`, so that later lines change only the copy.
           Cell In[2], line 2
           - scores = net(torch.ones(2, 3))
           + scores = net(torch.ones(2, 3)).clone()
-        (This fix does not change what is learned. To test it, start the cell with
+        (This fix does not change what is learned. To test the fix, start the cell with
         `%%autograd_check --verify`.)
-        To apply it, run `%autograd_fix 2` in a new cell. Your weights stay as they are.
- avoid: Writing through `.data`, or adding `.detach()`, stops the error but makes the gradients
-        wrong.
- next:  torch stops at the first error, so more may follow. `--keep-going` looks for the rest.""",
+        To apply this fix, run `%autograd_fix 2` in a new cell. Your weights stay as they are.
+ avoid: Do not hide the error with `.data` or `.detach()`: the gradients would be wrong.
+ next:  Torch stops at the first error. To look for more, add `--keep-going` to the check.""",
     )
 
 

@@ -295,7 +295,7 @@ def test_a_server_gets_nothing(folder, seal, kind, name):
         outcome = in_child(connect_and_send, folder, seal)
         with pytest.raises(BlockingIOError):
             server.accept() if kind == socket.SOCK_STREAM else server.recv(1)
-    assert outcome == ("does something that could reach beyond the trial" if name else None)
+    assert outcome == (unverified.REACHES_OUT if name else None)
 
 
 @on_linux
@@ -371,8 +371,8 @@ def fail_after_a_command():
             lambda: Path("a/new.csv").read_text(),
             "raises FileNotFoundError for `new.csv`, which the real run may have moved or removed",
         ),
-        (fail_after_a_command, "raises ValueError, after the trial skipped the command `echo a`"),
-        (read_an_answer, "raises ValueError, after the trial skipped the request to `127.0.0.1`"),
+        (fail_after_a_command, "raises ValueError, after the test run skipped the command `echo a`"),
+        (read_an_answer, "raises ValueError, after the test run skipped the request to `127.0.0.1`"),
         (lambda: input(), "reads input"),
         (lambda: multiprocessing.get_context("spawn").Process(target=print).start(), "starts another program"),
         (

@@ -50,7 +50,7 @@ def test_a_trial_that_hangs_names_the_line(verified_findings_of, monkeypatch):
     fix = verified_findings_of("if in_trial(): time.sleep(600)\n" + BROKEN, IN_TRIAL)[0]["fixes"][0]
     assert "line 2 of Cell In[2]" in fix["unverified"]
     assert_reads(
-        fix["unverified"], """in a trial, line N of Cell In[2] was still running at a trial's time limit of 1 s"""
+        fix["unverified"], """in a test run, line N of Cell In[2] was still running at a test run's time limit of 1 s"""
     )
 
 
@@ -88,12 +88,12 @@ def test_a_trial_waits_for_a_thread_of_its_own(verified_findings_of):
 
 def test_the_search_has_a_time_limit(verified_findings_of, monkeypatch):
     monkeypatch.setattr(trials, "SEARCH_LIMIT", (0, 0))
-    assert "the trials reached their time limit" in verified_findings_of(BROKEN, W)[0]["fixes"][0]["unverified"]
+    assert "reached their time limit" in verified_findings_of(BROKEN, W)[0]["fixes"][0]["unverified"]
 
 
 def test_a_trial_that_crashes(verified_findings_of):
     cell = "if in_trial(): os.fork() and os.kill(os.getpid(), signal.SIGKILL) or time.sleep(600)\n" + BROKEN
-    assert_reads(verified_findings_of(cell, IN_TRIAL)[0]["fixes"][0]["unverified"], """the trial crashed""")
+    assert_reads(verified_findings_of(cell, IN_TRIAL)[0]["fixes"][0]["unverified"], """the test run crashed""")
 
 
 # The second fix, a clone of the result, makes its trial wait.

@@ -31,9 +31,13 @@ def test_progress_names_the_fix(shell):
         (
             "import threading\nparts = {'feeder': threading.Thread()}",
             "parts['feeder'].is_alive()\n" + BROKEN,
-            "in a trial, line 2 of Cell In[2] uses `parts`, whose Thread cannot be copied",
+            "in a test run, line 2 of Cell In[2] uses `parts`, whose Thread cannot be copied",
         ),
-        ("w = w.sin()", BROKEN, "line 4 of Cell In[2] goes back through `w`, whose graph was built before the check"),
+        (
+            "w = w.sin()",
+            BROKEN,
+            "line 4 of Cell In[2] needs gradients through `w`, whose graph was built before the check",
+        ),
         ("", "w.sum().backward()\nw -= w.grad\nundefined", "line 4 of Cell In[2] raises NameError"),
         ("import os\nours = os.getpid()", f"if os.getpid() == ours:\n{textwrap.indent(BROKEN, '  ')}", "not come back"),
     ],
@@ -154,7 +158,7 @@ def test_a_problem_that_the_reference_cannot_see_gets_a_verdict(verified_finding
 
 def test_trials_that_would_not_fit_are_refused():
     before = {"cpu": 1 << 60}
-    with pytest.raises(Obstacle, match="a trial would take"):
+    with pytest.raises(Obstacle, match="GB is free"):
         require_room(before, copy_size=1 << 60)
     require_room(before, copy_size=1)
 
