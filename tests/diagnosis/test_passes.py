@@ -1,4 +1,4 @@
-"""A report's "pass 3" is the third pass of the user's loop, or it is not said."""
+"""A report's "iteration 3" is the third iteration of the user's loop, or it is not said."""
 
 import re
 
@@ -107,7 +107,7 @@ NESTED = {
                 y.sum().backward()
                 opt.step()
         """,
-        ["epoch=1, i=2 · pass 7 overall of the loop on line 3"] * 3,
+        ["epoch=1, i=2 · iteration 7 overall of the loop on line 3"] * 3,
     ),
     "epochs of different lengths, in a function": (
         """
@@ -120,7 +120,7 @@ NESTED = {
         for epoch in range(1, 5):
             train(torch.ones(epoch, 3))
         """,
-        ["epoch=3, number=3 · pass 6 overall of the loop on line 3"] * 3,
+        ["epoch=3, number=3 · iteration 6 overall of the loop on line 3"] * 3,
     ),
     "a save in the epoch before": (
         """
@@ -131,7 +131,10 @@ NESTED = {
                 loss.backward(retain_graph=True)
                 opt.step()
         """,
-        [*["pass 2 overall of the loop on line 4"] * 2, "epoch=1, i=0 · pass 3 overall of the loop on line 4"],
+        [
+            *["iteration 2 overall of the loop on line 4"] * 2,
+            "epoch=1, i=0 · iteration 3 overall of the loop on line 4",
+        ],
     ),
     "an index that the body changes": (
         """
@@ -143,7 +146,7 @@ NESTED = {
                     y *= 2
                 y.sum().backward()
         """,
-        ["epoch=1 · pass 3 overall of the loop on line 3"] * 3,
+        ["epoch=1 · iteration 3 overall of the loop on line 3"] * 3,
     ),
 }
 
@@ -153,7 +156,7 @@ def test_nested_loops_go_by_their_own_variables(findings_of, name):
     cell, expected = NESTED[name]
     findings_of(cell, SETUP)
     text = " ".join(str(last_report()).split())
-    assert re.findall(r"· ((?:\w+=[^·]*· )?pass \d+ overall of the loop on line \d+)", text) == expected
+    assert re.findall(r"· ((?:\w+=[^·]*· )?iteration \d+ overall of the loop on line \d+)", text) == expected
 
 
 @pytest.mark.parametrize("depth", [40, 250])
