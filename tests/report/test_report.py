@@ -14,7 +14,8 @@ from inplace_magic import Report, check, last_report
 
 SETUP = "import torch\nnet = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Sigmoid())\ntorch.manual_seed(0)"
 CELL = "%%autograd_check\nscores = net(torch.ones(2, 3))\nscores *= 5\nloss = scores.sum()\nloss.backward()"
-SAVED = sorted((Path(__file__).parent / "saved_reports").glob("format_*.json"))
+SAVED_REPORTS = Path(__file__).parent / "saved_reports"
+SAVED = sorted(SAVED_REPORTS.glob("*.json"))
 
 
 @pytest.fixture
@@ -80,8 +81,17 @@ def holds(whole, part):
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
-def test_a_report_from_a_release_opens_whole_and_without_torch(path, tmp_path):
-    assert holds(Report.load(path).to_dict(), json.loads(path.read_text()))
+def test_a_report_that_earlier_code_saved_opens_whole(path):
+    saved, report = json.loads(path.read_text()), Report.load(path)
+    assert holds(report.to_dict(), saved)
+    first = [*saved["findings"], *saved.get("notes", [])][0]
+    assert f"[{first['kind'].replace('_', '-')}]" in str(report)
+    assert "data:image/svg+xml" in report.to_html()
+    assert "->" in report.to_dot()
+
+
+def test_a_saved_report_opens_without_torch(tmp_path):
+    path = SAVED_REPORTS / "format_1.json"
     code = (
         "import sys; sys.modules['torch'] = None; import inplace_magic as m; m.Report.load(sys.argv[1]).save('a.html')"
     )
@@ -90,7 +100,7 @@ def test_a_report_from_a_release_opens_whole_and_without_torch(path, tmp_path):
 
 
 def test_every_format_has_a_saved_report(report):
-    assert [path.stem for path in SAVED] == [f"format_{n + 1}" for n in range(report.to_dict()["format"])]
+    assert {json.loads(path.read_text())["format"] for path in SAVED} == set(range(1, report.to_dict()["format"] + 1))
 
 
 @pytest.mark.parametrize(
