@@ -81,12 +81,13 @@ def holds(whole, part):
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
-def test_a_report_that_earlier_code_saved_opens_whole(path):
+def test_a_report_that_earlier_code_saved_opens_whole(path, tmp_path):
     saved, report = json.loads(path.read_text()), Report.load(path)
     assert holds(report.to_dict(), saved)
     first = [*saved["findings"], *saved.get("notes", [])][0]
     assert f"[{first['kind'].replace('_', '-')}]" in str(report)
-    assert "data:image/svg+xml" in report.to_html()
+    report.save(tmp_path / "report.html")
+    assert "data:image/svg+xml" in (tmp_path / "report.html").read_text()
     assert "->" in report.to_dot()
 
 
