@@ -169,7 +169,7 @@ def test_two_cures_that_are_different_algorithms_are_both_offered(verified_findi
     )
     assert (together["gradients"], in_turn["gradients"]) == ("same", "different")
     assert in_turn["trial"]["parameter"].startswith("G.")
-    assert "take turns" in in_turn["effect"]
+    assert (together["grade"], in_turn["grade"]) == ("keeps", "changes")
 
 
 def test_a_step_is_not_delayed_past_its_own_zero_grad(findings_of):

@@ -120,8 +120,8 @@ class TestLast:
         assert_reads(
             run(LAST),
             """\
-autograd_check: the last error's traceback no longer holds the graph. Put `%%autograd_check` on the
-first line of its cell and run that again.""",
+autograd_check: the details of the last error are gone. Put `%%autograd_check` on the first line of
+the cell that failed, and run that cell again.""",
         )
 
     def test_with_nothing_to_explain(self, run):
@@ -129,8 +129,8 @@ first line of its cell and run that again.""",
         assert_reads(
             run("{}[0]", LAST),
             """\
-autograd_check: the last error, KeyError, is not one of autograd's. For an earlier one, put
-`%%autograd_check` on the first line of its cell and run that again.""",
+autograd_check: the last error, KeyError, is not an error about gradients. For an earlier error, put
+`%%autograd_check` on the first line of its cell, and run that cell again.""",
         )
         assert isinstance(sys.last_value, KeyError)
 
@@ -149,7 +149,7 @@ class TestStateLeftBehind:
         assert finding(outcome)["carrier"]["left_over"]
         assert_reads(
             message_of(last_report()).advice[0].partition(". ")[0],
-            """`state` still holds a graph from before this check; create it again""",
+            """Run the line that creates `state` again""",
         )
         assert (finding(outcome)["carrier"]["name"], finding(outcome)["fixes"]) == ("state", [])
         assert message_of(last_report()).warnings == ()

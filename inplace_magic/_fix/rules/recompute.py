@@ -28,8 +28,6 @@ from ..request import FixRequest
 from ..workspace import NoEdit, NotApplicable, siblings
 from . import Example, rule
 
-_TAKES_TURNS = "The first update then finishes before the second loss is computed."
-
 
 @rule(
     Example("""
@@ -142,8 +140,7 @@ def recompute_after_update(request: FixRequest) -> Candidate:
     return Candidate(
         f"Compute {_results(statements, [*between(update, backward), backward])} after the update.",
         [*changes, _insert_for_later_loss(lines, sets(*statements), update, backward)],
-        _TAKES_TURNS,
-        _recomputing(request),
+        change=_recomputing(request),
         tidying=needless_retain_graph(request, _still_used(statements, request)),
     )
 
@@ -271,8 +268,7 @@ def _call_again(update: ast.stmt, request: FixRequest) -> Candidate:
     return Candidate(
         f"Run `{call}` again after the update.",
         [splices.insert_after(update, [call])],
-        _TAKES_TURNS,
-        _recomputing(request),
+        change=_recomputing(request),
     )
 
 
