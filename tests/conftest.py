@@ -96,5 +96,11 @@ def verified_findings_of(findings_of, warm_workers):
 @pytest.fixture
 def process_group(tmp_path):
     torch.distributed.init_process_group("gloo", init_method=(tmp_path / "store").as_uri(), rank=0, world_size=1)
+
+
+@pytest.fixture(autouse=True)
+def leaves_no_process_group():
+    """The cases and the manual's examples start their own."""
     yield
-    torch.distributed.destroy_process_group()
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()

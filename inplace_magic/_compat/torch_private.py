@@ -225,6 +225,11 @@ def uncompiled(target: Any) -> Any:
     return target if is_disabled else attributes.get("_torchdynamo_orig_callable", target)
 
 
+def is_compiled_module(module: torch.nn.Module) -> bool:
+    """Whether `torch.compile` has returned it, or its `compile` was called."""
+    return uncompiled(module) is not module or module._compiled_call_impl is not None
+
+
 def runs_step_hooks(kind: type) -> bool:
     """False for a wrapper that derives from Optimizer but never calls its `__init__`."""
     return issubclass(kind, Optimizer) and getattr(kind.step, "hooked", False)

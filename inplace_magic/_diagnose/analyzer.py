@@ -120,8 +120,9 @@ class Analyzer:
                 known = read_forward_error(link)
                 if known is None or link.__traceback__ is None:
                     continue
-                finding = _finder_of(known).find(FailedForward(link, known, self._reader, self.sources))
-                self._log.last_error = ExplainedError(known.text, [finding], self._reader.now())
+                found = _finder_of(known).find(FailedForward(link, known, self._reader, self.sources))
+                findings = [found] if isinstance(found, Finding) else self._with_graph(found)
+                self._log.last_error = ExplainedError(known.text, findings, self._reader.now())
                 self._note_failing_call(self._backwards_started)  # the one that this forward was leading to
 
     def examine_unchecked(self, error: BaseException) -> None:
@@ -266,6 +267,11 @@ class Analyzer:
             sources=self.sources,
         )
         return [replace(finding, graph=number) for finding in with_steps_merged(findings, graph)]
+
+    def _with_graph(self, explanation: Explanation) -> list[Finding]:
+        """The same for a graph that no running backward has."""
+        number = None if explanation.graph is None else self._log.add_graph(explanation.graph)
+        return [replace(finding, graph=number) for finding in explanation.findings]
 
     def _note_failing_call(self, number: int) -> None:
         self.failing_calls[number] = time.monotonic() - self._began

@@ -3,6 +3,7 @@
 from .choosing import Choice, Reason, choose_fixes
 from .cuts import DELIBERATE, Cut, CutKind, Note, Parameters
 from .findings import (
+    Arrival,
     Backward,
     Carrier,
     Cell,
@@ -20,6 +21,7 @@ from .findings import (
     Outdated,
     PatchVerdict,
     RaisedIn,
+    Recomputation,
     Route,
     Status,
     Switch,
@@ -55,6 +57,7 @@ __all__ = [
     "DELIBERATE",
     "KINDS",
     "LEARNING",
+    "Arrival",
     "Backward",
     "BackwardInfo",
     "Carrier",
@@ -91,6 +94,7 @@ __all__ = [
     "PatchVerdict",
     "RaisedIn",
     "Reason",
+    "Recomputation",
     "Reference",
     "Route",
     "Site",

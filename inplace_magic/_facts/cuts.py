@@ -19,6 +19,11 @@ CutKind = Literal[
     "grad_off",
     "inference",
     "frozen",  # the op's parameters do not require a gradient
+    "checkpoint",  # a re-entrant one, none of whose inputs requires a gradient
+    # Only of `ddp_unused`:
+    "not_in_loss",  # the layer ran, and the loss does not use its result
+    "skipped",  # it ran in an earlier step, but not in the last
+    "never_ran",
 ]
 
 # These are how a program says that it wants no gradient, so they give a note only if a whole backward is in vain.

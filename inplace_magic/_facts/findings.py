@@ -142,6 +142,33 @@ class OtherSave:
 
 
 @dataclass(frozen=True)
+class Arrival:
+    """One way by which DistributedDataParallel hears of a parameter's gradient."""
+
+    kind: Literal["checkpoint", "use", "backward"]
+    site: Site | None = None
+    node: int | None = None  # in the finding's graph
+
+
+@dataclass(frozen=True)
+class Recomputation:
+    """How one op of a checkpoint differed between the forward pass and its repeat during backward."""
+
+    difference: Literal[
+        "result",  # it gave a tensor of another shape or dtype
+        "saved",  # it saved such a tensor, and no earlier op was seen to differ
+        "saved_count",  # it saved more tensors, or fewer
+        "first_only",  # it took part in only one of the runs
+        "second_only",
+    ]
+    first: str | None = None  # the shape, the dtype or the count in each run
+    second: str | None = None
+    is_dtype: bool = False
+    checkpoint: Site | None = None
+    branch: Site | None = None  # the `if` or the `while` around an op of only one run
+
+
+@dataclass(frozen=True)
 class Event:
     """One entry of a finding's timeline."""
 
@@ -272,6 +299,8 @@ class Finding:
     unexplained: Parameters = field(default_factory=Parameters)
     only_targets: bool = False  # the loss uses all the values that were seen to be cut as it would a target
     avoided: tuple[str, ...] = ()  # why the usual edits are not among the fixes: a clause for each
+    arrivals: tuple[Arrival, ...] = ()  # of `ddp_ready_twice`
+    recomputation: Recomputation | None = None  # of `checkpoint_mismatch`
     alike: tuple[Mutation, ...] = ()  # set only by `grouped`: all the writes that it stands for, by their lines
 
     @property

@@ -18,6 +18,9 @@ Kind = Literal[
     "no_gradient",
     "nan_backward",
     "freed_graph",
+    "checkpoint_mismatch",
+    "ddp_unused",
+    "ddp_ready_twice",
 ]
 
 NoteKind = Literal[
@@ -126,6 +129,28 @@ KINDS: dict[Kind, KindRow] = {
         family="backward_error",
         title="Graph used twice",
         errors=(FREED,),
+    ),
+    "checkpoint_mismatch": KindRow(
+        family="backward_error",
+        title="checkpoint mismatch",
+        errors=(
+            TorchError("checkpoint: Recomputed values for the following tensors have different metadata"),
+            TorchError("checkpoint: A different number of tensors was saved"),
+            TorchError("checkpoint: trying to save more tensors during recomputation"),
+            TorchError("An error happened while unpacking tensors; dumping logs"),  # any of those, under `debug=True`
+        ),
+    ),
+    "ddp_unused": KindRow(
+        family="forward_error",
+        title="DDP unused",
+        errors=(
+            TorchError(r"\AExpected to have finished reduction(?:.*indices which did not [^:]*:(?P<indices>[ \d]+))?"),
+        ),
+    ),
+    "ddp_ready_twice": KindRow(
+        family="backward_error",
+        title="DDP ready twice",
+        errors=(TorchError(r"\AExpected to mark a variable ready only once(?:.*Parameter at index (?P<index>\d+))?"),),
     ),
 }
 

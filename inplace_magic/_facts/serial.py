@@ -82,3 +82,4 @@ def _check_indices(diagnosis: Diagnosis) -> None:
         nodes = () if finding.graph is None else diagnosis.graphs[finding.graph].nodes
         carrier = finding.carrier.node if finding.carrier else None
         require([*finding.path, finding.tensor.maker, carrier], nodes, "node")
+        require((arrival.node for arrival in finding.arrivals), nodes, "node")

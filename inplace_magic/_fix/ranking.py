@@ -12,6 +12,7 @@ from .rules import (
     Rule,
     backward_inputs,
     carried_state,
+    checkpoints,
     collected_results,
     copies,
     cutting_ops,
@@ -29,6 +30,7 @@ from .rules import (
     repeated_backward,
     shared_arrays,
     steps,
+    unused_parameters,
 )
 
 _AT_THE_WRITE = (
@@ -69,6 +71,7 @@ _FOR_A_FREED_GRAPH = (
     freed_graph.retain_graph,
 )
 _FOR_A_CUT_GRAPH = (
+    checkpoints.leave_reentrant_mode,
     cutting_ops.remove_detach,
     cutting_ops.stack_tensors,
     cutting_ops.graph_for_gradient,
@@ -99,6 +102,10 @@ def rules_for(finding: Finding) -> Sequence[Rule]:
             return (leaves.drop_requires_grad, leaves.update_without_gradients, *_AT_THE_WRITE)
         case "no_gradient":
             return _FOR_A_CUT_GRAPH
+        case "ddp_ready_twice":
+            return (checkpoints.leave_reentrant_mode,)
+        case "ddp_unused":
+            return (unused_parameters.find_unused_parameters,)
         case "nan_backward":
             return (nan_gradients.clamp_input,)
         case "overlap" if finding.detail == "partial":

@@ -49,6 +49,7 @@ class CallStack:
     module: weakref.ref[Module] | None = None  # the innermost module that was running
     module_type: str | None = None
     visits: int = 0
+    last_visit: int = 0  # its tick
     original: weakref.ref[Module] | None = None  # where that module is a replica
 
     @classmethod

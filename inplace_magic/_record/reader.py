@@ -12,6 +12,7 @@ from .cuts.cut_values import CutOrigins, CutPlace, Passage, merged
 from .cuts.upstream import Leaf, Outline, moment_of
 from .events import BackwardCall, CallStack, History, Moment, Operand, OptimizerStep, Write, next_tick
 from .mode import FailedOp
+from .recomputation import CheckpointRuns, CheckpointSave, runs_behind
 from .recorder import Recorder
 from .save_hooks import Kept, Opaque, Packed, is_our_hook, probing
 from .stacks import running_frames, stack_of_error
@@ -19,6 +20,8 @@ from .stacks import running_frames, stack_of_error
 __all__ = [
     "BackwardCall",
     "CallStack",
+    "CheckpointRuns",
+    "CheckpointSave",
     "CutOrigins",
     "CutPlace",
     "FailedOp",
@@ -39,6 +42,7 @@ __all__ = [
     "moment_of",
     "probing",
     "running_frames",
+    "runs_behind",
 ]
 
 
@@ -128,6 +132,17 @@ class Reader:
     def used_parameters(self) -> Mapping[int, Leaf]:
         """The parameters that ops have taken, by identity."""
         return self._recorder.cuts.parameters.used
+
+    def places_using(self, parameter: Tensor) -> list[CallStack]:
+        """The places whose op took a parameter on its first run, and made a node."""
+        return list(self._recorder.cuts.parameters.places.get(identity_of(parameter), ()))
+
+    def checkpoints_using(self, parameter: Tensor) -> list[Moment]:
+        """The latest calls of re-entrant checkpoints that ran a parameter, oldest first."""
+        return list(self._recorder.cuts.parameters.checkpoints.get(identity_of(parameter), ()))
+
+    def frozen_at(self, parameter: Tensor) -> CallStack | None:
+        return self._recorder.cuts.frozen_at(parameter)
 
     def was_unfrozen(self, leaf: Leaf) -> bool:
         return self._recorder.cuts.parameters.unfrozen.get(leaf.identity) == leaf

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Protocol
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .._compat.torch_checkpoints import reentrant_arguments
 from .._compat.torch_private import (
     FORMAT_STACK,
     RUN_BACKWARD,
@@ -40,6 +41,7 @@ from .mode import RecordingMode
 from .numpy_aliases import NumpyAliases
 from .op_effects import OpEffects
 from .optimizers import Optimizers
+from .recomputation import Recomputations
 from .save_hooks import Kept, Packed, SaveHooks
 from .stacks import CallStacks, ThreadState, program_thread, this_thread
 from .writes import Writes
@@ -102,7 +104,8 @@ class Recorder:
             on_write=self._write_starts,
         )
         self.mode = RecordingMode(effects, self.numpy_aliases, self.gradients, self.internal_errors)
-        self.save_hooks = SaveHooks(self.log, self.internal_errors, self._unpacked, self._read_copy)
+        recomputations = Recomputations(self.stacks, self.internal_errors)
+        self.save_hooks = SaveHooks(self.log, recomputations, self.internal_errors, self._unpacked, self._read_copy)
         self._optimizers = Optimizers(
             self.mode, self.stacks, self.log, self.writes, self.internal_errors, self.training
         )
@@ -198,6 +201,9 @@ class Recorder:
             arguments = custom_function_arguments(frame)
             self.numpy_aliases.watch_arguments(arguments, moment)
             self.cut_values.note_entering(self.cut_values.origins_in(arguments), moment.stack)
+            if moment.visit == 1:
+                self.cuts.parameters.note_place(arguments, moment.stack)
+            self.cuts.function_starts(reentrant_arguments(frame), moment, state)
         return moment
 
     def _run_backward(self, outputs: Any, *args: Any, **kwargs: Any) -> Any:

@@ -33,6 +33,7 @@ from .._util.patching import replaced
 from .._util.tensors import memory_of, root_of, version_or_none
 from .events import Operand, next_tick
 from .log import WriteLog
+from .recomputation import Recomputations
 from .stacks import this_thread
 
 _MOST_PACKED_VERSIONS = 64
@@ -92,6 +93,7 @@ class SaveHooks:
     def __init__(
         self,
         log: WriteLog,
+        recomputations: Recomputations,
         internal_errors: InternalErrors,
         on_unpack: Callable[[Packed, Tensor], None],
         on_kept: Callable[[Kept], None],
@@ -100,6 +102,7 @@ class SaveHooks:
         self._on_unpack = on_unpack
         self._on_kept = on_kept
         self._log = log
+        self._recomputations = recomputations
         self._keeps_copies = False
         self._watched: deque[weakref.ref[Kept]] = deque(maxlen=_MOST_WATCHED_COPIES)
 
@@ -112,6 +115,7 @@ class SaveHooks:
         if is_tracing() or not (callable(pack_hook) and callable(unpack_hook)) or _is_graph(pack_hook):
             push_save_hooks(pack_hook, unpack_hook)
             return
+        pack_hook, unpack_hook = self._recomputations.followed(pack_hook, unpack_hook)
 
         def pack(tensor: Tensor) -> Any:
             __tracebackhide__ = True

@@ -34,6 +34,13 @@ class EngineCall(NamedTuple):
     stack: CallStack
 
 
+class ReentrantCall(NamedTuple):
+    """A call of a re-entrant checkpoint, which runs its function with gradients off."""
+
+    moment: Moment
+    cuts_at: CallStack | None  # set where no input requires a gradient, so that backward will never enter it
+
+
 @dataclass(slots=True, eq=False)
 class ThreadState:
     """What one thread is in the middle of."""
@@ -45,6 +52,8 @@ class ThreadState:
     step: OptimizerStep | None = None
     started_at: CallStack | None = None  # for a worker, where it was given its work
     grad_off_at: CallStack | None = None  # where gradients were last turned off in this check
+    checkpoint: ReentrantCall | None = None  # the latest custom Function, if that was one
+    recomputed: list[Any] | None = None  # takes the saves of the recomputation that an unpack hook may start
     probing: bool = False  # we are reading saves, not backward
     checks: tuple[int, ...] = ()  # the numbers of those that it is in, or was given its work in
     engine_call: EngineCall | None = None  # the innermost
@@ -153,7 +162,8 @@ class CallStacks:
         """A moment that counts as one more pass through its line."""
         stack = self.at(frame)
         stack.visits += 1
-        return Moment(stack, next_tick(), stack.visits)
+        stack.last_visit = tick = next_tick()
+        return Moment(stack, tick, stack.visits)
 
     def glance(self, frame: FrameType) -> Moment:
         """A moment that does not count as a pass through its line."""

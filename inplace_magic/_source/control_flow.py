@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from .dataflow import names_assigned, targets_of
-from .tree import DEFINITIONS, Loop, enclosing, following, is_simple, parent, scope_of, statements_in
+from .tree import DEFINITIONS, Loop, document_of, enclosing, following, is_simple, parent, scope_of, statements_in
 
 _SWALLOWS = re.compile(r"raises|suppress", re.IGNORECASE)
 _BRANCHING = (ast.IfExp, ast.BoolOp, ast.comprehension, ast.Lambda)
@@ -84,3 +84,11 @@ def _is_plain_with(statement: ast.stmt) -> bool:
 def _swallows_errors(statement: ast.stmt) -> bool:
     """Whether it is a block such as `with suppress(...)` or `with pytest.raises(...)`."""
     return isinstance(statement, ast.With) and any(_SWALLOWS.search(ast.unparse(item)) for item in statement.items)
+
+
+def condition_around(node: ast.AST | None) -> tuple[int, str] | None:
+    """The number and the text of the line with the innermost `if` or `while` that a node runs under."""
+    for outer in enclosing(node)[1:] if node else ():
+        if isinstance(outer, (ast.If, ast.While)):
+            return outer.lineno, document_of(outer).lines[outer.lineno - 1].strip()
+    return None

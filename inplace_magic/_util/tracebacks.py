@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterator
-from types import TracebackType
+from types import FrameType, TracebackType
 
 from .ownership import owner_of
 
@@ -20,6 +21,13 @@ def causes_of(error: BaseException | None) -> Iterator[BaseException]:
 def entries_of(error: BaseException) -> list[TracebackType]:
     """The entries of an error's traceback, outermost first."""
     return _entries_from(error.__traceback__)
+
+
+def frames_around(error: BaseException) -> list[FrameType]:
+    """An error's frames, innermost first, and those outside them, since `check()` may be inside a helper."""
+    outermost, *inner = [entry.tb_frame for entry in entries_of(error)]
+    callers = [frame for frame, _ in traceback.walk_stack(outermost)]
+    return [*reversed(inner), *callers]
 
 
 def without_machinery(trace: TracebackType | None) -> TracebackType | None:

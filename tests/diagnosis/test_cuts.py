@@ -93,7 +93,7 @@ LOSSES = {
         "with torch.autocast('cpu'), torch.no_grad():\n    out = net(x)  # <- cut\nloss = out.float().sum()",
     ),
     "a sample": ("grad_off", "loss = torch.distributions.Normal(net(x), 1).sample().sum()  # <- cut"),
-    "a reentrant checkpoint": ("grad_off", "loss = checkpoint(net, x, use_reentrant=True).sum()  # <- cut"),
+    "a reentrant checkpoint": ("checkpoint", "loss = checkpoint(net, x, use_reentrant=True).sum()  # <- cut"),
     "inference mode": ("inference", "with torch.inference_mode():\n    out = net(x)  # <- cut\nloss = out.sum()"),
     "frozen": ("frozen", "net.requires_grad_(False)\nout = net(x)  # <- cut\nloss = out.sum()"),
     "a gradient": (

@@ -51,7 +51,9 @@ def test_every_rule_has_an_example_of_its_edit():
 
 
 @pytest.mark.parametrize(("rule", "example"), EXAMPLES)
-def test_an_example(shell, requests, rule, example):
+def test_an_example(shell, requests, request, rule, example):
+    if "DistributedDataParallel" in example.diff:
+        request.getfixturevalue("process_group")
     cell, expected = sides_of(example)
     assert (expected != cell) != bool(example.declines), "an example expects either an edit or a refusal"
     run_cells(shell, IMPORTS + SETUP, cell)

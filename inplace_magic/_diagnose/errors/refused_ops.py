@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import traceback
 from dataclasses import replace
-from types import FrameType
 
 from torch import Tensor
 
@@ -13,7 +11,7 @@ from ..._record.reader import CallStack
 from ..._source.documents import where_is
 from ..._util.ownership import is_users, is_users_file
 from ..._util.tensors import shape_of, version_or_none
-from ..._util.tracebacks import entries_of
+from ..._util.tracebacks import frames_around
 from ..graph.torch_messages import frames_in_replica
 from ..names.names import Names
 from ..names.source_names import written_name
@@ -28,7 +26,7 @@ class RefusedOp:
         self._failure = failure
         self._sources = failure.sources
         self._stack = failure.reader.stack_of(failure.error)
-        frames = [frame for frame in _frames_around(failure.error) if is_users(frame.f_code)]
+        frames = [frame for frame in frames_around(failure.error) if is_users(frame.f_code)]
         self._failing_locals = locals_of(frames[0]) if frames else {}
         self.names = Names.in_frames(frames)
         failed_op = failure.reader.failed_op(failure.error)
@@ -99,10 +97,3 @@ def _site_in_replica(error: BaseException) -> Site | None:
         if is_users_file(frame.filename):
             return Site(where_is(frame.filename), frame.lineno or 0, frame.line or "", function=frame.name)
     return None
-
-
-def _frames_around(error: BaseException) -> list[FrameType]:
-    """An error's frames, innermost first, and those outside them, since `check()` may be inside a helper."""
-    outermost, *inner = [entry.tb_frame for entry in entries_of(error)]
-    callers = [frame for frame, _ in traceback.walk_stack(outermost)]
-    return [*reversed(inner), *callers]

@@ -88,6 +88,8 @@ def _likeliest(builder: FindingBuilder, recorded: CutOrigins) -> CutOrigins:
     if recorded:  # a count or an index that goes into the loss is then no suspect
         exported = {cut: passage for cut, passage in exported.items() if cut.kind != "no_derivative"}
     origins = merged(recorded, exported)
+    if any(cut.kind == "checkpoint" for cut in origins):  # what is frozen around its trainable layers is meant to be
+        origins = {cut: passage for cut, passage in origins.items() if cut.kind != "frozen"}
 
     optimizers = _optimizers_in_use(builder)
     due = _not_just_stepped(optimizers, builder)

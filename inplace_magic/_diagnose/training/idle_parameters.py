@@ -178,6 +178,8 @@ class IdleParameters:
         """A fixed teacher, a gate, or a part that an earlier stage trained may share an optimizer with what learns."""
         if _is_deliberate(cut) or passage is Passage.AS_TARGET:
             return True
+        if cut.kind == "checkpoint":  # nobody checkpoints a layer to keep it from learning
+            return False
         if cut.gives_mask and not self._is_input_of_layer(cut):
             return True
         if all(version_of(parameter) > _UNTRAINED_VERSION for parameter in behind):

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from ..._compat.torch_private import identity_of, is_in_backward
+from ..._compat.torch_private import identity_of, is_in_backward, is_in_custom_forward
 from ..._facts import DELIBERATE, CutKind
 from ..._util.tensors import PLAIN_TENSORS, Memory, memory_of, root_of
 from ..._util.weak import dropping
-from ..events import CallStack, next_tick
-from ..stacks import CallStacks, ThreadState
+from ..events import CallStack, Moment, next_tick
+from ..stacks import CallStacks, ReentrantCall, ThreadState
 from .cut_values import MOST_PLACES, CutOrigins, CutPlace, CutValues, Passage, at_most, changed, merged
 from .parameter_use import ParameterUse
 from .upstream import moment_of, outline_of
@@ -43,7 +43,7 @@ class Cuts:
         """After an op that has made a node: it may have taken cut values, and some of its results may have no graph."""
         values = self.values
         if stack.visits == 1:
-            self.parameters.note_arguments(items_in((*args, *kwargs.values())))
+            self.parameters.note_place(items_in((*args, *kwargs.values())), stack)
         if values.tensors or values.numbers:
             flow = self._flow_of(func)
             if flow.multiplies_by_zero(args):
@@ -105,6 +105,25 @@ class Cuts:
             if not any(call.code.co_name == "__exit__" for call in stack.calls[:2]):  # that only puts it back
                 state.grad_off_at = stack
 
+    def function_starts(self, checkpoint_inputs: Sequence[Any] | None, moment: Moment, state: ThreadState) -> None:
+        """Before a custom Function's forward. `checkpoint_inputs` is None unless it is a re-entrant checkpoint."""
+        if is_in_custom_forward():  # the outer one has turned gradients off already
+            return
+        state.checkpoint = None
+        if checkpoint_inputs is None or not torch.is_grad_enabled():
+            return
+        cuts_at = None
+        if not any(isinstance(each, Tensor) and each.requires_grad for each in checkpoint_inputs):
+            # In a chain of checkpoints, the first is the reason why the inputs of the others need no gradient.
+            earlier = [cut.stack for cut in self.values.origins_in(checkpoint_inputs) if cut.kind == "checkpoint"]
+            cuts_at = next(iter(earlier), moment.stack)
+        state.checkpoint = ReentrantCall(moment, cuts_at)
+
+    def frozen_at(self, parameter: Tensor) -> CallStack | None:
+        """Where this check saw a parameter frozen."""
+        memory, stack = self._frozen_at.get(identity_of(parameter), (None, None))
+        return stack if memory and memory() is memory_of(parameter) else None
+
     def _origins_of_loss(self, inputs: Sequence[Any]) -> CutOrigins:
         """A target is meant to have no graph. It counts only where the two arguments may have been swapped."""
         origins = self.values.origins_in(inputs)
@@ -130,6 +149,8 @@ class Cuts:
             return inherited
         if not torch.is_grad_enabled():
             self.parameters.note_arguments(frozen)
+            if state.checkpoint and is_in_custom_forward():
+                return self._in_checkpoint(flow, learning, inherited, state.checkpoint)
             return self._with_grad_off(flow, learning, inherited, state) if learning else at_most(_BLOCKED, inherited)
         if learning:
             cut = self._cut(flow.kind, flow.op, self._stacks.at(state.caller), learning)
@@ -150,6 +171,15 @@ class Cuts:
             return changed(inherited, Passage.ADDED, Passage.LIKE_TARGET)
         return inherited
 
+    def _in_checkpoint(
+        self, flow: ValueFlow, learning: list[Tensor], inherited: CutOrigins, call: ReentrantCall
+    ) -> CutOrigins:
+        """Backward runs the op again with gradients on, provided that it enters the checkpoint at all."""
+        self.parameters.note_checkpoint(learning, call.moment)
+        if learning and call.cuts_at:
+            return {self._cut("checkpoint", "checkpoint", call.cuts_at, learning): _DIRECT}
+        return inherited if flow.passes_gradient else at_most(_BLOCKED, inherited)
+
     def _with_grad_off(
         self, flow: ValueFlow, learning: list[Tensor], inherited: CutOrigins, state: ThreadState
     ) -> CutOrigins:
@@ -166,10 +196,7 @@ class Cuts:
         self, flow: ValueFlow, frozen: Sequence[Tensor], inherited: CutOrigins, state: ThreadState
     ) -> CutOrigins:
         """A frozen layer would pass a gradient on, so the cuts before it stand. Of frozen layers, the last counts."""
-        memory, switch = self._frozen_at.get(identity_of(frozen[0]), (None, None))
-        if memory and memory() is not memory_of(frozen[0]):
-            switch = None
-        cut = self._cut("frozen", flow.op, self._stacks.at(state.caller), frozen, switch)
+        cut = self._cut("frozen", flow.op, self._stacks.at(state.caller), frozen, self.frozen_at(frozen[0]))
         earlier = {other: passage for other, passage in inherited.items() if other.kind != "frozen"}
         return merged(earlier, {cut: _DIRECT})
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._facts import Cut, Site, TensorFacts
+from ..._facts import Arrival, Cut, Site, TensorFacts
 from ..messages import captions
 from ..messages.phrases import joined
 from .diagram import DiagramNode, TextLine
@@ -70,6 +70,14 @@ def cut_node(op: DiagramNode, cut: Cut, badge: int | None) -> DiagramNode:
     return replace(
         op, shape="write", lines=lines, classes=classes, badge=badge, name=name, facts=captions.cut_facts(cut)
     )
+
+
+def arrival_node(op: DiagramNode, arrival: Arrival, badge: int) -> DiagramNode:
+    """The node of an op, made over to show that a parameter's gradient arrives through it."""
+    name = arrival.site.expression if arrival.site else arrival.kind
+    line = f"line {arrival.site.line}" if arrival.site else None
+    lines = (TextLine(clipped(name), "title"), TextLine(joined(captions.SENDS_GRADIENT, line)))
+    return replace(op, lines=lines, classes=("overwritten", "stale-path"), badge=badge, name=name)
 
 
 def backward_node(site: Site | None, cause: Cause | None) -> DiagramNode:

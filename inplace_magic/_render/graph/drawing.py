@@ -6,7 +6,7 @@ import itertools
 from dataclasses import replace
 
 from ..messages import captions
-from .actors import BACKWARD, TENSOR, WRITE, backward_node, cut_node, tensor_node, write_node
+from .actors import BACKWARD, TENSOR, WRITE, arrival_node, backward_node, cut_node, tensor_node, write_node
 from .diagram import Arrow, Box, Diagram, DiagramNode, TextLine
 from .flow import Flow, ModulePath, common_path
 from .folding import Fold, Piece, ops_of
@@ -32,7 +32,7 @@ def draw(subject: Subject, pieces: list[Piece], in_detail: bool) -> Diagram:
     drawing.add_backward(subject)
     if in_detail and cause:
         drawing.gather_actors(cause)
-    if in_detail or (cause and cause.cuts):
+    if in_detail or (cause and (cause.cuts or cause.arrivals)):
         drawing.add_parameters(ops, cause)
     return Diagram(nodes=drawing.nodes, edges=list(drawing.edges.values()), root=_box(subject.flow, drawing.nodes))
 
@@ -89,6 +89,8 @@ class _Drawing:
             self._add_write(cause)
         elif cause.cuts:
             self._mark_cuts(cause)
+        elif cause.arrivals:
+            self._mark_arrivals(cause)
         elif finding.kind == "freed_graph" and cause.consumer is not None:
             self.nodes.insert(0, write_node(cause))
             self._link(WRITE, self.id_of[cause.consumer], "overwritten", "stale-path", label=captions.FREES)
@@ -191,6 +193,14 @@ class _Drawing:
                     self._link(
                         edge.tail, edge.head, *edge.classes, "mutated", "overwritten", label=captions.NO_GRADIENT
                     )
+
+    def _mark_arrivals(self, cause: Cause) -> None:
+        """Show each line through which a parameter's gradient arrives, with the number of its excerpt."""
+        sites = [excerpt.site for excerpt in cause.message.excerpts]
+        for op, arrival in zip(cause.arrivals, cause.finding.arrivals, strict=True):
+            place = self._place(self.id_of[op])
+            self.nodes[place] = arrival_node(self.nodes[place], arrival, badge=sites.index(arrival.site) + 1)
+            self._link(self.id_of[op], self.id_of[cause.path[0]], "mutated", "overwritten", "stale-path")
 
     def _mark_consumer(self, node_id: str, cause: Cause) -> None:
         if badge := cause.badge("saved"):

@@ -23,12 +23,14 @@ class Cause:
     write: int | None  # set where autograd tracked the write, so that it is an op itself
     carrier: int | None  # the op whose result keeps an older graph in use
     cuts: list[int]  # where values left the graph
+    arrivals: list[int]  # through which DistributedDataParallel heard of one gradient
 
     @classmethod
     def of(cls, finding: Finding, message: Message, flow: Flow) -> Cause:
         path = flow.ops(finding.path)
         cuts = flow.ops(cut.node for cut in finding.cuts)
-        consumer = path[-1] if path and not cuts else None
+        arrivals = flow.ops(arrival.node for arrival in finding.arrivals)
+        consumer = path[-1] if path and not (cuts or arrivals) else None
         maker = flow.op(finding.tensor.maker) if finding.is_overwrite else None
         return cls(
             finding=finding,
@@ -39,6 +41,7 @@ class Cause:
             write=_tracked_write(finding, flow, other_than=(consumer, maker)),
             carrier=flow.op(finding.carrier.node) if finding.carrier else None,
             cuts=cuts,
+            arrivals=arrivals,
         )
 
     def badge(self, role: Role) -> int | None:
@@ -86,7 +89,8 @@ class Subject:
         cause = self.cause
         if cause is None:
             return []
-        return self.flow.ops([cause.consumer, cause.maker, cause.write, cause.carrier, *cause.cuts, *cause.path[-1:]])
+        single = [cause.consumer, cause.maker, cause.write, cause.carrier]
+        return self.flow.ops([*single, *cause.cuts, *cause.arrivals, *cause.path[-1:]])
 
 
 class Subjects:

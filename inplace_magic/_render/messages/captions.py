@@ -16,8 +16,19 @@ CARRIES_OLD_GRAPH = "computed before the change"
 # On edges.
 FREES = "frees"
 NO_GRADIENT = "no gradient"
+SENDS_GRADIENT = "sends a gradient"
 OVERWRITES = "overwrites"
 OVERWRITTEN_BY = "overwritten by"
+
+_CUT_BY: dict[CutKind, str] = {
+    "grad_off": "gradients are off",
+    "inference": "inference mode",
+    "frozen": "frozen",
+    "checkpoint": "no input needs a gradient",
+    "not_in_loss": "not in the loss",
+    "skipped": "skipped in this step",
+    "never_ran": "did not use them",
+}
 
 _MOST_NAMES = 4
 _MOST_TORCH_NAMES = 8
@@ -98,9 +109,7 @@ def write_facts(mutation: Mutation) -> Facts:
 
 
 def cut_by(kind: CutKind) -> str:
-    return {"grad_off": "gradients are off", "inference": "inference mode", "frozen": "frozen"}.get(
-        kind, "cuts the graph"
-    )
+    return _CUT_BY.get(kind, "cuts the graph")
 
 
 def cut_facts(cut: Cut) -> Facts:

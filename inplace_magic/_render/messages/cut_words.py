@@ -10,6 +10,11 @@ from .phrases import BEFORE_THE_CHECK, count, listing, place
 
 _LONGEST_QUOTE = 40
 
+NOT_REENTRANT = (
+    "Pass `use_reentrant=False` to `checkpoint`. In transformers, call "
+    '`model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})`.'
+)
+
 
 @dataclass(frozen=True)
 class _Words:
@@ -69,6 +74,14 @@ _WORDS: dict[CutKind, _Words] = {
         does="all the parameters that this line uses have `requires_grad=False`",
         advice="Before the forward pass, call `requires_grad_(True)` on the layers or the input that should learn.",
         reason="all the parameters that it depends on are frozen",
+    ),
+    "checkpoint": _Words(
+        does=(
+            "no input of this checkpoint has `requires_grad=True`. "
+            "With `use_reentrant=True`, backward then skips everything inside the checkpoint"
+        ),
+        advice=NOT_REENTRANT,
+        reason="a checkpoint with `use_reentrant=True` has no input that needs a gradient",
     ),
 }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...._facts import DELIBERATE, Note
-from ..cut_words import advice_for, cut_excerpts, hides_the_error, listed, quoted
+from ..cut_words import advice_for, cut_excerpts, hides_the_error, listed, quoted, reason_for
 from ..message import Message
 from ..parts import excerpt, layers_in, note_message, optimizer_of
 
@@ -25,6 +25,8 @@ def _cut(note: Note) -> Message:
     because = (
         "no gradient flows back to them from the loss" if cut.kind in DELIBERATE else f"{quoted(cut)} cuts the graph"
     )
+    if cut.kind == "checkpoint":
+        because = reason_for(cut) or because
     afterword = hides_the_error() if note.reaches_nothing else _IF_MEANT
     several = ("Each of these lines stops the gradient. At least one must change.",)
     return note_message(

@@ -1,0 +1,106 @@
+"""Notes what the two runs of a non-reentrant checkpoint save, so that they can be compared if torch refuses them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._compat.torch_checkpoints import packs_for_forward, packs_for_recomputation
+from .._compat.torch_private import without_torch_function
+from .._util.internal_errors import InternalErrors
+from .._util.tensors import shape_of
+from .._util.tracebacks import entries_of
+from .events import Moment, next_tick
+from .stacks import CallStacks, this_thread
+
+PackHook = Callable[[Tensor], Any]
+UnpackHook = Callable[[Any], Tensor]
+
+
+class CheckpointSave(NamedTuple):
+    """A tensor that an op inside a checkpoint has saved."""
+
+    moment: Moment
+    run_started: int  # the tick; in a loop, the earlier runs have the same stacks
+    shape: tuple[int, ...] | None
+    dtype: torch.dtype
+    tensor: Tensor | None  # only of the recomputation, whose graph nothing else leads to
+
+
+class CheckpointRuns(NamedTuple):
+    """The saves of a checkpoint's two runs. Torch stops the second once it has saved as much as the first."""
+
+    first: list[CheckpointSave]
+    second: list[CheckpointSave]
+
+
+class Recomputations:
+    """Wraps the saved-tensor hooks of checkpoints."""
+
+    def __init__(self, stacks: CallStacks, internal_errors: InternalErrors) -> None:
+        self._stacks = stacks
+        self._internal_errors = internal_errors
+
+    def followed(self, pack_hook: PackHook, unpack_hook: UnpackHook) -> tuple[PackHook, UnpackHook]:
+        """Hooks that do the same as these, and note the saves if they are a checkpoint's."""
+        if packs_for_forward(pack_hook):
+            first: list[CheckpointSave] = []
+            return self._noting(pack_hook, first, keeps_tensors=False), _Unpack(unpack_hook, first)
+        second = this_thread.state.recomputed
+        if second is not None and packs_for_recomputation(pack_hook):
+            return self._noting(pack_hook, second, keeps_tensors=True), unpack_hook
+        return pack_hook, unpack_hook
+
+    def _noting(self, pack_hook: PackHook, saves: list[CheckpointSave], keeps_tensors: bool) -> PackHook:
+        started = next_tick()
+
+        def pack(tensor: Tensor) -> Any:
+            __tracebackhide__ = True
+            try:
+                moment = this_thread.state.moment or self._stacks.glance(sys._getframe())  # a custom Function has none
+                with without_torch_function():
+                    kept = tensor if keeps_tensors else None
+                    saves.append(CheckpointSave(moment, started, shape_of(tensor), tensor.dtype, kept))
+            except Exception as error:
+                self._internal_errors.note(error)
+            return pack_hook(tensor)
+
+        return pack
+
+
+class _Unpack:
+    """The unpack hook of a checkpoint, whose first call in a backward runs the recomputation."""
+
+    __slots__ = ("_first", "_unpack_hook")
+
+    def __init__(self, unpack_hook: UnpackHook, first: list[CheckpointSave]) -> None:
+        self._unpack_hook = unpack_hook
+        self._first = first
+
+    def __call__(self, packed: Any) -> Tensor:
+        __tracebackhide__ = True
+        state = this_thread.state
+        second: list[CheckpointSave] = []
+        outer, state.recomputed = state.recomputed, second
+        try:
+            return self._unpack_hook(packed)
+        except RuntimeError:
+            # Only this frame holds the record, so its tensors live no longer than the traceback does.
+            runs = CheckpointRuns(self._first, second[:])  # noqa: F841
+            raise
+        finally:
+            state.recomputed = outer
+            second.clear()  # its tensors' nodes hold the pack hook, in a cycle that no collector can see
+
+
+def runs_behind(error: BaseException) -> CheckpointRuns | None:
+    """The runs of the innermost checkpoint that an error came out of, if a check saw its forward pass."""
+    for entry in reversed(entries_of(error)):
+        if entry.tb_frame.f_code is _Unpack.__call__.__code__:
+            runs: CheckpointRuns | None = entry.tb_frame.f_locals.get("runs")
+            return runs
+    return None

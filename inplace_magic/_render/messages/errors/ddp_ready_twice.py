@@ -1,0 +1,87 @@
+"""The message for a parameter whose gradient DistributedDataParallel was told of twice in one step."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...._facts import Arrival, Finding
+from ..cut_words import NOT_REENTRANT
+from ..ddp_words import STILL_WAITING, USE_A_COPY, WRAP_AGAIN
+from ..message import Excerpt, Message
+from ..parts import error_message, excerpt
+from ..phrases import named
+
+_ONCE = "DistributedDataParallel (DDP) shares each gradient between processes once in a step, as soon as it is ready."
+_OWN_BACKWARD = f"{_ONCE} A checkpoint with `use_reentrant=True` runs a backward of its own, which DDP counts too."
+_SEARCH = (
+    f"{_ONCE} With `find_unused_parameters=True`, DDP follows the graph back from what `forward` returns. "
+    "A parameter that DDP does not find there counts as ready at once, and again when its gradient arrives."
+)
+
+
+class _Words(NamedTuple):
+    """What to say of one variety."""
+
+    because: str
+    why: str
+    advice: str
+
+
+_WORDS: dict[str | None, _Words] = {
+    "two_checkpoints": _Words("two runs of a checkpoint use it", _OWN_BACKWARD, NOT_REENTRANT),
+    "checkpoint_and_use": _Words("it is used both inside and outside a checkpoint", _OWN_BACKWARD, NOT_REENTRANT),
+    "hidden_by_checkpoint": _Words("a checkpoint hides it from `find_unused_parameters`", _SEARCH, NOT_REENTRANT),
+    "outside_forward": _Words(
+        "the loss uses it outside the model's `forward`",
+        _SEARCH,
+        "Move this computation into the model's `forward`, and return its result with the other outputs.",
+    ),
+    "not_returned": _Words(
+        "the loss uses a result that `forward` does not return",
+        _SEARCH,
+        "Return that result from the model's `forward` with the other outputs, as a tensor or in a tuple or a dict.",
+    ),
+    "two_backwards": _Words(
+        "two `backward()` calls reach it after one forward pass",
+        _ONCE,
+        "Add the losses up, and call `backward()` once. If an optimizer must step between the two calls, "
+        "give each part of the model a DDP wrapper of its own.",
+    ),
+    "old_wrapper": _Words("an earlier DDP wrapper still has it", STILL_WAITING, USE_A_COPY),
+    None: _Words(
+        "of a use that was not observed",
+        _ONCE,
+        "Common causes are a checkpoint with `use_reentrant=True`, and a parameter that is used outside `forward`.",
+    ),
+}
+_TITLES = {"checkpoint": "checkpoint", "use": "used", "backward": "backward"}
+_DOES = {
+    "checkpoint": "this checkpoint uses {}, and sends it a gradient separately",
+    "use": "this uses {}",
+    "backward": "this sends a gradient to {}",
+}
+
+
+def message_for(finding: Finding) -> Message:
+    words, parameter = _WORDS[finding.detail], named(finding.tensor.label, "a parameter")
+    excerpts = _arrival_excerpts(finding.arrivals, parameter)
+    if finding.detail != "two_backwards":
+        excerpts.append(excerpt("needed", "backward", finding.backward.site, "DDP raises its error here"))
+    return error_message(
+        finding,
+        headline=f"DDP counted the gradient of {parameter} twice, because {words.because}",
+        excerpts=excerpts,
+        why=words.why,
+        advice=words.advice,
+        warning=None if finding.detail == "old_wrapper" else WRAP_AGAIN,
+    )
+
+
+def _arrival_excerpts(arrivals: tuple[Arrival, ...], parameter: str) -> list[Excerpt]:
+    if len(arrivals) == 2 and arrivals[0].site == arrivals[1].site:
+        first = arrivals[0]
+        does = f"{_DOES[first.kind].format(parameter)}. It ran more than once in this step"
+        return [excerpt("overwritten", _TITLES[first.kind], first.site, does)]
+    return [
+        excerpt("overwritten", _TITLES[each.kind], each.site, _DOES[each.kind].format(parameter)) for each in arrivals
+    ]
