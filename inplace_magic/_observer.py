@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from types import CodeType, FrameType
 
@@ -39,14 +39,16 @@ class Recording:
         self._analyzer = Analyzer(reader, _strict_error if options.strict else None)
         self._examined = 0  # the id of the last error
         self._warned = False
+        self._outermost = outermost
         self.internal_errors = self._recorder.internal_errors
         self.sources = self._analyzer.sources
         self._recording = contextlib.ExitStack()
         with self.internal_errors.contained(), contextlib.ExitStack() as recording:
-            self._analyzer.note_variables(_scopes_at_start(outermost))
+            self._analyzer.note_variables(_scopes_around(outermost))
             recording.enter_context(self._recorder.reporting_to(self._analyzer))
             if options.nan:
                 recording.enter_context(self._recorder.anomaly.checking_nan())
+                recording.enter_context(self._recorder.non_finite.switched_on())
             if options.keep_going:
                 recording.enter_context(self._recorder.save_hooks.keeping_copies())
             self._recording = recording.pop_all()
@@ -82,6 +84,9 @@ class Recording:
         """Stop recording, and diagnose."""
         _running.pop(self._recording, None)
         self._recording.close()
+        outermost, self._outermost = self._outermost, None  # the frame would keep its variables alive
+        with self.internal_errors.contained():
+            self._analyzer.training.look_at_variables(_scopes_around(outermost))
         return self.diagnose(error)
 
     def diagnose(self, error: BaseException | None) -> Diagnosis:
@@ -142,12 +147,12 @@ def _stop_inherited_recordings() -> None:
             recording.close()
 
 
-def _scopes_at_start(outermost: FrameType | None) -> Iterable[dict[str, object]]:
+def _scopes_around(outermost: FrameType | None) -> Iterator[dict[str, object]]:
     """The variables of the block or the notebook that is checked. A script starts with none."""
     if outermost and is_users(outermost.f_code):
-        return scopes_of([outermost])
-    shell = running_shell()
-    return [dict(shell.user_ns)] if shell else []
+        yield from scopes_of([outermost])
+    elif shell := running_shell():
+        yield dict(shell.user_ns)
 
 
 def _strict_error(finding: Finding) -> Exception:

@@ -12,7 +12,7 @@ def _flag(description: str) -> bool:
 
 @dataclass(frozen=True)
 class Options:
-    nan: bool = _flag("stop at the first op whose gradient is NaN, and name its forward line")
+    nan: bool = _flag("stop when a gradient is NaN, and name the op or the input that began it")
     strict: bool = _flag("raise an error when backward uses overwritten values that torch does not notice")
     keep_going: bool = _flag("go on past an overwritten tensor, using its old values, to list more problems in one run")
     verify: bool = _flag("run the code again with each fix, on a copy, and compare its gradients with the true ones")

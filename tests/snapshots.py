@@ -36,7 +36,7 @@ def message_of(report):
     diagnosis = grouped(from_data(report.to_dict()))
     if diagnosis.findings:
         return message_for(diagnosis.findings[0], diagnosis)
-    return message_for_note(diagnosis.notes[0])
+    return message_for_note(diagnosis.notes[0], diagnosis)
 
 
 def summary_of(report):

@@ -31,6 +31,7 @@ from .backward.finding_builder import FindingBuilder
 from .backward.graph_snapshot import GraphSnapshot, SoundSaves
 from .backward.monitor import BackwardMonitor
 from .errors.failures import Explanation, FailedBackward, FailedForward
+from .errors.nan_origin import refused_nan
 from .errors.wrapped_errors import where_raised
 from .finders.freed_graph import stamp
 from .finding_log import ExplainedError, FindingLog
@@ -39,6 +40,7 @@ from .graph.torch_messages import (
     KnownError,
     read_backward_error,
     read_forward_error,
+    text_of,
 )
 from .names.left_over import note_failure, note_holders
 from .names.names import GLANCE, Names
@@ -72,6 +74,7 @@ class Analyzer:
         self._unstamped_calls: deque[BackwardCall] = deque(maxlen=_MOST_UNSTAMPED)
 
         self._reported: set[object] = set()  # the mistakes that monitors need not report again
+        self._infinite_gradient: Moment | None = None
         self._log = FindingLog()
         self._fix_contexts: dict[int, FixContext] = {}  # by the id of a graph
         self._write_notes = WriteNotes()
@@ -117,13 +120,10 @@ class Analyzer:
             for link in causes_of(error):
                 if any(finding.is_overwrite for finding in self._log.findings_behind(link)):
                     continue  # backward raised it
-                known = read_forward_error(link)
-                if known is None or link.__traceback__ is None:
-                    continue
-                found = _finder_of(known).find(FailedForward(link, known, self._reader, self.sources))
-                findings = [found] if isinstance(found, Finding) else self._with_graph(found)
-                self._log.last_error = ExplainedError(known.text, findings, self._reader.now())
-                self._note_failing_call(self._backwards_started)  # the one that this forward was leading to
+                self.training.non_leaves.look_at_error(link, self._reader)
+                if findings := self._explain_forward_error(link):
+                    self._log.last_error = ExplainedError(text_of(link), findings, self._reader.now())
+                    self._note_failing_call(self._backwards_started)  # the one that this forward was leading to
 
     def examine_unchecked(self, error: BaseException) -> None:
         """Look at an error from code that ran unchecked. The frames of its traceback still hold the graph."""
@@ -148,7 +148,7 @@ class Analyzer:
         is_complete = not self._reader.internal_errors.first
         diagnosis = self._log.diagnosis(error, has_checked=is_complete and self._backwards_completed > 0)
         if is_complete and not self._log.fatal_findings(error):
-            diagnosis = replace(diagnosis, notes=self.training.notes())
+            diagnosis = replace(diagnosis, notes=self.training.notes(error))
         tally = Tally(self._backwards_completed, writes=self._reader.write_count, steps=self._reader.step_count)
         return replace(diagnosis, tally=tally)
 
@@ -162,6 +162,14 @@ class Analyzer:
         context = self._fix_contexts.get(id(graph), FixContext())
         writes = self._write_notes.at(finding.mutation.site, self.sources)
         return replace(context, writes=writes, backwards_so_far=self._backwards_completed)
+
+    def _explain_forward_error(self, error: BaseException) -> list[Finding]:
+        known = read_forward_error(error)
+        if known is None or error.__traceback__ is None:
+            refused = refused_nan(error, self._reader, self.sources, self._infinite_gradient)
+            return [refused] if refused else []
+        found = _finder_of(known).find(FailedForward(error, known, self._reader, self.sources))
+        return [found] if isinstance(found, Finding) else self._with_graph(found)
 
     def _builder(self, monitor: BackwardMonitor) -> FindingBuilder:
         names = Names.in_frames(running_frames())
@@ -201,6 +209,8 @@ class Analyzer:
         self.training.backward_ended(monitor.call, has_failed=error is not None)
         if error is None:
             self._backwards_completed += 1
+            if monitor.infinity_from:
+                self._infinite_gradient = monitor.source_of_infinite_gradient()
         findings = self._explain_overwrites(monitor)
         if error is not None:
             self._backward_failed(monitor, error, failed_at)
@@ -241,6 +251,7 @@ class Analyzer:
                 snapshot=builder.snapshot(monitor.sound_saves),
                 failed_at=failed_at,
                 infinity_from=monitor.infinity_from,
+                infinite_gradient=self._infinite_gradient,
                 unstamped_calls=list(self._unstamped_calls),
             )
             findings = self._keep(builder, _finder_of(known).find(failure))

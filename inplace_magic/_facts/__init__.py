@@ -1,7 +1,7 @@
 """What a check found, as plain data: no tensor, node, frame or module, and no import of torch."""
 
 from .choosing import Choice, Reason, choose_fixes
-from .cuts import DELIBERATE, Cut, CutKind, Note, Parameters
+from .cuts import DELIBERATE, Cut, CutKind, Growth, Note, Parameters
 from .findings import (
     Arrival,
     Backward,
@@ -9,12 +9,9 @@ from .findings import (
     Cell,
     Consumer,
     Diagnosis,
-    Edit,
     Event,
     File,
     Finding,
-    Fix,
-    Grade,
     Mutation,
     OtherSave,
     Outcome,
@@ -24,10 +21,8 @@ from .findings import (
     Recomputation,
     Route,
     Status,
-    Switch,
     Tally,
     TensorFacts,
-    Trial,
     numbered_fixes,
     unverified_because,
     with_each_fix,
@@ -46,10 +41,12 @@ from .fix_context import (
     StepInfo,
     WriteFacts,
 )
+from .fixes import Edit, Fix, Grade, Switch, Trial
 from .graph import Graph, GraphNode, GraphSave
 from .grouping import grouped, problems_left_by
 from .kinds import KINDS, Kind, NoteKind, code_of
 from .merging import merged, with_steps_merged
+from .non_finite import NonFinite
 from .site import Site
 from .training import LEARNING, TrainingRow, TrainingStatus, layers_of, prefixes_of
 
@@ -80,10 +77,12 @@ __all__ = [
     "Graph",
     "GraphNode",
     "GraphSave",
+    "Growth",
     "Holder",
     "Kind",
     "LayerInfo",
     "Mutation",
+    "NonFinite",
     "Note",
     "NoteKind",
     "OptimizerInfo",

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .findings import Diagnosis, Edit, Finding, Fix
+from .findings import Diagnosis, Finding
+from .fixes import Edit, Fix
 
 Reason = Literal[
     "no_edit",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from .fixes import Fix
 from .kinds import NoteKind
 from .site import Site
 
@@ -36,12 +37,18 @@ NoteCause = Literal[
     "other_parameters",  # the optimizer has none of the parameters that get gradients
     "replaced",  # it has those of a layer that another has replaced
     "zero",  # the only way to the loss is through an op whose gradient is zero
+    "not_leaf",  # a result is kept in place of the tensor that it was computed from, which alone gets a gradient
+    "rebound",  # an update by hand has made such a result
+    "intermediate",  # `.grad` is read of a result within the forward pass
     # Of `not_optimized`:
     "unregistered",  # the model keeps the layers in a plain list or dict
     "left_out",  # the optimizer was built without them
     # Of `changed_training`, beside the failed check before it:
     "gained",  # the layers now also learn from the loss
     "lost",  # they no longer do
+    # Of `kept_graph`:
+    "after_backward",  # the graphs are kept though their backward has run
+    "no_backward",  # no backward goes through them
 ]
 
 
@@ -68,6 +75,17 @@ class Cut:
 
 
 @dataclass(frozen=True)
+class Growth:
+    """What a list or a total keeps of each step."""
+
+    is_total: bool
+    graphs: int  # how many it was seen to keep
+    ops: int  # in each
+    saved_bytes: int  # of the tensors that each still holds
+    holds_tensors: bool = False  # a list's items are all tensors, and no tuples or dicts of them
+
+
+@dataclass(frozen=True)
 class Note:
     """Training that raised nothing and cannot be working."""
 
@@ -85,6 +103,12 @@ class Note:
     cleared: Site | None = None  # where gradients were thrown away
     calls: int = 0  # of the backward
     discarded: int = 0  # how many of those were in vain
+    variable: str | None = None  # the tensor that is no leaf, or what keeps the graphs
+    is_parameter: bool = False  # the tensor that is no leaf was computed from an `nn.Parameter`
+    computed: Site | None = None  # where the kept values are computed
+    read: Site | None = None  # where the `.grad` of a tensor that is no leaf is read
+    growth: Growth | None = None
+    fixes: tuple[Fix, ...] = ()
 
     @property
     def cause_and_line(self) -> object:

@@ -6,7 +6,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from .findings import Diagnosis, Edit, Finding, Fix
+from .findings import Diagnosis, Finding
+from .fixes import Edit, Fix
 
 _ONLY_TESTED_WITH_OTHERS = "this edit was not tested apart from the fixes for the other problems"
 

@@ -29,6 +29,7 @@ NoteKind = Literal[
     "discarded_gradient",
     "changed_training",
     "nan_parameters",
+    "kept_graph",
 ]
 
 Family = Literal[
@@ -117,6 +118,7 @@ KINDS: dict[Kind, KindRow] = {
         errors=(
             TorchError(r"element \d+ of tensors does not require grad"),
             TorchError("not have been used in the graph", "unused"),
+            TorchError("One of the differentiated Tensors does not require grad", "not_required"),
         ),
         cuts_gradients=True,
     ),

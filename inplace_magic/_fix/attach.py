@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from .._facts import Cell, Diagnosis, Finding, with_each_fix
+from .._facts import Cell, Diagnosis, Finding, numbered_fixes, with_each_fix
 from .._observer import Recording
 from .._source.documents import Document
 from .._util.collector import collector_paused
@@ -14,6 +14,7 @@ from .applying.files import file_with
 from .applying.outdated import outdated
 from .applying.rebuilding import CodeRun, with_rebuilding
 from .editing.patch import patch_for
+from .note_fixes import with_fix
 from .proposals import Proposal, Proposals, combined, propose, shortlist
 from .request import FixRequest
 from .workspace import Workspace
@@ -46,6 +47,14 @@ def with_fixes(
     return replace(diagnosis, findings=tuple(findings), all_fixes=combined(offered, workspace)), offered
 
 
+def with_note_fixes(diagnosis: Diagnosis, workspace: Workspace, code_run: CodeRun) -> Diagnosis:
+    """With the edits for its notes, and the cells to run again after each."""
+    notes = []
+    for note in (with_fix(note, workspace) for note in diagnosis.notes):
+        notes.append(replace(note, fixes=tuple(with_rebuilding(fix, workspace, code_run) for fix in note.fixes)))
+    return replace(diagnosis, notes=tuple(notes))
+
+
 def _with_proposals(finding: Finding, proposals: Proposals, workspace: Workspace) -> Finding:
     finding = replace(finding, avoided=proposals.avoided)
     if not proposals.offered:
@@ -64,6 +73,6 @@ def ready_to_apply(diagnosis: Diagnosis, workspace: Workspace, code_run: CodeRun
 
 
 def _edited_documents(diagnosis: Diagnosis, workspace: Workspace) -> list[Document]:
-    fixes = [fix for finding in diagnosis.findings for fix in finding.fixes]
+    fixes = numbered_fixes(diagnosis)
     fixes += [diagnosis.all_fixes] if diagnosis.all_fixes else []
     return [workspace[where] for where in dict.fromkeys(edit.where for fix in fixes for edit in fix.edits)]

@@ -56,7 +56,7 @@ class Proposal:
         )
 
     def as_fix(self, workspace: Workspace) -> Fix:
-        return self.described(Fix("", edits=_typed_edits(workspace, self.texts)))
+        return self.described(Fix("", edits=typed_edits(workspace, self.texts)))
 
 
 @dataclass
@@ -122,7 +122,7 @@ def apply(rule: Rule, request: FixRequest) -> Proposal:
     candidate, workspace = rule.propose(request), request.workspace
     verdict = judge(candidate, request)
     untidied = Proposal(candidate, verdict, candidate.splices, spliced(workspace, candidate.splices))
-    if not _typed_edits(workspace, untidied.texts):
+    if not typed_edits(workspace, untidied.texts):
         raise NoEdit("the edit would change nothing")
     cut = candidate.change.cut
     tidying = needless_once_cut(cut, request) if cut else candidate.tidying
@@ -155,7 +155,7 @@ def fix_for_all(proposals: Sequence[Proposal], texts: dict[str, str], workspace:
     changing = [fix for fix in fixes if fix.grade == "changes"]
     return Fix(
         " ".join(dict.fromkeys(fix.summary for fix in fixes)),
-        edits=_typed_edits(workspace, texts),
+        edits=typed_edits(workspace, texts),
         effect=" ".join(dict.fromkeys(fix.effect for fix in changing if fix.effect)) or None,
         grade="changes" if changing else "keeps",
         restores=bool(changing) and all(fix.restores for fix in changing),
@@ -168,7 +168,7 @@ def shortlist(proposals: list[Proposal]) -> list[Proposal]:
     return (usual or proposals)[:_MOST_FIXES]
 
 
-def _typed_edits(workspace: Workspace, texts: dict[str, str]) -> tuple[Edit, ...]:
+def typed_edits(workspace: Workspace, texts: dict[str, str]) -> tuple[Edit, ...]:
     edits = []
     for where, text in texts.items():
         edits += [as_typed(edit, workspace[where]) for edit in edits_between(workspace[where], text)]

@@ -28,6 +28,7 @@ from .rules import (
     out_of_place,
     recompute,
     repeated_backward,
+    requires_grad,
     shared_arrays,
     steps,
     unused_parameters,
@@ -100,6 +101,8 @@ def rules_for(finding: Finding) -> Sequence[Rule]:
             return _FOR_A_FREED_GRAPH
         case "leaf_inplace":
             return (leaves.drop_requires_grad, leaves.update_without_gradients, *_AT_THE_WRITE)
+        case "no_gradient" if finding.detail == "not_required":
+            return (requires_grad.require_gradient,)
         case "no_gradient":
             return _FOR_A_CUT_GRAPH
         case "ddp_ready_twice":

@@ -11,8 +11,8 @@ from torch.amp import grad_scaler
 
 from .._compat.torch_private import without_torch_function
 from .._util.internal_errors import InternalErrors
-from .._util.ownership import owner_of
-from .._util.tensors import memory_of
+from .._util.ownership import is_users, owner_of
+from .._util.tensors import is_leaf, memory_of
 from .events import CallStack
 from .listener import TrainingListener
 from .stacks import CallStacks
@@ -39,6 +39,8 @@ class GradientAccess:
                 self.listener.gradient_accessed(args[0])
             elif len(args) > 1:
                 self.listener.clearing(args[0], self._stacks.at(caller), leaves_zeros=False)
+            elif not (is_leaf(args[0]) or args[0].retains_grad) and is_users(caller.f_code):
+                self.listener.missing_gradient_read(args[0], self._stacks.at(caller))
 
     def zeroing(self, tensor: Tensor, stack: CallStack) -> None:
         """Before `zero_`. A gradient does not lead to its tensor, but `p.grad.zero_()` has only just read it."""

@@ -25,6 +25,12 @@ class TrainingListener(Protocol):
     def zeroing_last_read(self, stack: CallStack) -> None:
         """Called when the program fills the gradient that it has just read with zeros."""
 
+    def missing_gradient_read(self, tensor: Tensor, stack: CallStack) -> None:
+        """Called when the program has read the `.grad` of a tensor that is no leaf, and got None."""
+
+    def nodes_piling_up(self, stack: CallStack) -> None:
+        """Called, a few times at most for one place, when the nodes from its earlier visits seem to be alive."""
+
     def rebinding(self, tensor: Tensor, new: Tensor) -> None:
         """Called before `tensor.data = new`."""
 
@@ -53,6 +59,14 @@ class Broadcast:
     def zeroing_last_read(self, stack: CallStack) -> None:
         for listener in self._listeners():
             listener.zeroing_last_read(stack)
+
+    def missing_gradient_read(self, tensor: Tensor, stack: CallStack) -> None:
+        for listener in self._listeners():
+            listener.missing_gradient_read(tensor, stack)
+
+    def nodes_piling_up(self, stack: CallStack) -> None:
+        for listener in self._listeners():
+            listener.nodes_piling_up(stack)
 
     def rebinding(self, tensor: Tensor, new: Tensor) -> None:
         for listener in self._listeners():

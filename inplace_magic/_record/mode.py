@@ -20,6 +20,7 @@ from .._util.weak import dropping
 from .events import next_tick
 from .gradient_access import GradientAccess
 from .movable_mode import MovableMode
+from .non_finite import NonFiniteTrace
 from .numpy_aliases import NumpyAliases
 from .op_effects import OpEffects
 from .op_kinds import DROPPED_ARGUMENTS, OpKind, name_of, op_kind_of
@@ -55,11 +56,13 @@ class RecordingMode(MovableMode):
         effects: OpEffects,
         numpy_aliases: NumpyAliases,
         gradients: GradientAccess,
+        non_finite: NonFiniteTrace,
         internal_errors: InternalErrors,
     ) -> None:
         self._effects = effects
         self._numpy_aliases = numpy_aliases
         self._gradients = gradients
+        self._non_finite = non_finite
         self._internal_errors = internal_errors
         # By the id of the handler's frame, which owns the entry.
         self._failed_ops: dict[int, weakref.ref[FailedOp]] = {}
@@ -100,8 +103,12 @@ class RecordingMode(MovableMode):
                 pending = None
                 if op_kind not in _READING or self._numpy_aliases.followed or "out" in kwargs:
                     pending = self._effects.before(op_kind, func, args, kwargs, state)
+                    if self._non_finite.requests:
+                        self._non_finite.before(op_kind, func, args, state)
                 result = func(*args, **kwargs)
                 self._effects.after(op_kind, func, args, kwargs, result, pending, state)
+                if self._non_finite.requests:
+                    self._non_finite.after(op_kind, func, args, kwargs, result, state)
                 return result
             finally:
                 state.op_tick, state.caller, state.moment = outer

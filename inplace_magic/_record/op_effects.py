@@ -22,6 +22,7 @@ from .._util.tensors import memory_of, root_of, tensors_in, version_or_none
 from .cuts.cut_ops import Cuts
 from .events import WHOLE, History, Moment, Write
 from .gradient_access import GradientAccess
+from .living_nodes import COUNTED_VISITS, LivingNodes
 from .log import WriteLog
 from .numpy_aliases import NumpyAliases, may_share_with_numpy
 from .op_kinds import OpKind, name_of
@@ -58,6 +59,7 @@ class OpEffects:
         writes: Writes,
         cuts: Cuts,
         gradients: GradientAccess,
+        living_nodes: LivingNodes,
         internal_errors: InternalErrors,
         on_write: Callable[[Moment, str, Tensor, Sequence[object]], None],
     ) -> None:
@@ -67,6 +69,7 @@ class OpEffects:
         self._writes = writes
         self._cuts = cuts
         self._gradients = gradients
+        self._living_nodes = living_nodes
         self._internal_errors = internal_errors
         self._on_write = on_write
 
@@ -182,6 +185,8 @@ class OpEffects:
                 if moment is not None and self._writes.last_node >= state.op_tick and is_grad_enabled():
                     self._numpy_aliases.watch_arguments((*args, *kwargs.values()) if kwargs else args, moment, result)
                     self._cuts.made_node(func, args, kwargs, result, moment.stack)
+                    if moment.stack.visits in COUNTED_VISITS:
+                        self._living_nodes.count(moment.stack)
                 elif op_kind not in _CUTTING:
                     self._cuts.made_no_node(func, args, kwargs, args[0] if op_kind is _ASSIGN else result, state)
         except Exception as error:

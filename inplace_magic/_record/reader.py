@@ -12,6 +12,7 @@ from .cuts.cut_values import CutOrigins, CutPlace, Passage, merged
 from .cuts.upstream import Leaf, Outline, moment_of
 from .events import BackwardCall, CallStack, History, Moment, Operand, OptimizerStep, Write, next_tick
 from .mode import FailedOp
+from .non_finite import NonFiniteOrigin
 from .recomputation import CheckpointRuns, CheckpointSave, runs_behind
 from .recorder import Recorder
 from .save_hooks import Kept, Opaque, Packed, is_our_hook, probing
@@ -29,6 +30,7 @@ __all__ = [
     "Kept",
     "Leaf",
     "Moment",
+    "NonFiniteOrigin",
     "Opaque",
     "Operand",
     "OptimizerStep",
@@ -75,6 +77,18 @@ class Reader:
     @property
     def checks_nan(self) -> bool:
         return self._recorder.anomaly.is_asked_for_nan
+
+    def non_finite_at(self, moment: Moment | None) -> NonFiniteOrigin | None:
+        """Under `--nan`, the origin of the NaN or the infinity in an op's result; None if that result was finite."""
+        return self._recorder.non_finite.origin_at(moment)
+
+    def nan_in(self, tensor: Tensor) -> NonFiniteOrigin | None:
+        """Under `--nan`, the origin of a tensor's NaN."""
+        return self._recorder.non_finite.nan_in(tensor)
+
+    def may_keep_graphs(self) -> bool:
+        """Whether the nodes from many visits to some place may be alive."""
+        return self._recorder.living_nodes.are_piling_up()
 
     def activity(self) -> list[OptimizerStep | BackwardCall]:
         """The recent steps and backward calls, oldest first."""

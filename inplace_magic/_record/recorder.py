@@ -36,8 +36,10 @@ from .cuts.cut_values import CutValues
 from .events import BackwardCall, CallStack, Moment, OptimizerStep, next_tick
 from .gradient_access import GradientAccess
 from .listener import Broadcast, TrainingListener
+from .living_nodes import LivingNodes
 from .log import WriteLog
 from .mode import RecordingMode
+from .non_finite import NonFiniteTrace
 from .numpy_aliases import NumpyAliases
 from .op_effects import OpEffects
 from .optimizers import Optimizers
@@ -93,6 +95,7 @@ class Recorder:
         self.activity: deque[OptimizerStep | BackwardCall] = deque(maxlen=_RECENT_ACTIVITY)
         self.training = Broadcast(self._training_listeners, self.activity)
         self.gradients = GradientAccess(self.training, self.stacks, self.internal_errors)
+        self.living_nodes = LivingNodes(self.training)
         effects = OpEffects(
             stacks=self.stacks,
             log=self.log,
@@ -100,10 +103,12 @@ class Recorder:
             writes=self.writes,
             cuts=self.cuts,
             gradients=self.gradients,
+            living_nodes=self.living_nodes,
             internal_errors=self.internal_errors,
             on_write=self._write_starts,
         )
-        self.mode = RecordingMode(effects, self.numpy_aliases, self.gradients, self.internal_errors)
+        self.non_finite = NonFiniteTrace(self.stacks, self.internal_errors)
+        self.mode = RecordingMode(effects, self.numpy_aliases, self.gradients, self.non_finite, self.internal_errors)
         recomputations = Recomputations(self.stacks, self.internal_errors)
         self.save_hooks = SaveHooks(self.log, recomputations, self.internal_errors, self._unpacked, self._read_copy)
         self._optimizers = Optimizers(

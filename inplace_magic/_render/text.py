@@ -71,7 +71,7 @@ class Printer:
         if remedy := joint_remedy(diagnosis):
             blocks.append("\n".join(page.remedy(remedy, " all:   ")))
         for note in diagnosis.notes:
-            blocks.append("\n".join(page.message(message_for_note(note))))
+            blocks.append("\n".join(page.message(message_for_note(note, diagnosis))))
         if remedy := patch_remedy(diagnosis):
             blocks.append("\n".join(page.remedy(remedy, " patch: ")))
         return "\n\n".join(blocks)

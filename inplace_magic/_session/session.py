@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from types import CodeType, FrameType
 
 from .._facts import Diagnosis, unverified_because
-from .._fix.attach import ready_to_apply, with_fixes, workspace_of
+from .._fix.attach import ready_to_apply, with_fixes, with_note_fixes, workspace_of
 from .._fix.own_patch import OwnPatch
 from .._fix.proposals import Proposal
 from .._fix.workspace import Workspace
@@ -75,7 +75,7 @@ class Session:
                 until_shown.enter_context(self._interrupts.held())
                 until_shown.callback(self._verification.close)
             diagnosis = self._diagnose(error)
-            if diagnosis.findings:
+            if diagnosis.findings or diagnosis.notes:
                 with self.recording.internal_errors.contained():
                     diagnosis = self._with_fixes(diagnosis, error)
             diagnosis = self._keep(diagnosis, error)
@@ -97,6 +97,9 @@ class Session:
         workspace = self._workspace = workspace_of(self.recording)
         diagnosis, offered = with_fixes(diagnosis, self.recording, workspace)
         code_run = self.recording.code_run()
+        diagnosis = with_note_fixes(diagnosis, workspace, code_run)
+        if not diagnosis.findings:
+            return ready_to_apply(diagnosis, workspace, code_run)
         if self._verification and isinstance(error, KeyboardInterrupt):
             diagnosis = unverified_because(unverified.INTERRUPTED, diagnosis)
         elif self._verification and (any(offered) or self._own_patch):

@@ -86,6 +86,18 @@ def optimizer_variable(node: ast.AST | None) -> str | None:
     return None
 
 
+def reads_a_gradient(statement: ast.AST | None) -> bool:
+    """Whether a statement reads some `.grad`, as an update by hand does."""
+    parts = ast.walk(statement) if statement else ()
+    return any(isinstance(part, ast.Attribute) and part.attr == "grad" for part in parts)
+
+
+def compares_with_none(statement: ast.AST | None) -> bool:
+    """Whether a statement has a test such as `x.grad is None`."""
+    parts = ast.walk(statement) if statement else ()
+    return any(isinstance(part, ast.Compare) and spelled(part.comparators[0]) == "None" for part in parts)
+
+
 def function_spelled(node: ast.AST | None) -> str | None:
     """The `torch.autograd.grad` of `torch.autograd.grad(...)`; None if the node is no call."""
     return spelled(node.func) if isinstance(node, ast.Call) else None

@@ -50,6 +50,10 @@ NOTE_CASES = {
         loop("h = body(x).tanh()", "h *= 2", "loss = head(h).sum()", "loss.backward()", "optimizer.step()"),
         loop("h = body(x).tanh().detach()", "h *= 2", "loss = head(h).sum()", "loss.backward()", "optimizer.step()"),
     ],
+    "kept_graph": [
+        "kept = []",
+        loop("loss = model(x).sum()", "loss.backward()", "optimizer.step()", "kept.append(loss)").replace("(4)", "(8)"),
+    ],
     "nan_parameters": [loop("(model(x) * torch.nan).sum().backward()", "optimizer.step()")],
 }
 

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from snapshots import assert_reads, message_of
 from support import assert_clean, assert_marked, failing, findings, leaf, mlp
 from torch import nn
 
@@ -142,34 +141,6 @@ def test_an_inference_tensor_that_an_op_must_save():
             features = torch.randn(3)
         leaf(3) * features  # <- mutation
     assert related(run, "inference_tensor", "saved")["tensor"]["label"] == "features"
-
-
-def _zero_distance():
-    return (leaf(3) * 0).pow(2).sum().sqrt()  # <- mutation
-
-
-def test_nan_is_reported_only_on_request():
-    with check() as run:
-        _zero_distance().backward()
-    assert_clean(run)
-    with failing("nan values", nan=True) as run:
-        _zero_distance().backward()
-    related(run, "nan_backward")
-
-
-def test_nan_names_the_op_whose_infinite_gradient_caused_it():
-    with failing("nan values", nan=True) as run:
-        squared = torch.zeros(3, requires_grad=True).square()  # <- mutation
-        masked = torch.where(squared > 0, squared, 1.0).log()
-        (masked + (squared * 2).sqrt()).sum().backward()
-    finding = related(run, "nan_backward")
-    assert_reads(
-        message_of(run.report).headline,
-        """\
-the gradient of `torch.zeros(3, requires_grad=True).square()` is NaN, after that of `(squared *
-2).sqrt()` was infinite""",
-    )
-    assert "(squared * 2).clamp(min=1e-12).sqrt()" in finding["fixes"][0]["edits"][0]["new"]
 
 
 def test_a_broken_view_that_backward_is_the_first_to_use():

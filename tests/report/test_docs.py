@@ -36,6 +36,16 @@ def test_each_kind_has_a_page_with_a_broken_and_a_repaired_example(shell, kind):
     assert last_report().to_dict()["outcome"] == "clean"
 
 
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/notes/*.md")), ids=lambda page: page.stem)
+def test_the_page_of_a_note_has_a_broken_and_a_repaired_example(shell, page):
+    (broken, repaired), (headline,) = blocks(page, "python"), blocks(page, "text")
+    assert run_cells(shell, IMPORTS, broken) is None
+    assert words(headline) in words(str(last_report()))
+
+    assert run_cells(shell, IMPORTS, repaired) is None
+    assert last_report().to_dict()["notes"] == []
+
+
 def test_the_sample_report_is_current(shell):
     page = ROOT / "docs" / "reports.md"
     run_cells(shell, IMPORTS, blocks(page, "python")[0])

@@ -114,6 +114,11 @@ class BackwardMonitor:
             note = functools.partial(self._note_infinity, number)
             self._hooks.append(self.graph.nodes[number].register_hook(note))
 
+    def source_of_infinite_gradient(self) -> Moment | None:
+        """The op whose infinite gradient has reached a leaf. Torch lets that pass, and the step spoils the leaf."""
+        sources = [source for number, source in self.infinity_from.items() if number in self.graph.leaves]
+        return self.graph.moments[sources[0]] if sources else None
+
     def _note_infinity(self, number: int, results: Sequence[Tensor | None], given: Sequence[Tensor | None]) -> None:
         with unobserved(), contextlib.suppress(RuntimeError):  # some layouts cannot tell
             only_passes_it_on = any(map(_has_infinity, given))

@@ -35,6 +35,7 @@ class FailedBackward:
     is_watched: bool = True  # False where the code ran unchecked, and only its traceback is left
     failed_at: Moment | None = None  # when the node that raised was made
     infinity_from: Mapping[int, int] = field(default_factory=dict)  # for a node that was handed one, its maker
+    infinite_gradient: Moment | None = None  # the op that last gave a parameter one, in an earlier backward
     unstamped_calls: Sequence[BackwardCall] = ()  # the recent ones that freed nodes without stamping them
 
     def graph(self) -> Graph:

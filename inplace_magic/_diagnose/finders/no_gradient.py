@@ -7,11 +7,13 @@ import re
 from dataclasses import replace
 
 from torch import Tensor
+from torch.nn import Parameter
 from torch.optim import Optimizer
 
 from ..._compat.torch_private import identity_of
-from ..._facts import Consumer, Cut, CutContext, Finding, FixContext, Graph, Mutation, TensorFacts
+from ..._facts import Consumer, Cut, CutContext, Finding, FixContext, Graph, Mutation, Site, TensorFacts
 from ..._record.reader import BackwardCall, CutOrigins, CutPlace, OptimizerStep, Passage, merged, moment_of
+from ..._source.rebinding import assigns
 from ..._util.tensors import is_leaf, parameters_of, shape_of
 from ..backward.facts_for_fixes import describe_optimizers, parameter_paths
 from ..backward.finding_builder import FindingBuilder
@@ -19,12 +21,16 @@ from ..cuts.cut_facts import among, describe_cuts, describe_parameters, leaves_b
 from ..cuts.cut_graph import CutGraph
 from ..cuts.exported_values import exported_origins
 from ..errors.failures import Explanation, FailedBackward
+from ..names.assignments import line_that_made
 from ..names.names import THOROUGH
 from ..names.variables import Variables
 from ..names.write_facts import frames_of
+from ..sites.user_lines import first_line
 
 
 def find(failure: FailedBackward) -> Explanation:
+    if failure.known.detail == "not_required":
+        return Explanation([_input_without_gradient(failure)], failure.graph(), fix_context=FixContext())
     if failure.known.detail == "unused":
         finding, graph, context = _unused_input(failure.builder, failure.graph())
     else:
@@ -73,6 +79,36 @@ def _unused_input(builder: FindingBuilder, graph: Graph) -> tuple[Finding, Graph
     origins = merged(origins_entering(builder.reader, builder.live), exported)
     between = {cut: passage for cut, passage in origins.items() if _is_behind(wanted, cut)}
     return _with_cuts(finding, likeliest_first(between), builder, drawing, wanted)
+
+
+def _input_without_gradient(failure: FailedBackward) -> Finding:
+    """For "One of the differentiated Tensors does not require grad"."""
+    builder, known = failure.builder, failure.known
+    finding = Finding(
+        "no_gradient", detail=known.detail, message=known.text, backward=builder.backward(failure.graph())
+    )
+    wanted = builder.live.inputs_without_gradient()
+    if not wanted:
+        return finding
+    tensor, names, sources = wanted[0], builder.names, builder.sources
+    facts = TensorFacts(label=names.best(tensor), names=tuple(names.paths(tensor)), shape=shape_of(tensor))
+    if isinstance(tensor, Parameter):
+        frozen_at = builder.reader.frozen_at(tensor)
+        mutation = Mutation(op="requires_grad_", site=sources.of(frozen_at)) if frozen_at else Mutation()
+        frozen = describe_parameters([each for each in wanted if isinstance(each, Parameter)], names)
+        return replace(finding, detail="frozen", tensor=facts, mutation=mutation, unexplained=frozen)
+    made = line_that_made(tensor, names, builder.call.moment.stack, sources) or _cut_that_made(tensor, builder)
+    detail = known.detail if tensor.is_floating_point() or tensor.is_complex() else "integers"
+    return replace(finding, detail=detail, tensor=facts, mutation=Mutation(site=made))
+
+
+def _cut_that_made(tensor: Tensor, builder: FindingBuilder) -> Site | None:
+    """The line that has cut a tensor's values off a graph, if that line also assigns the tensor's variable."""
+    for cut in builder.reader.origins_in([tensor]):
+        line = first_line(cut.stack, cut.tick)
+        if line and line.statement and any(assigns(line.statement, path) for path in builder.names.paths(tensor)):
+            return builder.sources.of(cut.stack)
+    return None
 
 
 def _is_behind(tensor: Tensor, cut: CutPlace) -> bool:

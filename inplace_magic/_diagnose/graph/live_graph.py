@@ -76,6 +76,10 @@ class LiveGraph:
         tensors = [item for item in self._wanted if isinstance(item, Tensor)]
         return [each for each in tensors if identity_of(each) not in leaves and _node_of(each) not in self.index]
 
+    def inputs_without_gradient(self) -> list[Tensor]:
+        """The tensors that `inputs=` names, and that have `requires_grad=False`."""
+        return [item for item in self._wanted if isinstance(item, Tensor) and not item.requires_grad]
+
     def _wanted_nodes(self) -> list[int]:
         """The nodes of the tensors that `inputs=` names."""
         identities = {identity_of(item) for item in self._wanted if isinstance(item, Tensor)}

@@ -60,7 +60,7 @@ def is_autograd_error(error: BaseException) -> bool:
 
 def text_of(error: BaseException) -> str:
     """An error's message, if it may be torch's. Those are plain strings, so no `__str__` of the user's needs to run."""
-    if isinstance(error, RuntimeError) and error.args and type(error.args[0]) is str:
+    if isinstance(error, (RuntimeError, ValueError)) and error.args and type(error.args[0]) is str:
         return error.args[0]
     return ""
 

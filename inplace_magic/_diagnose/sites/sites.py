@@ -12,6 +12,7 @@ from ..._source.compiled_code import Call, Origin, origin_of
 from ..._source.documents import Extent, where_is
 from ..._source.running_code import syntax_in
 from ..._source.texts import Version, current_version
+from ..._source.tree import SyntaxNode, document_of, scope_of
 from .calls import MOST_CALLERS, compiled_call, is_in_layer, library_call, user_calls, visits_are_passes
 from .training_loops import TrainingLoops
 
@@ -58,6 +59,16 @@ class Sources:
         if key not in self._lines:
             self._lines[key] = call, self._read(call)
         return self._lines[key][1]
+
+    def of_syntax(self, node: SyntaxNode) -> Site:
+        """The line of a node that was found by reading the source."""
+        document = document_of(node)
+        where = self.labels.get(document.filename) or where_is(document.filename)
+        self.filenames[where] = document.filename
+        extent = document.extent(node)
+        text = document.lines[extent[0] - 1].rstrip()
+        site = Site(where=where, line=extent[0], code=text.strip(), function=getattr(scope_of(node), "name", None))
+        return _underlined(site, extent, indent=len(text) - len(site.code))
 
     def changed_files(self) -> frozenset[str]:
         """Each `Site.where` whose present text is not what ran."""

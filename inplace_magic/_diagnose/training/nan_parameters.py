@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from ..._compat.torch_private import norms_of, unobserved, unwrapped
-from ..._facts import Note, Parameters
+from ..._facts import Note
 from ..._record.reader import CallStack
 from ..._util.snapshots import can_snapshot
 from ..._util.tensors import PLAIN_TENSORS, flat_view, layout_of
+from ..cuts.cut_facts import listed_parameters
 from ..sites.sites import Sources
 from .histories import ParameterHistory
 from .norms import as_numbers
@@ -67,7 +68,8 @@ class NanWatch:
             return None
         optimizer = spoiled[0].optimizer
         step = sources.of(optimizer.first_step.moment.stack) if optimizer and optimizer.first_step else None
-        return Note("nan_parameters", site=step, step=step, parameters=Parameters(count=len(spoiled)))
+        parameters = listed_parameters([history.label for history in spoiled])
+        return Note("nan_parameters", site=step, step=step, parameters=parameters)
 
     def _values(self) -> dict[ParameterHistory, Tensor]:
         """Those of the trained parameters that can still be read."""

@@ -6,7 +6,7 @@ A false alarm is worse than a miss. So a note needs a cause that was observed, a
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -24,8 +24,10 @@ from ..sites.sites import Sources
 from .discarded import discarded_notes
 from .histories import Loss
 from .idle_parameters import IdleParameters, Suspicion
+from .kept_graphs import KeptGraphs
 from .losses import describe_loss, source_of
 from .nan_parameters import NanWatch
+from .non_leaves import NonLeaves
 from .not_optimized import LeftOut, find_left_out
 from .record import TrainingRecord
 from .rows import training_rows
@@ -55,6 +57,8 @@ class TrainingWatch:
         self._reader = reader
         self._sources = sources
         self._nan = NanWatch(self.record.parameters)
+        self._kept_graphs = KeptGraphs(self.record, reader, sources)
+        self.non_leaves = NonLeaves(self.record, sources)
         self._losses: dict[object, Loss] = {}  # by where each is computed, and where its backward is called
         self._at_place: dict[CallStack, Loss] = {}  # that of the latest backward at each place
         self._models_built = 0
@@ -99,6 +103,12 @@ class TrainingWatch:
     def zeroing_last_read(self, stack: CallStack) -> None:
         self.record.zeroing_last_read(stack)
 
+    def missing_gradient_read(self, tensor: Tensor, stack: CallStack) -> None:
+        self.non_leaves.gradient_read(tensor, stack)
+
+    def nodes_piling_up(self, stack: CallStack) -> None:
+        self._kept_graphs.look_in_loop(stack)
+
     def rebinding(self, tensor: Tensor, new: Tensor) -> None:
         self.record.parameters.rebinding(tensor, new)
 
@@ -122,13 +132,17 @@ class TrainingWatch:
         if examined.progress != self.record.progress and self._examinations < _MOST_EXAMINATIONS:
             self._examine(examined, optimizer, step)
 
+    def look_at_variables(self, scopes: Iterable[dict[str, object]]) -> None:
+        """Look for graphs in the variables that the check ends with."""
+        self._kept_graphs.look_at_end(scopes)
+
     def close(self) -> None:
         """Bring the record up to date. Reading the norms waits for the GPU, so this is for the end of a check."""
         with without_torch_function():
             self.record.close()
 
-    def notes(self) -> tuple[Note, ...]:
-        """What nothing has disproved by the end, one note for each line."""
+    def notes(self, error: BaseException | None) -> tuple[Note, ...]:
+        """What nothing has disproved by the end, one note for each line. `error` is what ended the run."""
         with without_torch_function():
             notes = self._standing_suspicions()
             causes = {note.cause for note in notes}
@@ -137,6 +151,8 @@ class TrainingWatch:
                 notes += filter(None, (each.note(self.record) for each in self._left_out))
                 discarded = discarded_notes(self.record, self._reader, self._sources)
                 notes += [note for note in discarded if note.backward not in explained]
+            notes += self.non_leaves.notes()
+            notes += self._kept_graphs.notes(error)
             notes += zero_gradient_notes(self.record, self._sources)
             notes += filter(None, [self._nan.note(self._sources)])
         first_of_each: dict[object, Note] = {}
@@ -168,6 +184,7 @@ class TrainingWatch:
             parameters.meet(names, leaves)
         if parameters.lacks_names(leaves) and (thorough := self._search()):
             parameters.meet(thorough, leaves)
+            self.non_leaves.look_at_loss(monitor, thorough)
         loss = describe_loss(monitor, self._reader, parameters, names, frozenset(self._cleared))
         self.record.losses.append(loss)
         if not any(history.optimizer for history in loss.graph.leaves.values()):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
+from ..._source.assignments import value_given
 from ..._source.dataflow import parameters, sets, targets_of
-from ..._source.tree import class_of, document_of, dotted, scope_of, statements_in
+from ..._source.tree import class_of, document_of, scope_of, statements_in
 from ..workspace import NoEdit, Workspace
 
 
@@ -33,11 +34,7 @@ def definition(name: str, used_at: ast.AST, workspace: Workspace) -> ast.Assign:
 
 def value_of(name: str, assignment: ast.Assign) -> ast.expr:
     """The expression that an assignment gives to one variable."""
-    target, value = assignment.targets[0], assignment.value
-    pairs = [(target, value)]
-    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
-        pairs = list(zip(target.elts, value.elts, strict=False))
-    for left, right in pairs:
-        if dotted(left) == name:
-            return right
-    raise NoEdit(f"the line that sets `{name}` sets other variables too")
+    value = value_given(name, assignment)
+    if value is None:
+        raise NoEdit(f"the line that sets `{name}` sets other variables too")
+    return value

@@ -48,18 +48,9 @@ from . import Example, rule
 def wrap_result(request: FixRequest) -> Candidate:
     name, assignment = _assignment(request.finding.tensor.maker, request)
     value = value_of(name, assignment)
-    calls = calls_to([value], torch.nn.Parameter)
-    if len(calls) != 1 or not calls[0].args:
-        raise NoEdit(f"the line that sets `{name}` does not call `nn.Parameter` itself")
-    (call,), document = calls, document_of(value)
-    data = call.args[0]
-    options: list[ast.AST] = [*call.args[1:], *call.keywords]
-    (start, end), (call_start, call_end) = document.span(value), document.span(call)
-    computed = document.text[start:call_start] + splices.bracketed(data) + document.text[call_end:end]
-    wrapped = f"{source_of(call.func)}({', '.join([computed, *map(source_of, options)])})"
     return Candidate(
-        f"Compute `{name}` inside `{source_of(call.func)}(...)`.",
-        [splices.replace(value, wrapped)],
+        f"Compute `{name}` inside `nn.Parameter(...)`.",
+        [inside_parameter(name, value)],
         f"`{name}` starts from the same values, and becomes a parameter that an optimizer can train.",
         GraphChange(restored=[request.finding.tensor.label or name]),
     )
@@ -120,6 +111,20 @@ def compute_when_used(request: FixRequest) -> Candidate:
     return Candidate(
         f"Compute `{name}` each time that it is used.", changes, f"`{name}` then uses the latest weights.", change
     )
+
+
+def inside_parameter(name: str, value: ast.expr) -> splices.Splice:
+    """The edit that moves the ops around a call of `nn.Parameter` into its argument."""
+    calls = calls_to([value], torch.nn.Parameter)
+    if len(calls) != 1 or not calls[0].args:
+        raise NoEdit(f"the line that sets `{name}` does not call `nn.Parameter` itself")
+    (call,), document = calls, document_of(value)
+    data = call.args[0]
+    options: list[ast.AST] = [*call.args[1:], *call.keywords]
+    (start, end), (call_start, call_end) = document.span(value), document.span(call)
+    computed = document.text[start:call_start] + splices.bracketed(data) + document.text[call_end:end]
+    wrapped = f"{source_of(call.func)}({', '.join([computed, *map(source_of, options)])})"
+    return splices.replace(value, wrapped)
 
 
 def _can_run_again(value: ast.expr, name: str, constructor: ast.AST) -> bool:

@@ -19,7 +19,7 @@ from ..._report import last_report
 from ..._session.offers import Offer, offers
 from ..._source.documents import Document
 from ..._source.tree import DEFINITIONS
-from .left_overs import clear_left_overs
+from .left_overs import LeftOvers, clear_left_overs
 from .plan import Plan, plan_for_fix, plan_for_redefinition
 
 
@@ -66,7 +66,9 @@ def _finish(fix: Fix | None, plan: Plan, offer: Offer, shell: Shell) -> Applied:
     checked = workspace.cells[0]
     fixed = {cell.where: _document_of(cell, shell) for cell in plan.cells}
     next_to_run = fixed.get(checked) or workspace.load(checked)
-    left_overs = clear_left_overs(offer, dict(shell.user_ns), next_to_run.tree.body if next_to_run else [])
+    left_overs = LeftOvers(detached=[], kept=[], cleared=0)
+    if offer.diagnosis.findings:  # a run with only notes has not failed
+        left_overs = clear_left_overs(offer, dict(shell.user_ns), next_to_run.tree.body if next_to_run else [])
     names = Names([dict(shell.user_ns)])
     cells = [_fixed_cell(document, workspace) for document in fixed.values()]
     return Applied(

@@ -54,6 +54,10 @@ def _outcome(diagnosis: Diagnosis) -> str | None:
     if diagnosis.outcome == "clean":
         backwards = count(tally.backwards, "backward pass", "backward passes")
         return " ".join([f"OK, no overwritten values in {backwards}.", *what_trained(diagnosis)])
+    if diagnosis.outcome == "unchecked" and diagnosis.ended_by and diagnosis.notes:
+        return f"the {checked} ended in {diagnosis.ended_by}. The note below may explain why."
+    if diagnosis.outcome == "unchecked" and diagnosis.notes:
+        return None
     if diagnosis.outcome == "unchecked" and diagnosis.ended_by:
         so_far = "No problem was found up to that point" if tally.backwards else "No backward pass had finished"
         return f"the {checked} ended in {diagnosis.ended_by}, and no in-place error was seen. {so_far}."

@@ -10,13 +10,14 @@ from . import errors, notes, overwrites
 from .advice import WATCH_IT
 from .message import Message
 from .phrases import joined, line_of, named
-from .remedies import rebuilding, remedy_among
+from .remedies import rebuilding, remedy_among, remedy_for
 
 _ERROR_MESSAGES = modules_in(errors)
 _NOTE_MESSAGES = modules_in(notes)
 
 _SEVERITIES = {"silent": "Wrong gradients", "caught": "Caught error", "note": "Note"}
 _UNCOVERED = "Your run did not get this far. `--verify` found this problem after fixing an earlier one."
+_NOT_TRIED = "To test this fix, check the code again after the edit."
 _MORE_MAY_FOLLOW = "Torch stops at the first error. To look for more, add `--keep-going` to the check."
 
 
@@ -43,10 +44,13 @@ def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
     return message
 
 
-def message_for_note(note: Note) -> Message:
-    """All that the report says about a note."""
+def message_for_note(note: Note, diagnosis: Diagnosis) -> Message:
+    """All that the report says about a note. Its general advice gives way to an edit."""
     message: Message = _NOTE_MESSAGES[note.kind].message_for(note)
-    return message
+    if not note.fixes:
+        return message
+    remedies = (replace(remedy_for(fix, diagnosis), verdict=_NOT_TRIED) for fix in note.fixes)
+    return replace(message, advice=(), remedies=tuple(remedies))
 
 
 def tab_title(finding: Finding) -> str:

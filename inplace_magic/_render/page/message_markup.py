@@ -70,8 +70,8 @@ def guidance(message: Message, cells: Sequence[Cell]) -> Element:
 
 def notes(diagnosis: Diagnosis) -> Iterator[Element]:
     """Each note whole. It has no picture, and so no tab."""
-    for message in map(message_for_note, diagnosis.notes):
-        parts = headline(message), answer(message, cells=()), excerpts(message), guidance(message, cells=())
+    for message in (message_for_note(note, diagnosis) for note in diagnosis.notes):
+        parts = headline(message), answer(message, diagnosis.cells), excerpts(message), guidance(message, cells=())
         yield element("div", "training-note", *parts)
 
 

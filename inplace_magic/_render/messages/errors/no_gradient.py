@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...._facts import Finding, code_of
+from .. import not_required
 from ..cut_words import advice_for, cut_excerpts, hides_the_error, listed, quoted, reason_for
 from ..message import Excerpt, Message
 from ..phrases import named, place
@@ -11,6 +12,8 @@ _UNSEEN = "The line that stops the gradients of {} was not observed. It may be i
 
 
 def message_for(finding: Finding) -> Message:
+    if finding.detail in ("not_required", "frozen", "integers"):
+        return not_required.message_for(finding)
     cuts = finding.cuts
     excerpts = [*cut_excerpts(cuts), *_unused_excerpts(finding), _backward_excerpt(finding)]
     notes = ["Gradients flow back from the loss along the graph: torch's record of how the loss was computed."]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...._facts import DELIBERATE, Note
+from .. import non_leaves
 from ..cut_words import advice_for, cut_excerpts, hides_the_error, listed, quoted, reason_for
 from ..message import Message
 from ..parts import excerpt, layers_in, note_message, optimizer_of
@@ -11,6 +12,8 @@ _IF_MEANT = "If these parameters should not learn, freeze them with `requires_gr
 
 
 def message_for(note: Note) -> Message:
+    if note.cause in ("not_leaf", "rebound", "intermediate"):
+        return non_leaves.message_for(note)
     if note.cause == "zero":
         return _zero(note)
     if note.cause == "cut" and note.cuts:
