@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ..._compat import torch_nodes
 from ..._facts import Graph, GraphNode, Site
 
-_NO_NODE = "no grad_fn"  # in place of torch's name, for what is not a node of torch's
+_LEFT_OUT = "ops not drawn"  # in place of torch's name, for a node that stands for several
 
 
 def sketch(loss: str | None, backward: Site | None, ways: Sequence[tuple[Site | None, Sequence[str]]]) -> Graph:
@@ -15,9 +15,9 @@ def sketch(loss: str | None, backward: Site | None, ways: Sequence[tuple[Site | 
     names = dict.fromkeys(name for _, parameters in ways for name in parameters)
     leaves = {name: number for number, name in enumerate(names, 1 + len(ways))}
     sites = tuple(dict.fromkeys(site for site, _ in ways if site))
-    nodes = [GraphNode(_NO_NODE, inputs=tuple(range(1, 1 + len(ways))), label=loss or "the loss")]
+    nodes = [GraphNode(_LEFT_OUT, inputs=tuple(range(1, 1 + len(ways))), label=loss or "the loss")]
     for site, parameters in ways:
         inputs = tuple(leaves[name] for name in parameters)
-        nodes.append(GraphNode(_NO_NODE, inputs=inputs, site=sites.index(site) if site else None))
+        nodes.append(GraphNode(_LEFT_OUT, inputs=inputs, site=sites.index(site) if site else None))
     nodes += [GraphNode(torch_nodes.LEAF, label=name) for name in leaves]
     return Graph(nodes=tuple(nodes), roots=(0,), sites=sites, backward=backward)

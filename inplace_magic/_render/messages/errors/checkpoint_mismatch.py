@@ -15,7 +15,7 @@ _ADVICE = (
     "Something that the function depends on has changed between the two runs. If that is a number from Python's "
     "`random` or from NumPy, draw the number before `checkpoint(...)`, and pass it as an argument. If it is a cache or "
     "a counter, update it outside the function. If it is a setting, such as `model.eval()` or `requires_grad`, "
-    "change it only after `backward()`."
+    "change it only after `backward()`. If it is a loop's variable inside a `lambda`, pass it as an argument."
 )
 _NOT_SEEN = "Run the forward pass and `backward()` in one checked cell, to see which line differs."
 _WARNING = (
@@ -35,7 +35,7 @@ def message_for(finding: Finding) -> Message:
     if facts.branch and not facts.branch.same_line(finding.mutation.site):
         excerpts.append(excerpt("overwritten", "condition", facts.branch, "this decides whether that line runs"))
     if facts.checkpoint and not facts.checkpoint.same_line(finding.mutation.site):
-        excerpts.append(excerpt("needed", "checkpoint", facts.checkpoint, "the first run starts here"))
+        excerpts.append(excerpt("overwritten", "checkpoint", facts.checkpoint, "the first run starts here"))
     return error_message(
         finding,
         headline=_headline(finding, facts),
