@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,13 +13,13 @@ from torch import Tensor
 from .._compat.torch_checkpoints import packs_for_forward, packs_for_recomputation
 from .._compat.torch_private import without_torch_function
 from .._util.internal_errors import InternalErrors
-from .._util.tensors import shape_of
 from .._util.tracebacks import entries_of
 from .events import Moment, next_tick
 from .stacks import CallStacks, this_thread
 
 PackHook = Callable[[Tensor], Any]
 UnpackHook = Callable[[Any], Tensor]
+_Noted = tuple[Any, ...]  # the fields of a `CheckpointSave`; a plain tuple is quicker to make
 
 
 class CheckpointSave(NamedTuple):
@@ -48,14 +49,14 @@ class Recomputations:
     def followed(self, pack_hook: PackHook, unpack_hook: UnpackHook) -> tuple[PackHook, UnpackHook]:
         """Hooks that do the same as these, and note the saves if they are a checkpoint's."""
         if packs_for_forward(pack_hook):
-            first: list[CheckpointSave] = []
-            return self._noting(pack_hook, first, keeps_tensors=False), _Unpack(unpack_hook, first)
+            first: list[_Noted] = []
+            return self._noting(pack_hook, first, keeps_tensors=False), functools.partial(_unpack, unpack_hook, first)
         second = this_thread.state.recomputed
         if second is not None and packs_for_recomputation(pack_hook):
             return self._noting(pack_hook, second, keeps_tensors=True), unpack_hook
         return pack_hook, unpack_hook
 
-    def _noting(self, pack_hook: PackHook, saves: list[CheckpointSave], keeps_tensors: bool) -> PackHook:
+    def _noting(self, pack_hook: PackHook, saves: list[_Noted], keeps_tensors: bool) -> PackHook:
         started = next_tick()
 
         def pack(tensor: Tensor) -> Any:
@@ -63,8 +64,8 @@ class Recomputations:
             try:
                 moment = this_thread.state.moment or self._stacks.glance(sys._getframe())  # a custom Function has none
                 with without_torch_function():
-                    kept = tensor if keeps_tensors else None
-                    saves.append(CheckpointSave(moment, started, shape_of(tensor), tensor.dtype, kept))
+                    shape = None if tensor.is_nested else tensor.shape
+                    saves.append((moment, started, shape, tensor.dtype, tensor if keeps_tensors else None))
             except Exception as error:
                 self._internal_errors.note(error)
             return pack_hook(tensor)
@@ -72,35 +73,27 @@ class Recomputations:
         return pack
 
 
-class _Unpack:
+def _unpack(unpack_hook: UnpackHook, first: list[_Noted], packed: Any) -> Tensor:
     """The unpack hook of a checkpoint, whose first call in a backward runs the recomputation."""
-
-    __slots__ = ("_first", "_unpack_hook")
-
-    def __init__(self, unpack_hook: UnpackHook, first: list[CheckpointSave]) -> None:
-        self._unpack_hook = unpack_hook
-        self._first = first
-
-    def __call__(self, packed: Any) -> Tensor:
-        __tracebackhide__ = True
-        state = this_thread.state
-        second: list[CheckpointSave] = []
-        outer, state.recomputed = state.recomputed, second
-        try:
-            return self._unpack_hook(packed)
-        except RuntimeError:
-            # Only this frame holds the record, so its tensors live no longer than the traceback does.
-            runs = CheckpointRuns(self._first, second[:])  # noqa: F841
-            raise
-        finally:
-            state.recomputed = outer
-            second.clear()  # its tensors' nodes hold the pack hook, in a cycle that no collector can see
+    __tracebackhide__ = True
+    state = this_thread.state
+    second: list[_Noted] = []
+    outer, state.recomputed = state.recomputed, second
+    try:
+        return unpack_hook(packed)
+    except RuntimeError:
+        # Only this frame holds the record, so its tensors live no longer than the traceback does.
+        runs = CheckpointRuns(*([CheckpointSave(*noted) for noted in run] for run in (first, second)))  # noqa: F841
+        raise
+    finally:
+        state.recomputed = outer
+        second.clear()  # its tensors' nodes hold the pack hook, in a cycle that no collector can see
 
 
 def runs_behind(error: BaseException) -> CheckpointRuns | None:
     """The runs of the innermost checkpoint that an error came out of, if a check saw its forward pass."""
     for entry in reversed(entries_of(error)):
-        if entry.tb_frame.f_code is _Unpack.__call__.__code__:
+        if entry.tb_frame.f_code is _unpack.__code__:
             runs: CheckpointRuns | None = entry.tb_frame.f_locals.get("runs")
             return runs
     return None
