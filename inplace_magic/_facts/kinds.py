@@ -124,7 +124,7 @@ KINDS: dict[Kind, KindRow] = {
     ),
     "nan_backward": KindRow(
         family="backward_error",
-        title="nan backward",
+        title="NaN gradient",
         errors=(TorchError(r"\AFunction '(?P<node>.+?)' returned nan values"),),
     ),
     "freed_graph": KindRow(
@@ -134,7 +134,7 @@ KINDS: dict[Kind, KindRow] = {
     ),
     "checkpoint_mismatch": KindRow(
         family="backward_error",
-        title="checkpoint mismatch",
+        title="Checkpoint ran differently",
         errors=(
             TorchError("checkpoint: Recomputed values for the following tensors have different metadata"),
             TorchError("checkpoint: A different number of tensors was saved"),
@@ -144,14 +144,14 @@ KINDS: dict[Kind, KindRow] = {
     ),
     "ddp_unused": KindRow(
         family="forward_error",
-        title="DDP unused",
+        title="Unused layer under DDP",
         errors=(
             TorchError(r"\AExpected to have finished reduction(?:.*indices which did not [^:]*:(?P<indices>[ \d]+))?"),
         ),
     ),
     "ddp_ready_twice": KindRow(
         family="backward_error",
-        title="DDP ready twice",
+        title="Two gradients under DDP",
         errors=(TorchError(r"\AExpected to mark a variable ready only once(?:.*Parameter at index (?P<index>\d+))?"),),
     ),
 }

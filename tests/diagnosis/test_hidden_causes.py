@@ -12,6 +12,16 @@ def text_of(run):
     return " ".join(str(run.report).split())
 
 
+def test_a_layer_overwrites_because_of_its_flag():
+    model = nn.Sequential(nn.Tanh(), nn.ReLU(inplace=True))
+    with failing() as run:
+        model(leaf(3)).sum().backward()
+    assert_reads(
+        message_of(run.report).excerpts[1].notes[0],
+        """because of `inplace=True`, the layer overwrites the saved tensor in place, with no copy""",
+    )
+
+
 def test_a_weight_that_is_frozen_after_its_step_is_a_parameter():
     model, scale = mlp(), leaf(1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)

@@ -176,7 +176,9 @@ def harmful(finding: Finding) -> Iterator[str]:
         return
     mutation = finding.mutation
     if finding.tensor.optimizers:
-        yield "Do not add `retain_graph=True` or `inplace=False`: neither stops an optimizer from changing a weight."
+        yield (
+            "Do not rely on `retain_graph=True` or `inplace=False`: neither stops an optimizer from changing a weight."
+        )
     elif mutation.optimizer and _meets_own_step(finding):
         yield "Do not rely on `retain_graph=True`: it only swaps one of torch's errors for another."
     elif mutation.optimizer:

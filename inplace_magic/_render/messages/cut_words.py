@@ -33,7 +33,8 @@ _WORDS: dict[CutKind, _Words] = {
     "number": _Words(
         does="`{op}` gives plain Python numbers, and no gradient can flow back through a number",
         advice=(
-            "Keep the values as tensors until `backward()`. Combine tensors with `+` or `torch.stack`. "
+            "Remove this conversion, so that the values stay tensors. "
+            "Combine the tensors with `+` or `torch.stack`, not `torch.tensor`. "
             "Use `.item()` only for logging."
         ),
     ),

@@ -232,7 +232,10 @@ def _action(finding: Finding) -> str:
     if mutation.op in ("__setitem__", "data="):
         return f"the assignment overwrites {target}"
     if mutation.site and mutation.site.in_layer and not mutation.site.opaque:
-        return f"the layer overwrites {target} in place, with no copy"
+        # In a layer of torch's, an op such as `relu` writes to its input only under that flag.
+        is_flagged = finding.overwrites_data and not (mutation.op.endswith("_") or mutation.is_a_librarys)
+        cause = "because of `inplace=True`, " if is_flagged else ""
+        return f"{cause}the layer overwrites {target} in place, with no copy"
     return f"this line overwrites {target} in place, with no copy"
 
 

@@ -95,10 +95,10 @@ def _message_for_error(finding: Finding) -> Message:
 
 
 def _more_may_follow(finding: Finding, diagnosis: Diagnosis) -> bool:
-    """Whether torch stopped the run at this lone overwrite, and nothing has looked beyond it."""
+    """Whether torch stopped a checked run at this lone overwrite, and nothing has looked beyond it."""
     is_lone_error = len(diagnosis.findings) == 1 and finding.status == "raised" and finding.is_overwrite
     has_looked_further = diagnosis.kept_going or any(fix.trial for fix in finding.fixes)
-    return is_lone_error and not has_looked_further
+    return is_lone_error and not (has_looked_further or finding.unwatched)
 
 
 def _outdated(outdated: Outdated) -> str:

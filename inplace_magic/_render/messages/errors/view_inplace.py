@@ -51,7 +51,11 @@ def message_for(finding: Finding) -> Message:
     rule = _VIEW_RULES.get(finding.detail or "", _VIEW_RULES["multiple"])
     excerpts = []
     if finding.consumer.site:
-        excerpts.append(excerpt("saved", "made", finding.consumer.site, f"this line makes {rule.what}"))
+        excerpts.append(
+            excerpt(
+                "saved", "made", finding.consumer.site, "the result of this line shares its memory with another tensor"
+            )
+        )
     excerpts.append(culprit(finding, "this line changes the shared memory in place"))
     if finding.noticed:
         excerpts.append(excerpt("needed", "used", finding.noticed, "torch raises its error only here"))
