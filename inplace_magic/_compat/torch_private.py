@@ -100,6 +100,16 @@ def active_modes() -> list[object]:
     return [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())]
 
 
+def take_save_hooks() -> list[tuple[Any, Any]]:
+    """Pop this thread's saved-tensor hooks, and return them, outermost first. Before 2.8 torch does not show them."""
+    top = getattr(_C._autograd, "_top_saved_tensors_default_hooks", None)
+    taken: list[tuple[Any, Any]] = []
+    while top and (hooks := top(True)):
+        pop_save_hooks()
+        taken.insert(0, hooks)
+    return taken
+
+
 def default_device_mode() -> object | None:
     """The mode behind `set_default_device`. Torch asserts that it is at the bottom of the stack."""
     return getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
@@ -407,6 +417,11 @@ def unpack_hooks(node: Node, slot: str) -> list[object]:
     """The hooks that reading this slot would run, as far as this release tells."""
     saves = _as_list(getattr(node, f"_raw_saved_{slot}"))
     return [hook for save in saves if (hook := getattr(save, "unpack_hook", None)) is not None]
+
+
+def may_have_hooks(node: Node, slot: str) -> bool:
+    """Whether reading a slot runs a hook. Older releases do not tell, so there it is true for every slot."""
+    return not CAN_PEEK or bool(unpack_hooks(node, slot))
 
 
 def unpack(node: Node, slot: str) -> list[Tensor | None]:

@@ -15,6 +15,7 @@ from torch import Tensor
 from .._compat.torch_private import RUN_BACKWARD_CODE, backward_arguments, without_torch_function
 from .._facts import (
     KINDS,
+    Caveat,
     Diagnosis,
     Finding,
     FixContext,
@@ -46,6 +47,7 @@ from .names.left_over import note_failure, note_holders
 from .names.names import GLANCE, Names
 from .names.variables_in_use import variables_in_use
 from .names.write_facts import WriteNotes
+from .overwrites.caveats import find_caveats
 from .sites.catching import reaches_a_test_runner
 from .sites.scopes import locals_of
 from .sites.sites import Sources
@@ -76,6 +78,7 @@ class Analyzer:
         self._reported: set[object] = set()  # the mistakes that monitors need not report again
         self._infinite_gradient: Moment | None = None
         self._log = FindingLog()
+        self._caveats: dict[str, Caveat] = {}  # by reason
         self._fix_contexts: dict[int, FixContext] = {}  # by the id of a graph
         self._write_notes = WriteNotes()
         self.training = TrainingWatch(reader, self.sources)
@@ -85,6 +88,10 @@ class Analyzer:
         """Note which of the variables that the check starts with hold a graph."""
         with without_torch_function():
             note_holders(Names(map(variables_in_use, scopes), GLANCE), self._reader.started)
+
+    def array_addresses(self) -> list[int]:
+        """Where the NumPy arrays in the program's variables start."""
+        return [array.ctypes.data for array in Names.in_use(running_frames(), GLANCE).arrays()]
 
     def write_starts(self, stack: CallStack, op: str, tensor: Tensor, operands: Sequence[object]) -> None:
         if self._write_notes.wants(stack):
@@ -106,6 +113,9 @@ class Analyzer:
         self.training.backward_starts(monitor, names)
         if not call.retains_graph:
             self._note_freeing(monitor, is_first)
+        if is_first:
+            for caveat in find_caveats(self._reader, monitor.graph, self.sources):
+                self._caveats.setdefault(caveat.reason, caveat)
         if is_first or self._reader.may_have_escapes():
             monitor.look_for_silent_writes()
         if self._reader.checks_nan:
@@ -150,7 +160,7 @@ class Analyzer:
         if is_complete and not self._log.fatal_findings(error):
             diagnosis = replace(diagnosis, notes=self.training.notes(error))
         tally = Tally(self._backwards_completed, writes=self._reader.write_count, steps=self._reader.step_count)
-        return replace(diagnosis, tally=tally)
+        return replace(diagnosis, tally=tally, caveats=tuple(self._caveats.values()))
 
     def clean_graphs(self) -> Callable[[], tuple[Graph, ...]]:
         """A function that builds the first graph at each place. Few clean reports are opened, so that work waits."""

@@ -209,6 +209,7 @@ class Finding:
     detail: str | None = None  # which variety of its kind: from the kind's row, or from its finder
     noticed: Site | None = None  # where torch raised a related error, if that is not the write
     gradient_error: float | None = None  # of a silent finding: relative, at the consuming op
+    unconfirmed: bool = False  # of a silent finding: whether the gradient depends on the change is not known
     stepped_between: str | None = None  # of a freed graph: the optimizer that would make retain_graph fail
     infinite_at: Site | None = None  # of a NaN: the op whose infinite gradient the failing op was handed
     non_finite: NonFinite | None = None  # of a NaN that began in the forward pass, or in an input
@@ -285,6 +286,17 @@ class Tally:
 
 
 @dataclass(frozen=True)
+class Caveat:
+    """Something in this very run that can make gradients wrong, and that the all-clear does not cover."""
+
+    reason: Literal[
+        "unwatched_hooks",  # saved-tensor hooks have packed saves where no check saw it
+        "hidden_write",  # a result was changed through `.data` before it was used
+    ]
+    site: Site | None = None
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     outcome: Outcome
     findings: tuple[Finding, ...] = ()
@@ -307,6 +319,7 @@ class Diagnosis:
     files: tuple[File, ...] = ()  # without those of installed libraries
     offers_apply: bool = False  # it is the command's, and `--apply` was not given
     own_patch: PatchVerdict | None = None  # of `--patch`
+    caveats: tuple[Caveat, ...] = ()  # the first for each reason
 
 
 def with_each_fix(diagnosis: Diagnosis, change: Callable[[Fix], Fix]) -> Diagnosis:

@@ -65,6 +65,7 @@ def merged(diagnoses: Sequence[Diagnosis]) -> Diagnosis:
         training=_latest_rows(diagnoses),
         all_fixes=complete[0].all_fixes if complete else None,
         files=tuple(dict.fromkeys(file for diagnosis in diagnoses for file in diagnosis.files)),
+        caveats=tuple({caveat.reason: caveat for each in diagnoses for caveat in each.caveats}.values()),
         is_lost=any(diagnosis.is_lost for diagnosis in diagnoses),
     )
 

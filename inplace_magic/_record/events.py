@@ -82,6 +82,8 @@ class Moment:
     operands: tuple[Operand, ...] = ()  # only of ops whose nodes hide their saves
     reads_numpy: bool = False  # an argument shares its memory with NumPy
     is_script: bool = False
+    parameters: dict[int, ParameterRead] | None = None  # by identity; those that a checkpoint's forward has read
+    hidden_write: Moment | None = None  # that changed the op's result through `.data`
 
     # Torch formats the stack of the failing node and no other, which tells us where backward failed.
     formatted: ClassVar[list[Moment]] = []
@@ -95,6 +97,13 @@ class Moment:
         return iter(traceback.format_list(entries))
 
 
+@dataclass(eq=False)
+class ParameterRead:
+    """A use of a parameter that a backward will repeat. While this object lives, the parameter counts as saved."""
+
+    tick: int
+
+
 @dataclass(frozen=True, slots=True)
 class Operand:
     """An argument of an op, as it was at the time."""
@@ -104,6 +113,7 @@ class Operand:
     layout: Layout | None
     is_parameter: bool
     has_graph: bool
+    identity: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +122,7 @@ class BackwardCall:
 
     moment: Moment
     retains_graph: bool
+    recomputes: Moment | None = None  # the reentrant checkpoint whose backward has made this call
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,6 +193,9 @@ class Write:
     since: Moment | None = None  # for a NumPy write: when the values were last seen intact
     recalled: bool = False  # an earlier write from the same place stands in for it
     spoils_nothing: bool = False  # no node had saved the memory
+    custom_call: Moment | None = None  # of the custom Function whose forward made it
+    in_backward: bool = False
+    moved_to: Operand | None = None  # for `tensor.data = new`: where the tensor is afterwards
 
     @property
     def region(self) -> Layout | None:
@@ -303,6 +317,12 @@ class History(weakref.ref[UntypedStorage | Tensor]):
     def memory(self) -> Memory | None:
         memory: Memory | None = revive(self)
         return memory
+
+    def add_unguarded(self, save: object) -> None:
+        """Count the storage as saved without a version check, for as long as `save` lives."""
+        if self.unguarded is None:
+            self.unguarded = set()
+        self.unguarded.add(weakref.ref(save, self.unguarded.discard))  # see `_util.weak`
 
     def add(self, write: Write) -> None:
         recent = self.recent

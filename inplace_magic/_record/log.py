@@ -6,12 +6,21 @@ from collections import deque
 
 from torch import Tensor, UntypedStorage
 
+from .._compat.torch_private import identity_of, is_in_backward, is_in_custom_forward
 from .._util.tensors import Memory, layout_of, memory_of, root_of, version_or_none
 from .._util.weak import dropping
 from .events import Escapes, History, Operand, Write
+from .stacks import program_thread, this_thread
 
 _MOST_REBOUND = 4096
 _MOST_STORAGELESS = 32
+
+
+def warn_running_backwards() -> None:
+    """Tell the listeners of each backward that is under way that a save may be changing."""
+    for listeners in program_thread().listeners:
+        for listener in listeners:
+            listener.saves_exposed()
 
 
 class WriteLog:
@@ -55,20 +64,22 @@ class WriteLog:
             layout=layout_of(tensor),
             is_parameter=root.requires_grad and not has_graph,
             has_graph=has_graph,
+            identity=identity_of(tensor),
         )
 
     def add_escape(self, history: History, write: Write) -> None:
         """Log a write that torch's version check may not notice."""
         if history.escapes is None:
             history.escapes = Escapes()
-        history.escapes.add(write)
         self._note_escape(write)
+        history.escapes.add(write)
 
     def add_rebinding(self, write: Write, old_memory: Memory, shift: int) -> None:
         """Log `tensor.data = new`, after which the tensor starts `shift` elements later, in other memory.
 
         Only that one tensor moves, so its past is kept by tensor, not by storage.
         """
+        self._note_escape(write)
         escapes = self._rebound.pop(write.owner, None) or Escapes()
         self._rebound[write.owner] = escapes
         if len(self._rebound) > _MOST_REBOUND:
@@ -82,16 +93,18 @@ class WriteLog:
                 escapes.add(earlier)
         assert write.layout is not None
         escapes.move(write.layout.span, shift)
-        self._note_escape(write)
 
     def forget_rebindings(self, identity: int) -> None:
         self._rebound.pop(identity, None)
 
+    def rebindings_after(self, tick: int, identity: int) -> list[Write]:
+        """The escapes since `tick` that a tensor has met in memory that it has left, and the moves themselves."""
+        rebound = self._rebound.get(identity)
+        return rebound.after(tick) if rebound else []
+
     def escapes_after(self, tick: int, memory: Memory, identity: int) -> list[Write]:
         """The escapes since `tick` that a tensor has met: in memory that it has left, then in its present memory."""
-        writes = []
-        if rebound := self._rebound.get(identity):
-            writes = rebound.after(tick)
+        writes = self.rebindings_after(tick, identity)
         if here := self._escapes_of(memory):
             arrived = writes[-1].tick if writes else tick
             writes += here.after(arrived)
@@ -99,8 +112,16 @@ class WriteLog:
 
     def _note_escape(self, write: Write) -> None:
         self.last_escape = max(self.last_escape, write.tick)
-        if not write.spoils_nothing:
-            self.last_risky_escape = max(self.last_risky_escape, write.tick)
+        if write.spoils_nothing:
+            return
+        self.last_risky_escape = max(self.last_risky_escape, write.tick)
+        if write.route == "numpy":  # it happened earlier than it was noticed
+            return
+        if is_in_custom_forward():
+            write.custom_call = this_thread.state.custom_forward
+        if is_in_backward():
+            write.in_backward = True
+            warn_running_backwards()
 
     def _escapes_of(self, memory: Memory) -> Escapes | None:
         history = self.find(memory)

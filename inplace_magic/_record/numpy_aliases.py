@@ -7,6 +7,7 @@ import sys
 import weakref
 import zlib
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch import Tensor, UntypedStorage
 from .._compat.torch_private import base_of, revive
 from .._util.snapshots import EXACT_UP_TO, Snapshot, can_snapshot
 from .._util.tensors import PLAIN_TENSORS, Layout, layout_of, overlap, root_of
-from .._util.weak import dropping
+from .._util.weak import WeakTable, dropping
 from .events import CallStack, Moment, Write
 from .log import WriteLog
 
@@ -65,6 +66,9 @@ class NumpyAliases:
         self.followed: deque[_Watch] = deque(maxlen=_FOLLOWED)
         self._passes: Counter[CallStack] = Counter()
         self._ops_to_follow = 0
+        self._exported: WeakTable[bool] = WeakTable()  # by storage
+        self._array_starts: list[int] | None = None  # what `find_arrays` has returned in this check
+        self.find_arrays: Callable[[], list[int]] = list  # the addresses of the arrays in the program's variables
         self.any_exported = False
         self.last_watch = 0  # a tick
         self.last_export = 0  # saves from before this tick may have become writable through NumPy
@@ -117,11 +121,34 @@ class NumpyAliases:
                 base = base_of(value)
                 root = value if base is None else base  # `root_of`, in line
                 # Until some tensor is handed to NumPy, only a leaf can have its memory from there.
-                storage = may_share_with_numpy(value) if any_exported or root.is_leaf else None
-                if storage is not None and not _is_view_of(result, root):  # taking a view saves nothing
+                storage = _fixed_storage(value) if any_exported or root.is_leaf else None
+                if storage is None or _is_view_of(result, root):  # taking a view saves nothing
+                    continue
+                if self._is_worth_watching(value, storage):
                     moment.reads_numpy |= self.watch(value, storage, moment)
             elif kind is list or kind is tuple:
                 self.watch_arguments(value, moment)
+
+    def note_export(self, tensor: Tensor) -> UntypedStorage | None:
+        """Note that a tensor has been handed to NumPy. Returns its storage, unless NumPy got a copy."""
+        storage = _fixed_storage(tensor)
+        if storage is not None:
+            self.any_exported = self._exported[storage] = True
+        return storage
+
+    def _is_worth_watching(self, tensor: Tensor, storage: UntypedStorage) -> bool:
+        """Loaded checkpoints and DataLoader batches have fixed storage too, and reading them all would be slow.
+
+        So a large one is watched only if an array is known to share it.
+        """
+        if tensor.numel() <= EXACT_UP_TO or self._exported.get(storage, False):
+            return True
+        if type(root_of(tensor)) is not torch.nn.Parameter and not storage.is_shared():
+            return True
+        if self._array_starts is None:
+            self._array_starts = self.find_arrays()
+        addresses = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+        return any(start in addresses for start in self._array_starts)
 
     def follow(self, now: Moment) -> None:
         """Log what NumPy has written to the latest watches by now."""
@@ -136,6 +163,7 @@ class NumpyAliases:
         """When the recording ends."""
         self.followed.clear()
         self._passes.clear()
+        self._array_starts, self.find_arrays = None, list
 
     def refresh(self, memory: object, span: range, now: Moment) -> None:
         """Log what NumPy has written to this part of a storage by now."""
@@ -202,16 +230,10 @@ def _is_view_of(result: Any, root: Tensor) -> bool:
     return type(result) in PLAIN_TENSORS and base_of(result) is root
 
 
-def may_share_with_numpy(tensor: Tensor) -> UntypedStorage | None:
-    """A tensor's storage, if NumPy may have it too. Such a storage cannot be resized."""
+def _fixed_storage(tensor: Tensor) -> UntypedStorage | None:
+    """A tensor's storage, if it cannot be resized. That holds for all the memory that NumPy has too."""
     try:
         storage = tensor.untyped_storage()
     except RuntimeError:
         return None
-    if storage.resizable():
-        return None
-    # Loaded checkpoints and DataLoader batches have fixed storage too, and reading all of them again would be slow.
-    is_large = tensor.numel() > EXACT_UP_TO
-    if is_large and (type(root_of(tensor)) is torch.nn.Parameter or storage.is_shared()):
-        return None
-    return storage
+    return None if storage.resizable() else storage

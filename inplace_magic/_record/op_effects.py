@@ -23,9 +23,10 @@ from .cuts.cut_ops import Cuts
 from .events import WHOLE, History, Moment, Write
 from .gradient_access import GradientAccess
 from .living_nodes import COUNTED_VISITS, LivingNodes
-from .log import WriteLog
-from .numpy_aliases import NumpyAliases, may_share_with_numpy
+from .log import WriteLog, warn_running_backwards
+from .numpy_aliases import NumpyAliases
 from .op_kinds import OpKind, name_of
+from .parameter_reads import note_parameters
 from .stacks import CallStacks, ThreadState
 from .writes import Writes
 
@@ -188,6 +189,8 @@ class OpEffects:
                     if moment.stack.visits in COUNTED_VISITS:
                         self._living_nodes.count(moment.stack)
                 elif op_kind not in _CUTTING:
+                    if state.custom_forward:
+                        note_parameters(self._log, (*args, *kwargs.values()), state.custom_forward, state.op_tick)
                     self._cuts.made_no_node(func, args, kwargs, args[0] if op_kind is _ASSIGN else result, state)
         except Exception as error:
             self._internal_errors.note(error)
@@ -211,7 +214,7 @@ class OpEffects:
     def _after_rare(self, op_kind: OpKind, args: Any, result: Any, state: ThreadState) -> None:
         writes = self._writes
         if op_kind is _GET_DATA or op_kind is _DETACH:
-            writes.note_aliased(args[0])
+            writes.note_aliased(args[0], is_data=op_kind is _GET_DATA)
             if op_kind is _GET_DATA or writes.is_data_alias(args[0]):
                 writes.note_data_alias(result)
         elif op_kind is _EXPORT:
@@ -221,15 +224,13 @@ class OpEffects:
 
     def _after_export(self, tensor: Tensor, state: ThreadState) -> None:
         """Watch what NumPy has been given, if a node may have saved it. A later node starts a watch of its own."""
-        storage = may_share_with_numpy(tensor)
-        if storage is None:
-            return
-        self._numpy_aliases.any_exported = True
-        if self._writes.is_unsaved(tensor, arrays=1):
+        storage = self._numpy_aliases.note_export(tensor)
+        if storage is None or self._writes.is_unsaved(tensor, arrays=1):
             return
         moment = self._stacks.glance(state.caller)
         if self._numpy_aliases.watch(tensor, storage, moment):
             self._numpy_aliases.last_export = moment.tick
+            warn_running_backwards()
 
     def _after_script(self, args: Any, result: Any, state: ThreadState) -> None:
         """Log what a script has done. A new result that is past version 0 was written inside it."""

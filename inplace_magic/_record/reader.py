@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 
 from torch import Tensor
 
-from .._compat.torch_private import identity_of
-from .._util.tensors import Memory, layout_of, memory_of
+from .._util.snapshots import Elements
+from .._util.tensors import Layout, Memory, memory_of
 from .cuts.cut_values import CutOrigins, CutPlace, Passage, merged
 from .cuts.upstream import Leaf, Outline, moment_of
 from .events import BackwardCall, CallStack, History, Moment, Operand, OptimizerStep, Write, next_tick
@@ -15,7 +15,7 @@ from .mode import FailedOp
 from .non_finite import NonFiniteOrigin
 from .recomputation import CheckpointRuns, CheckpointSave, runs_behind
 from .recorder import Recorder
-from .save_hooks import Kept, Opaque, Packed, is_our_hook, probing
+from .save_hooks import Kept, Opaque, Packed, is_our_hook, is_wrapped_hook, probing
 from .stacks import running_frames, stack_of_error
 
 __all__ = [
@@ -40,6 +40,7 @@ __all__ = [
     "Reader",
     "Write",
     "is_our_hook",
+    "is_wrapped_hook",
     "merged",
     "moment_of",
     "probing",
@@ -112,13 +113,28 @@ class Reader:
         """The tick after which no save can be silently stale, unless its op read NumPy's memory."""
         return max(self._log.last_escape, self._numpy_aliases.last_export)
 
-    def escapes_after(self, tick: int, tensor: Tensor, now: Moment) -> list[Write]:
+    def escapes_after(self, tick: int, elements: Elements, now: Moment) -> list[Write]:
         """The writes to a tensor's memory since `tick` that torch may not have noticed, NumPy's included."""
-        memory, layout = memory_of(tensor), layout_of(tensor)
+        return self._escapes_after(tick, elements.memory, elements.layout, elements.identity, now)
+
+    def written_elements(self, operand: Operand, tick: int, now: Moment) -> Elements | None:
+        """Where an op's argument is by now, if it has been written to since `tick` without torch noticing."""
+        moves = [write.moved_to for write in self._log.rebindings_after(tick, operand.identity) if write.moved_to]
+        present = moves[-1] if moves else operand
+        memory = present.history.memory()
+        if memory is None:
+            return None
+        for write in self._escapes_after(tick, memory, present.layout, operand.identity, now):
+            if write.snapshot or write.route in ("fused", "numpy"):  # these show that it holds plain numbers
+                return Elements(memory, present.layout, write.dtype, operand.identity, is_readable=True)
+        return None
+
+    def _escapes_after(
+        self, tick: int, memory: Memory, layout: Layout | None, identity: int, now: Moment
+    ) -> list[Write]:
         if layout and memory in self._numpy_aliases:
             self._numpy_aliases.refresh(memory, layout.span, now)
-        writes = self._log.escapes_after(tick, memory, identity_of(tensor))
-        return [write for write in writes if write.may_have_changed(layout)]
+        return [write for write in self._log.escapes_after(tick, memory, identity) if write.may_have_changed(layout)]
 
     def last_write(self, memory: Memory, identity: int, after: int) -> Write | None:
         """The latest logged write since the tick `after` to a tensor, or to what shares its memory."""

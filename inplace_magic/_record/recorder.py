@@ -44,6 +44,7 @@ from .numpy_aliases import NumpyAliases
 from .op_effects import OpEffects
 from .optimizers import Optimizers
 from .recomputation import Recomputations
+from .parameter_reads import call_being_recomputed, note_custom_call
 from .save_hooks import Kept, Packed, SaveHooks
 from .stacks import CallStacks, ThreadState, program_thread, this_thread
 from .writes import Writes
@@ -56,6 +57,9 @@ class BackwardListener(Protocol):
 
     def unpacked(self, packed: Packed, tensor: Tensor) -> None:
         """Called when the program's unpack hook has returned a tensor."""
+
+    def saves_exposed(self) -> None:
+        """Called when code that backward runs may write to saved memory without torch noticing."""
 
     def read_copy(self, kept: Kept) -> None:
         """Called when backward reads a copy that `--keep-going` made."""
@@ -70,6 +74,7 @@ class Observer(Protocol):
     @property
     def training(self) -> TrainingListener: ...
 
+    def array_addresses(self) -> list[int]: ...
     def write_starts(self, stack: CallStack, op: str, tensor: Tensor, operands: Sequence[object]) -> None: ...
     def backward_starts(
         self, call: BackwardCall, outputs: Sequence[Any], inputs: Sequence[Any]
@@ -115,6 +120,7 @@ class Recorder:
             self.mode, self.stacks, self.log, self.writes, self.internal_errors, self.training
         )
         self._observers: dict[int, Observer] = {}  # by the number of a check
+        self._recomputed: list[Moment] = []  # the reentrant checkpoints that the running backward has been through
         self._installed = contextlib.ExitStack()
         self._stock_format_stack = getattr(*FORMAT_STACK)
         self._stock_run_backward = getattr(*RUN_BACKWARD)
@@ -149,6 +155,7 @@ class Recorder:
     def _install(self) -> None:
         transparency.hide_from_compiler()
         _leave_forked_children_alone()
+        self.numpy_aliases.find_arrays = self._array_addresses
         for part in (
             replaced(FORMAT_STACK, self._format_stack),
             replaced(RUN_BACKWARD, self._run_backward),
@@ -170,6 +177,7 @@ class Recorder:
         self.mode.remove()
         self.stacks.close()
         this_thread.state.grad_off_at = None  # unchecked code may turn them on and off again
+        this_thread.state.custom_forward = None
         self.numpy_aliases.stop_following()
         self._installed.close()
 
@@ -204,6 +212,7 @@ class Recorder:
         moment = state.custom_call = self.stacks.visit(frame)
         with without_torch_function():
             arguments = custom_function_arguments(frame)
+            note_custom_call(moment, arguments, state)
             self.numpy_aliases.watch_arguments(arguments, moment)
             self.cut_values.note_entering(self.cut_values.origins_in(arguments), moment.stack)
             if moment.visit == 1:
@@ -236,6 +245,16 @@ class Recorder:
             return result
         finally:
             state.op_tick, state.moment = outer_op
+            if self._recomputed and not owner.listeners:
+                self._release_parameters(*args)
+
+    def _release_parameters(self, *args: Any) -> None:
+        """A checkpoint whose graph a backward has freed will not read its parameters again."""
+        _, retains_graph, *_ = args
+        recomputed, self._recomputed = self._recomputed, []
+        if not retains_graph:
+            for call in recomputed:
+                call.parameters = None
 
     def _note_gradients(self, outputs: Any, gradients: Any, *args: Any) -> None:
         """What `autograd.grad` returns is cut off from the graph, unless it was asked to make one."""
@@ -265,7 +284,9 @@ class Recorder:
             return listeners
         with self.internal_errors.contained(), without_torch_function(), without_dispatch_modes(), collector_paused():
             _, retains_graph, _, inputs, *_ = args
-            call = BackwardCall(moment=self.stacks.visit(sys._getframe(2)), retains_graph=bool(retains_graph))
+            call = BackwardCall(self.stacks.visit(sys._getframe(2)), bool(retains_graph), call_being_recomputed())
+            if call.recomputes:
+                self._recomputed.append(call.recomputes)
             self.numpy_aliases.follow(call.moment)
             self.numpy_aliases.followed.clear()
             self.activity.append(call)
@@ -289,6 +310,9 @@ class Recorder:
     def _own_observers(self) -> list[Observer]:
         """Those of the checks that this thread is working for. What other threads do is not their business."""
         return [observer for number in program_thread().checks if (observer := self._observers.get(number))]
+
+    def _array_addresses(self) -> list[int]:
+        return [address for observer in self._own_observers() for address in observer.array_addresses()]
 
     def _training_listeners(self) -> list[TrainingListener]:
         return [observer.training for observer in self._own_observers()]

@@ -7,6 +7,7 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -24,18 +25,22 @@ from .._compat.torch_private import (
     push_save_hooks,
     saves_before_filling,
     sequence_number,
+    take_save_hooks,
     tensors_sharing,
+    unobserved,
     without_torch_function,
 )
 from .._util.deep_graphs import free_in_a_loop, unlink_from_parents, unpacking_node
 from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
+from .._util.snapshots import can_snapshot, is_nearly
 from .._util.tensors import memory_of, root_of, version_or_none
 from .events import Operand, next_tick
 from .log import WriteLog
 from .recomputation import Recomputations
 from .stacks import this_thread
 
+_WRAPS = "inplace_magic_wraps"  # the attribute in which our unpack hook has the program's pair
 _MOST_PACKED_VERSIONS = 64
 _MOST_WATCHED_COPIES = 64  # the newest ones; a program lets go of most results within a few ops
 _SMALLEST_WATCHED = 1 << 12  # elements
@@ -59,18 +64,17 @@ def probing() -> Iterator[None]:
 class Packed:
     """What the program's pack hook returned, and what it was given."""
 
-    __slots__ = ("__weakref__", "copy", "made_by", "payload", "saved", "tick")
+    __slots__ = ("__weakref__", "copy", "made_by", "payload", "saved", "tick", "unpacked")
 
     def __init__(self, tensor: Tensor, saved: Operand, copy: Tensor | None) -> None:
         self.made_by = _number_of_maker(tensor)
         self.payload: object = None
         self.saved = saved
         self.copy = copy  # under `keeping_copies`
+        self.unpacked: Tensor | None = None  # while its node is judged, which must not run the hook again
         self.tick = next_tick()
         history = saved.history
-        if history.unguarded is None:
-            history.unguarded = set()
-        history.unguarded.add(weakref.ref(self, history.unguarded.discard))  # see `_util.weak`
+        history.add_unguarded(self)
         if history.packed_at is None or len(history.packed_at) > _MOST_PACKED_VERSIONS:
             history.packed_at = {}
         history.packed_at[saved.version] = self.tick
@@ -106,9 +110,17 @@ class SaveHooks:
         self._keeps_copies = False
         self._watched: deque[weakref.ref[Kept]] = deque(maxlen=_MOST_WATCHED_COPIES)
 
-    def wrapped(self) -> contextlib.AbstractContextManager[None]:
-        """Wrap every pair of hooks that the program pushes."""
-        return replaced(PUSH_SAVE_HOOKS, self._push)
+    @contextlib.contextmanager
+    def wrapped(self) -> Iterator[None]:
+        """Wrap every pair of hooks that the program pushes, and those that it has pushed already."""
+        try:
+            for hooks in take_save_hooks():
+                self._push(*hooks)
+            with replaced(PUSH_SAVE_HOOKS, self._push):
+                yield
+        finally:
+            for hooks in take_save_hooks():
+                push_save_hooks(*getattr(hooks[1], _WRAPS, hooks))
 
     def _push(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
         # The compiler reads hooks that are graphs, and inlines them.
@@ -126,17 +138,21 @@ class SaveHooks:
             packed.payload = payload
             return packed
 
-        def unpack(packed: Any) -> Tensor:
+        def unpack(packed: Any) -> Any:
             __tracebackhide__ = True
             if this_thread.state.probing:
-                raise Opaque
+                if type(packed) is not Packed or packed.unpacked is None:
+                    raise Opaque
+                return packed.unpacked
             if type(packed) is not Packed:
                 return unpack_hook(packed)
-            tensor = unpack_hook(packed.payload)
-            if isinstance(tensor, Tensor):
-                self._on_unpack(packed, tensor)
-            return tensor if packed.copy is None else packed.copy.clone()
+            tensor: object = unpack_hook(packed.payload)
+            if not isinstance(tensor, Tensor):
+                return tensor
+            self._on_unpack(packed, tensor)
+            return tensor if packed.copy is None else _values_for_the_program(tensor, packed.copy)
 
+        setattr(unpack, _WRAPS, (pack_hook, unpack_hook))
         push_save_hooks(pack, unpack)
 
     def _describe(self, tensor: Tensor) -> Packed | None:
@@ -226,8 +242,23 @@ class SaveHooks:
             return kept.alias
         if node is not None and not is_custom(node):
             return values
-        with without_torch_function():
-            return values.clone()  # the program's own code may write to what it is given
+        return _values_for_the_program(kept.alias, values)
+
+
+def _values_for_the_program(original: Tensor, copy: Tensor) -> Tensor:
+    """What a backward that may be the program's own code gets for a save: the original, unless that is overwritten.
+
+    Such code may write to what it is given. A reversible network restores the input of the block before it that way.
+    """
+    if original is copy:
+        return original
+    with unobserved():
+        if not can_snapshot(original) or (original.shape, original.dtype) != (copy.shape, copy.dtype):
+            return copy.clone()
+        is_freed = not original.untyped_storage().nbytes()  # and the program is about to fill it again
+        if is_freed or (original.device == copy.device and is_nearly(original, copy)):
+            return original
+        return copy.clone()
 
 
 def _is_worth_watching(alias: Tensor) -> bool:
@@ -252,6 +283,11 @@ def _number_of_maker(tensor: Tensor) -> int | None:
 
 def _is_graph(hook: object) -> bool:
     return isinstance(hook, torch.fx.GraphModule)
+
+
+def is_wrapped_hook(unpack_hook: object) -> bool:
+    """Whether an unpack hook is one of the program's that we have wrapped."""
+    return isinstance(unpack_hook, FunctionType) and hasattr(unpack_hook, _WRAPS)
 
 
 def is_our_hook(unpack_hook: object) -> bool:

@@ -49,6 +49,7 @@ class ThreadState:
     caller: Any = None  # the frame that called that function
     moment: Moment | None = None  # of that function, once something has asked for it
     custom_call: Moment | None = None  # of a custom Function whose forward has run no op yet
+    custom_forward: Moment | None = None  # of the latest custom Function that no other was running
     step: OptimizerStep | None = None
     started_at: CallStack | None = None  # for a worker, where it was given its work
     grad_off_at: CallStack | None = None  # where gradients were last turned off in this check

@@ -21,9 +21,11 @@ from .._compat.torch_private import (
     tensors_sharing,
 )
 from .._facts import Route
+from .._util.deep_graphs import free_in_a_loop
 from .._util.snapshots import EXACT_UP_TO, Snapshot, can_snapshot
 from .._util.tensors import PLAIN_TENSORS, Memory, is_basic_index, layout_of, memory_of, root_of, version_or_none
 from .._util.weak import WeakTable, dropping
+from .cuts.upstream import moment_of
 from .events import SCATTERED, WHOLE, History, Moment, Write
 from .log import WriteLog
 from .numpy_aliases import NumpyAliases
@@ -53,6 +55,7 @@ class Writes:
         self._data_aliases: dict[int, weakref.ref[Tensor]] = {}  # the results of `.data`, by id
         self._unsaved_at: WeakTable[int] = WeakTable()  # by storage: `last_node` when it was seen to be unsaved
         self._saved_while_frozen: WeakTable[bool] = WeakTable()  # by storage
+        self._makers: WeakTable[Moment | None] = WeakTable()  # by storage, of the results whose `.data` was taken
         self.count = 0  # of writes outside optimizer steps
         self.last_node = 0  # the tick of the newest autograd node
 
@@ -60,8 +63,10 @@ class Writes:
         key, aliases = id(alias), self._data_aliases
         aliases[key] = weakref.ref(alias, dropping(aliases, key))
 
-    def note_aliased(self, source: Tensor) -> None:
+    def note_aliased(self, source: Tensor, is_data: bool) -> None:
         """After `.data` or `detach`. The alias does not lead back to its source, so that is looked at now."""
+        if is_data and (maker := _maker_of(source)):
+            self._makers[memory_of(source)] = maker
         if self._has_no_save(source, aliases=1):
             self._unsaved_at[source.untyped_storage()] = self.last_node
 
@@ -157,6 +162,8 @@ class Writes:
             self._numpy_aliases.release(memory, layout.span if layout else None, moment)
         if id(root) in self._data_aliases:
             write.route = "data"
+            if maker := self._makers.get(memory, None):
+                maker.hidden_write = moment
         if type(memory) is UntypedStorage:
             # A tensor outside the graph may be an alias with a version counter of its own, as `.data` is.
             is_doubtful = root.is_leaf and tensors_sharing(memory) > (1 if root is tensor else 2)
@@ -231,7 +238,10 @@ class Writes:
             step=this_thread.state.step,
             route="rebind",
             spoils_nothing=self.is_unsaved(tensor),
+            moved_to=self._log.operand(new),
         )
+        if maker := _maker_of(tensor):
+            maker.hidden_write = write.moment
         if not write.spoils_nothing:
             write.snapshot = Snapshot.take(memory, tensor.dtype, layout.span)
         self._log.add_rebinding(write, memory, shift=new_layout.offset - layout.offset)
@@ -260,6 +270,15 @@ class Writes:
         if previous.snapshot is None or previous.tick <= self.last_node:
             return False
         return previous.moment.stack is write.moment.stack and previous.snapshot.span == span
+
+
+def _maker_of(tensor: Tensor) -> Moment | None:
+    """When the node behind a tensor was made. None within a custom Function, whose own backward answers for it."""
+    node = root_of(tensor).grad_fn
+    if node is None or is_in_custom_forward():
+        return None
+    free_in_a_loop(node)
+    return moment_of(node)
 
 
 def _largest_doubtful(root: Tensor, storage: UntypedStorage) -> int:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ctypes
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
 
-from .._compat.torch_private import has_hollow_storage, unobserved
-from .tensors import PLAIN_TENSORS, flat_view
+from .._compat.torch_private import has_hollow_storage, identity_of, unobserved
+from .tensors import PLAIN_TENSORS, Layout, Memory, flat_view, layout_of, memory_of
 
-EXACT_UP_TO = 16_384  # elements; a longer span is kept as sums of blocks
+EXACT_UP_TO = 16_384  # elements; a longer span is kept as weighted sums of blocks
 _BLOCK = 61  # a prime, so that blocks do not line up with rows and a change within each row still shows
+_CHUNK = _BLOCK << 14  # elements that are weighted at a time, which takes as much memory again
 _ROUNDING = 1e-5  # adding something and taking it off again counts as no change
 
 _INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -31,9 +33,31 @@ def can_snapshot(tensor: Tensor) -> bool:
     )
 
 
+class Elements(NamedTuple):
+    """Where a tensor's values are. It keeps their memory alive, but not the tensor."""
+
+    memory: Memory
+    layout: Layout | None
+    dtype: torch.dtype
+    identity: int  # of the tensor, which `.data = new` may have moved from other memory
+    is_readable: bool  # see `can_snapshot`
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Elements:
+        return cls(memory_of(tensor), layout_of(tensor), tensor.dtype, identity_of(tensor), can_snapshot(tensor))
+
+
+def is_nearly(values: Tensor, original: Tensor) -> bool:
+    """Whether values are as close to the original as inverting a computation gets, as a reversible network does."""
+    if not original.is_floating_point():
+        return torch.equal(values, original)
+    tolerance = torch.finfo(original.dtype).eps ** 0.5
+    return bool((values - original).float().norm() <= tolerance * original.float().norm())
+
+
 @dataclass(slots=True)
 class Snapshot:
-    """The values of a span of a storage; for a long span, the sums of its blocks."""
+    """The values of a span of a storage; for a long span, the weighted sums of its blocks."""
 
     span: range
     dtype: torch.dtype
@@ -50,12 +74,7 @@ class Snapshot:
             elements = flat_view(storage, dtype)[span.start : span.stop]
             if len(span) <= EXACT_UP_TO:
                 return cls(span, dtype, 1, elements.clone())
-            wide = torch.float32 if dtype in (torch.float16, torch.bfloat16) else None
-            whole = len(span) // _BLOCK * _BLOCK
-            sums = [elements[:whole].view(-1, _BLOCK).sum(1, dtype=wide)]
-            if whole < len(span):
-                sums.append(elements[whole:].sum(0, keepdim=True, dtype=wide))
-            return cls(span, dtype, _BLOCK, torch.cat(sums))
+            return cls(span, dtype, _BLOCK, _weighted_sums(elements))
 
     @property
     def values(self) -> Tensor:
@@ -93,6 +112,23 @@ class Snapshot:
             typical = float(then.abs().nan_to_num(0.0, 0.0).median()) if len(then) else 0.0
             return ~torch.isclose(now, then, rtol=tolerance, atol=tolerance * typical, equal_nan=True).cpu()
 
-    def changes(self, storage: UntypedStorage) -> Tensor:
+    def changes(self, storage: UntypedStorage, may_be_inverted: bool) -> Tensor:
         """For each block, whether the storage holds something else by now."""
-        return self.differs_from(Snapshot.take(storage, self.dtype, self.span))
+        later = Snapshot.take(storage, self.dtype, self.span)
+        changed = self.differs_from(later)
+        with unobserved():
+            if may_be_inverted and is_nearly(later.values, self.values):
+                changed.fill_(False)
+        return changed
+
+
+def _weighted_sums(elements: Tensor) -> Tensor:
+    """One sum for each block. Each place in a block has its own weight, so that values which trade places show."""
+    weights = torch.arange(2, _BLOCK + 2, dtype=torch.float32, device=elements.device).log()
+    if elements.dtype in _INTEGERS:
+        weights = (weights * 1e6).long()
+    whole = len(elements) // _BLOCK * _BLOCK
+    sums = [(chunk.view(-1, _BLOCK) * weights).sum(1) for chunk in elements[:whole].split(_CHUNK)]
+    if rest := len(elements) - whole:
+        sums.append((elements[whole:] * weights[:rest]).sum(0, keepdim=True))
+    return torch.cat(sums)

@@ -120,6 +120,7 @@ class FindingBuilder:
             carrier=self._carrier(stale, kind, graph, path),
             message=stale.message.text if stale.message else None,
             gradient_error=stale.gradient_error,
+            unconfirmed=stale.is_unconfirmed,
             path=tuple(path),
         )
         write = stale.exact_write

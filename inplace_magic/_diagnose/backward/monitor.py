@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
-from ..._compat.torch_private import Node, is_custom, revive, sequence_number, unobserved, without_torch_function
+from ..._compat.torch_private import revive, unobserved
 from ..._facts import Status
-from ..._record.reader import BackwardCall, History, Kept, Moment, Opaque, Packed, Reader, Write, moment_of, probing
+from ..._record.reader import BackwardCall, Kept, Moment, Packed, Reader, Write, moment_of
 from ..._util.deep_graphs import unpacking_node
 from ..._util.tensors import version_or_none
 from ..graph.live_graph import LiveGraph
-from ..graph.saved_tensors import Save, StaleTensor, read_saves
-from ..graph.torch_messages import Versions, read_stale
+from ..graph.saved_tensors import StaleTensor
+from ..graph.torch_messages import Versions
 from ..overwrites.blame import blame
-from ..overwrites.gradient_effect import effect_on_gradient, memory_states
-from ..overwrites.silent import Change, find_change
 from .graph_snapshot import SoundSaves
+from .silent_watch import SilentWatch, slot_of
 
 
 class BackwardMonitor:
@@ -53,57 +50,15 @@ class BackwardMonitor:
     def graph(self) -> LiveGraph:
         return LiveGraph(self.outputs, self._inputs)
 
+    @functools.cached_property
+    def _silent(self) -> SilentWatch:
+        return SilentWatch(self._reader, self.call, self.graph, self._is_new)
+
     def look_for_silent_writes(self) -> None:
-        """Hook each node that holds a changed save. It is a finding only if the node runs and its gradient differs."""
-        graph = self.graph
-        safe_after = self._reader.safe_after()
-        with probing():
-            for number in graph.running:
-                made = graph.moments[number]
-                saved_at = made.tick if made else self._reader.started
-                if saved_at <= safe_after or (made and made.reads_numpy):
-                    self._hook_changed_saves(number, saved_at)
+        self._silent.watch_exposed_nodes()
 
-    def _hook_changed_saves(self, number: int, saved_at: int) -> None:
-        node, made = self.graph.nodes[number], self.graph.moments[number]
-        for save in read_saves(node):
-            assert save.tensor is not None
-            change = find_change(self._reader, save.tensor, node, made=made, saved_at=saved_at, now=self.call.moment)
-            if change and self._is_new(made, change.write):
-                judge = functools.partial(self._judge, number, save, change)
-                self._hooks.append(node.register_prehook(judge))
-
-    def _judge(self, number: int, save: Save, change: Change, gradients: Sequence[Tensor | None]) -> None:
-        """Report a changed save, unless the node that is about to run gives the same gradient either way."""
-        with self._reader.internal_errors.contained(), without_torch_function():
-            try:
-                error = effect_on_gradient(self.graph.nodes[number], gradients, change)
-            except Opaque:  # as below, but under `--keep-going`
-                return
-            except RuntimeError as failure:
-                if read_stale(failure):  # another of the node's saves is stale, and torch is about to say so
-                    return
-                error = None
-            if error == 0:
-                return
-            stale = StaleTensor.of(self._reader, self.graph, number, save)
-            stale.write = change.write
-            if change.old_values is not None and error is not None and math.isfinite(error):
-                stale.gradient_error = error
-            self.found.append((stale, "silent"))
-            if is_custom(self.graph.nodes[number]):
-                self._withdraw_if_passed_through(stale, number, gradients)
-
-    def _withdraw_if_passed_through(self, stale: StaleTensor, number: int, gradients: Sequence[Tensor | None]) -> None:
-        """A straight-through Function hands on the very gradient that it gets, whatever it has saved."""
-        given = memory_states(gradients)
-
-        def withdraw(results: Sequence[Tensor | None], _: object) -> None:
-            with self._reader.internal_errors.contained(), without_torch_function():
-                if memory_states(results) <= given:
-                    self.found = [each for each in self.found if each[0] is not stale]
-
-        self._hooks.append(self.graph.nodes[number].register_hook(withdraw))
+    def saves_exposed(self) -> None:
+        self._silent.watch_all_nodes()
 
     def look_for_infinities(self) -> None:
         """Hook each node, to learn where infinite gradients start.
@@ -131,24 +86,8 @@ class BackwardMonitor:
 
     def unpacked(self, packed: Packed, tensor: Tensor) -> None:
         """Check what the program's hooks have handed to backward: the original tensor, or a recomputed one."""
-        history = self._reader.history_of(tensor)
-        if history is None or (node := unpacking_node()) is None:
-            return
-        saved_at = _packed_at(packed, history)
-        if saved_at is None:
-            return
-        change = find_change(self._reader, tensor, node, made=None, saved_at=saved_at, now=self.call.moment)
-        if change is None or not self._is_new(moment_of(node), change.write):
-            return
-        write, version = change.write, packed.saved.version
-        stale = StaleTensor(
-            node=self.graph.index.get(node),
-            slot=_slot(node, packed.made_by),
-            saved=replace(packed.saved, history=history),
-            versions=Versions(saved=version, current=version if write.route else max(version, write.after)),
-            write=write,
-        )
-        self.found.append((stale, "silent"))
+        if (node := unpacking_node()) is not None:
+            self._silent.unpacked(node, packed, tensor)
 
     def read_copy(self, kept: Kept) -> None:
         """Check the version in torch's place, as backward reads the copy that `--keep-going` made."""
@@ -157,7 +96,7 @@ class BackwardMonitor:
             return
         stale = StaleTensor(
             node=self.graph.index.get(node),
-            slot=_slot(node, kept.made_by),
+            slot=slot_of(node, kept.made_by),
             saved=kept.saved,
             root=revive(kept.root),
             versions=Versions(saved=kept.saved.version, current=current),
@@ -170,6 +109,8 @@ class BackwardMonitor:
         """Take the hooks off and pass on what they found. Returns an error for the backward call to raise."""
         while self._hooks:
             self._hooks.pop().remove()
+        if silent := vars(self).pop("_silent", None):
+            self.found += [(stale, "silent") for stale in silent.finish()]
         for stale, _ in self.found:
             self._reported.add(_repeat_key(stale.saved_at(self.graph), stale.write))
         try:
@@ -181,20 +122,6 @@ class BackwardMonitor:
 
     def _is_new(self, saved_at: Moment | None, write: Write | None) -> bool:
         return _repeat_key(saved_at, write) not in self._reported
-
-
-def _packed_at(packed: Packed, history: History) -> int | None:
-    """The tick at which hooks packed the tensor with this history. A recomputed one has been packed anew."""
-    if history is packed.saved.history:
-        return packed.tick
-    if history.packed_at is None:
-        return None
-    return history.packed_at.get(packed.saved.version)
-
-
-def _slot(node: Node, made_by: int | None) -> str | None:
-    """Which of a node's saves a hook is handling. Hooks are not told, so only a node's own result can be known."""
-    return "result" if made_by == sequence_number(node) else None
 
 
 def _has_infinity(gradient: Tensor | None) -> bool:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..._compat import torch_private
 from ..._compat.torch_private import Node
-from ..._record.reader import Moment, Opaque, Operand, Reader, Write, is_our_hook
+from ..._record.reader import Moment, Opaque, Operand, Reader, Write, is_our_hook, is_wrapped_hook
 from ..._util.tensors import Layout, root_of, shape_of, version_or_none
 from .live_graph import LiveGraph
 from .torch_messages import StaleMessage, Versions, met_freed_graph, read_stale
@@ -36,6 +36,7 @@ class StaleTensor:
     message: StaleMessage | None = None
     write: Write | None = None  # the one to blame
     gradient_error: float | None = None
+    is_unconfirmed: bool = False  # its values have changed, but the effect on the gradient could not be measured
 
     @classmethod
     def of(cls, reader: Reader, graph: LiveGraph, node: int, save: Save) -> StaleTensor:
@@ -95,6 +96,17 @@ def read_saves(node: Node) -> list[Save]:
         except (Opaque, RuntimeError):
             continue
     return saves
+
+
+def has_hooked_saves(node: Node) -> bool:
+    """Whether a node may get some save from an unpack hook."""
+    return any(torch_private.may_have_hooks(node, slot) for slot in torch_private.save_slots(node))
+
+
+def has_unwatched_saves(node: Node) -> bool:
+    """Whether a node has a save under hooks that no check has wrapped, so that nothing compares its version."""
+    hooks = (hook for slot in torch_private.save_slots(node) for hook in torch_private.unpack_hooks(node, slot))
+    return any(not is_our_hook(hook) and not is_wrapped_hook(hook) for hook in hooks)
 
 
 def stale_saves(node: Node) -> list[Save]:

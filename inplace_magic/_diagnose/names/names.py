@@ -104,13 +104,16 @@ class Names:
         """The user's tensors in the storage with this id."""
         return self._by_memory.get(memory_key, [])
 
+    def arrays(self) -> list[Any]:
+        """The NumPy arrays that have a name."""
+        array_type = getattr(sys.modules.get("numpy"), "ndarray", None)
+        return [value for value in self._objects.values() if type(value) is array_type]
+
     def arrays_in(self, storage: UntypedStorage) -> list[str]:
         """The paths of the NumPy arrays that start within this memory, shortest first."""
         addresses = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
-        array_type = getattr(sys.modules.get("numpy"), "ndarray", None)
-        arrays: list[Any] = [value for value in self._objects.values() if type(value) is array_type]
         paths = []
-        for array in arrays:
+        for array in self.arrays():
             if array.ctypes.data in addresses:
                 paths += self.paths(array)
         return sorted(paths, key=len)

@@ -8,42 +8,48 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..._compat.torch_private import Node, is_custom, unobserved
+from ..._compat.torch_private import Node, unobserved
 from ..._record.reader import probing
-from ..._util.tensors import memory_of, version_or_none
 from .silent import Change
 
 _NEGLIGIBLE = 1e-5
 
 
 def effect_on_gradient(node: Node, gradients: Sequence[Tensor | None], change: Change) -> float | None:
-    """Run the node on the old values and on the new, and return the relative error; None if we cannot.
+    """Run one of torch's own nodes on the old values and on the new. Returns the relative error; None if we cannot.
 
-    Many nodes save a tensor that they do not need, or need only its shape or its signs. Where the old values are
-    not known, other values stand in for them, which still shows whether the gradient depends on them.
+    Many nodes save a tensor that they do not need, or need only its shape or its signs.
     """
-    if is_custom(node):  # its backward is the user's code
-        return None
     with unobserved(), probing():
+        old = values_before(change)
+        if old is None:
+            return None
         memory = change.memory()
         current = memory.clone()
-        old = change.old_values
-        if old is None:
-            if not current.is_floating_point():
-                return None
-            old = _stand_ins(current, change.elements)
         wrong = _results(node, gradients)
         try:
             memory.copy_(old)
             right = _results(node, gradients)
         finally:
             memory.copy_(current)
-        return max((_relative_error(*pair) for pair in zip(wrong, right, strict=True)), default=0.0)
+        return largest_error(wrong, right)
 
 
-def memory_states(gradients: Sequence[Tensor | None]) -> set[tuple[int, int | None]]:
-    """The memory and the version of each gradient. A view of one that nothing has written to has the same."""
-    return {(id(memory_of(each)), version_or_none(each)) for each in gradients if each is not None}
+def values_before(change: Change) -> Tensor | None:
+    """The old values. Where they are not known, others, which still show whether a gradient depends on them."""
+    if change.old_values is not None:
+        return change.old_values
+    return _stand_ins(change.memory(), change.elements) if change.dtype.is_floating_point else None
+
+
+def passed_on(node: Node, results: Sequence[Tensor | None]) -> list[Tensor]:
+    """Those of a node's results that go on to another node."""
+    edges = zip(results, node.next_functions, strict=True)
+    return [result for result, (following, _) in edges if result is not None and following is not None]
+
+
+def largest_error(wrong: Sequence[Tensor], right: Sequence[Tensor]) -> float:
+    return max((_relative_error(*pair) for pair in zip(wrong, right, strict=True)), default=0.0)
 
 
 def _stand_ins(current: Tensor, elements: Tensor | None) -> Tensor:
@@ -60,15 +66,13 @@ def _results(node: Node, gradients: Sequence[Tensor | None]) -> list[Tensor]:
     results = node(*gradients)
     if not isinstance(results, tuple):
         results = (results,)
-    passed_on = []
-    for result, (following, _) in zip(results, node.next_functions, strict=True):
-        if result is not None and following is not None:
-            passed_on.append(result.to_dense().clone())
-    return passed_on
+    return [result.to_dense().clone() for result in passed_on(node, results)]
 
 
 def _relative_error(wrong: Tensor, right: Tensor) -> float:
     """The norm of the difference over that of the right gradient; 0 where it is only rounding."""
+    if wrong.shape != right.shape:
+        return math.inf
     if not (wrong.isfinite().all() and right.isfinite().all()):
         return 0.0 if torch.allclose(wrong, right, equal_nan=True) else math.inf
     difference = float((wrong - right).abs().float().norm())

@@ -16,8 +16,8 @@ from ..._compat.torch_private import (
     unobserved,
 )
 from ..._record.reader import Moment, Reader, Write
-from ..._util.snapshots import Snapshot, can_snapshot
-from ..._util.tensors import Layout, flat_view, layout_of, memory_of, overlap
+from ..._util.snapshots import Elements, Snapshot
+from ..._util.tensors import Layout, flat_view, overlap
 
 _RESTORING_OPS = ("copy_", "data=", FOREACH_COPY_OP, "__setitem__", "numpy")
 
@@ -39,26 +39,38 @@ class Change:
 
 
 def find_change(
-    reader: Reader, tensor: Tensor, node: Node, *, made: Moment | None, saved_at: int, now: Moment
+    reader: Reader, saved: Elements, node: Node, *, made: Moment | None, saved_at: int, now: Moment
 ) -> Change | None:
     """How a node's saved tensor differs from what it was at the tick `saved_at`. `made` is when the node was made."""
-    writes = reader.escapes_after(saved_at, tensor, now)
+    writes = reader.escapes_after(saved_at, saved, now)
     if not writes:
         return None
     if ran_in_training_mode(node):  # its gradient uses the batch's statistics
         writes = [write for write in writes if write.route != "batch_norm"]
     if made and is_custom(node):  # its node is made before its forward runs, and its saves after
-        writes = [write for write in writes if not write.moment.stack.is_inside(made.stack)]
-    writes = [write for write in writes if write.dtype == tensor.dtype and not _refills_parameter(write)]
+        writes = [write for write in writes if not _is_in_own_forward(write, made)]
+    writes = [write for write in writes if write.dtype == saved.dtype and not _refills_parameter(write)]
+    writes = [write for write in writes if not _repeats_in_backward(write)]
 
-    storage = memory_of(tensor)
-    if not writes or not isinstance(storage, UntypedStorage) or not can_snapshot(tensor):
+    storage, layout = saved.memory, saved.layout
+    if not writes or not isinstance(storage, UntypedStorage) or not saved.is_readable:
         return None
-    layout = layout_of(tensor)
-    if layout is None or not layout.size:
+    if layout is None or not layout.size or storage.nbytes() < layout.span.stop * saved.dtype.itemsize:
         return None
     with unobserved():
-        return _compare(storage, layout, tensor.dtype, writes)
+        return _compare(storage, layout, saved.dtype, writes)
+
+
+def _is_in_own_forward(write: Write, call: Moment) -> bool:
+    """Whether this very call of a custom Function wrote, and not a later call from the same line."""
+    writer = write.custom_call
+    is_later_call = writer is not None and writer is not call and writer.stack is call.stack
+    return write.moment.stack.is_inside(call.stack) and not is_later_call
+
+
+def _repeats_in_backward(write: Write) -> bool:
+    """Whether a write goes without a snapshot because the one before it has one. Alone, it may be undoing others."""
+    return write.in_backward and write.route == "data" and write.snapshot is None
 
 
 def _refills_parameter(write: Write) -> bool:
@@ -73,6 +85,7 @@ def _compare(storage: UntypedStorage, layout: Layout, dtype: torch.dtype, writes
     """
     span = layout.span
     undecided = layout.mask(span)
+    may_be_inverted = writes[-1].in_backward and not writes[0].in_backward
     change = None
     for position, write in enumerate(writes):
         snapshot = write.snapshot
@@ -89,7 +102,7 @@ def _compare(storage: UntypedStorage, layout: Layout, dtype: torch.dtype, writes
         shared = overlap(snapshot.span, span)
         if not shared:
             continue
-        changed = _changed_elements(snapshot, storage, span, undecided)
+        changed = _changed_elements(snapshot, snapshot.changes(storage, may_be_inverted), span, undecided)
         undecided[_within(shared, span)] = False
         if not changed.any():
             continue
@@ -128,13 +141,12 @@ def _within(part: range, whole: range) -> slice:
     return slice(part.start - whole.start, part.stop - whole.start)
 
 
-def _changed_elements(snapshot: Snapshot, storage: UntypedStorage, span: range, candidates: Tensor) -> Tensor:
+def _changed_elements(snapshot: Snapshot, changed_blocks: Tensor, span: range, candidates: Tensor) -> Tensor:
     """A mask of the candidates in `span` that differ from the snapshot.
 
     A changed block counts only if it lies wholly among the candidates.
     """
     result = torch.zeros_like(candidates)
-    changed_blocks = snapshot.changes(storage)
     if not changed_blocks.any():
         return result
     shared = overlap(snapshot.span, span)
