@@ -110,6 +110,15 @@ def take_save_hooks() -> list[tuple[Any, Any]]:
     return taken
 
 
+def pop_outermost_save_hooks() -> None:
+    """Before 2.8 only the innermost can be reached."""
+    taken = take_save_hooks()
+    if not taken:
+        pop_save_hooks()
+    for hooks in taken[1:]:
+        push_save_hooks(*hooks)
+
+
 def default_device_mode() -> object | None:
     """The mode behind `set_default_device`. Torch asserts that it is at the bottom of the stack."""
     return getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)

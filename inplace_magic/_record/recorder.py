@@ -55,13 +55,13 @@ _RECENT_ACTIVITY = 200
 class BackwardListener(Protocol):
     """Follows one backward call."""
 
-    def unpacked(self, packed: Packed, tensor: Tensor) -> None:
-        """Called when the program's unpack hook has returned a tensor."""
+    def unpacked(self, packed: Packed, tensor: Tensor, given: Tensor) -> None:
+        """Called when the program's unpack hook has returned a tensor. Backward gets `given`, which may be a copy."""
 
     def saves_exposed(self) -> None:
         """Called when code that backward runs may write to saved memory without torch noticing."""
 
-    def read_copy(self, kept: Kept) -> None:
+    def read_copy(self, kept: Kept, given: Tensor) -> None:
         """Called when backward reads a copy that `--keep-going` made."""
 
     def ended(self, error: BaseException | None, failed_at: Moment | None) -> Exception | None:
@@ -321,15 +321,15 @@ class Recorder:
         running = program_thread().listeners
         return running[-1] if running else []
 
-    def _unpacked(self, packed: Packed, tensor: Tensor) -> None:
+    def _unpacked(self, packed: Packed, tensor: Tensor, given: Tensor) -> None:
         with self.internal_errors.contained(), without_torch_function():
             for listener in self._innermost_listeners():
-                listener.unpacked(packed, tensor)
+                listener.unpacked(packed, tensor, given)
 
-    def _read_copy(self, kept: Kept) -> None:
+    def _read_copy(self, kept: Kept, given: Tensor) -> None:
         with self.internal_errors.contained(), without_torch_function():
             for listener in self._innermost_listeners():
-                listener.read_copy(kept)
+                listener.read_copy(kept, given)
 
     def _write_starts(self, moment: Moment, op: str, tensor: Tensor, operands: Sequence[object]) -> None:
         step = this_thread.state.step

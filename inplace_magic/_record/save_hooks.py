@@ -21,7 +21,7 @@ from .._compat.torch_private import (
     is_custom,
     is_in_backward,
     is_tracing,
-    pop_save_hooks,
+    pop_outermost_save_hooks,
     push_save_hooks,
     saves_before_filling,
     sequence_number,
@@ -99,8 +99,8 @@ class SaveHooks:
         log: WriteLog,
         recomputations: Recomputations,
         internal_errors: InternalErrors,
-        on_unpack: Callable[[Packed, Tensor], None],
-        on_kept: Callable[[Kept], None],
+        on_unpack: Callable[[Packed, Tensor, Tensor], None],
+        on_kept: Callable[[Kept, Tensor], None],
     ) -> None:
         self._internal_errors = internal_errors
         self._on_unpack = on_unpack
@@ -149,8 +149,9 @@ class SaveHooks:
             tensor: object = unpack_hook(packed.payload)
             if not isinstance(tensor, Tensor):
                 return tensor
-            self._on_unpack(packed, tensor)
-            return tensor if packed.copy is None else _values_for_the_program(tensor, packed.copy)
+            given = tensor if packed.copy is None else _values_for_the_program(tensor, packed.copy)
+            self._on_unpack(packed, tensor, given)
+            return given
 
         setattr(unpack, _WRAPS, (pack_hook, unpack_hook))
         push_save_hooks(pack, unpack)
@@ -175,9 +176,10 @@ class SaveHooks:
         def set_pushed(wanted: bool) -> None:
             nonlocal pushed
             if wanted and not pushed:
-                push_save_hooks(self._keep, self.read_kept)
+                for hooks in [(self._keep, self.read_kept), *take_save_hooks()]:  # the program's stay on top
+                    push_save_hooks(*hooks)
             elif pushed and not wanted:
-                pop_save_hooks()
+                pop_outermost_save_hooks()
             pushed = wanted
 
         def step_aside(*args: Any) -> None:  # `torch.func` refuses to run under hooks
@@ -236,13 +238,13 @@ class SaveHooks:
             if is_stale:
                 raise Opaque
             return kept.alias
-        self._on_kept(kept)
-        node, values = unpacking_node(), kept.alias if kept.copy is None else kept.copy
+        node, given = unpacking_node(), kept.alias if kept.copy is None else kept.copy
         if not is_stale and saves_before_filling(node):
-            return kept.alias
-        if node is not None and not is_custom(node):
-            return values
-        return _values_for_the_program(kept.alias, values)
+            given = kept.alias
+        elif node is None or is_custom(node):
+            given = _values_for_the_program(kept.alias, given)
+        self._on_kept(kept, given)
+        return given
 
 
 def _values_for_the_program(original: Tensor, copy: Tensor) -> Tensor:

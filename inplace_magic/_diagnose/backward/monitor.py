@@ -52,7 +52,7 @@ class BackwardMonitor:
 
     @functools.cached_property
     def _silent(self) -> SilentWatch:
-        return SilentWatch(self._reader, self.call, self.graph, self._is_new)
+        return SilentWatch(self._reader, self.call, lambda: self.graph, self._is_new)
 
     def look_for_silent_writes(self) -> None:
         self._silent.watch_exposed_nodes()
@@ -84,15 +84,19 @@ class BackwardMonitor:
                 if following is not None and _has_infinity(result):
                     self.infinity_from.setdefault(self.graph.index[following], source)
 
-    def unpacked(self, packed: Packed, tensor: Tensor) -> None:
+    def unpacked(self, packed: Packed, tensor: Tensor, given: Tensor) -> None:
         """Check what the program's hooks have handed to backward: the original tensor, or a recomputed one."""
         if (node := unpacking_node()) is not None:
+            self._silent.note_given(node, tensor, given)
             self._silent.unpacked(node, packed, tensor)
 
-    def read_copy(self, kept: Kept) -> None:
+    def read_copy(self, kept: Kept, given: Tensor) -> None:
         """Check the version in torch's place, as backward reads the copy that `--keep-going` made."""
         current, node = version_or_none(kept.alias), unpacking_node()
-        if current is None or current == kept.saved.version or node is None:
+        if node is None:
+            return
+        self._silent.note_given(node, kept.alias, given)
+        if current is None or current == kept.saved.version:
             return
         stale = StaleTensor(
             node=self.graph.index.get(node),

@@ -58,19 +58,23 @@ class SilentWatch:
         self,
         reader: Reader,
         call: BackwardCall,
-        graph: LiveGraph,
+        walk: Callable[[], LiveGraph],
         is_new: Callable[[Moment | None, Write | None], bool],
     ) -> None:
-        """`is_new` is false for a mistake that is known."""
+        """`walk` gives the graph, which most calls go without. `is_new` is false for a mistake that is known."""
         self._reader = reader
         self._call = call
-        self._graph = graph
+        self._walk = walk
         self._is_new = is_new
         self._found: list[StaleTensor] = []
         self._unsaved_parameters: list[StaleTensor] = []
         self._hooks: dict[int, tuple[Any, Any]] = {}  # by the number of a node
         self._runs: dict[Node, _Run] = {}
         self._watches_all = False
+
+    @functools.cached_property
+    def _graph(self) -> LiveGraph:
+        return self._walk()
 
     def watch_exposed_nodes(self) -> None:
         """Hook each node that holds a save which some write may have reached since."""
@@ -96,12 +100,16 @@ class SilentWatch:
             if save_slots(graph.nodes[number]) or self._is_view_write(number):
                 self._watch(number)
 
+    def note_given(self, node: Node, saved: Tensor, given: Tensor) -> None:
+        """Note what an unpack hook gives a node for a save."""
+        run = self._runs.get(node)
+        if run and run.shadow:
+            run.shadow.add_save(saved, given)
+
     def unpacked(self, node: Node, packed: Packed, tensor: Tensor) -> None:
         """Check what the program's hooks have handed to a node: the original tensor, or a recomputed one."""
         run = self._runs.get(node)
-        if run and run.shadow:
-            run.shadow.add_inputs([tensor])
-        elif run:
+        if run and not run.shadow:
             packed.unpacked = tensor
             run.unpacked.append(packed)
 
@@ -168,8 +176,11 @@ class SilentWatch:
     def _recomputed(self, tensor: Tensor, describe: Callable[[], StaleTensor]) -> _Candidate | None:
         """For a parameter in a recomputed graph. It must hold the values that the first forward read."""
         parameters = self._call.recomputes.parameters if self._call.recomputes else None
-        identity = identity_of(root_of(tensor))
-        if not parameters or identity not in parameters:
+        if not parameters:
+            return None
+        leaf = self._graph.leaf_holding(tensor)  # under `--keep-going` a save has lost its base
+        identity = identity_of(root_of(tensor) if leaf is None else leaf)
+        if identity not in parameters:
             return None
         return _Candidate(Elements.of(tensor)._replace(identity=identity), parameters[identity].tick, describe)
 

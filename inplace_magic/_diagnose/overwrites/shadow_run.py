@@ -49,6 +49,7 @@ class ShadowRun(TorchFunctionMode):
         self._inputs: dict[int, object] = {}  # the memory that the backward is known to start from, by id
         self._storages: dict[int, UntypedStorage] = {}  # the copy of each of those
         self._shadows: dict[int, tuple[Tensor, Tensor]] = {}  # each real tensor and its copy, by the real one's id
+        self._has_old_values = False  # then it is the copies that start from the new ones
         self._is_lost = False
         self.add_inputs([*gradients, *vars(node).values()])
 
@@ -57,6 +58,16 @@ class ShadowRun(TorchFunctionMode):
         for tensor in tensors_in(values):
             memory = memory_of(tensor)
             self._inputs[id(memory)] = memory
+
+    def add_save(self, saved: Tensor, given: Tensor) -> None:
+        """Note a save that a hook has unpacked. Under `--keep-going`, the backward is given its old values."""
+        self.add_inputs([given])
+        if given is saved:
+            return
+        self._has_old_values = True
+        with unobserved():
+            present = torch.empty_like(given).copy_(saved)
+        self._storages[id(memory_of(given))] = present.untyped_storage()
 
     def add_change(self, change: Change) -> None:
         """Have the copies start from the values before a change. The first one starts the run."""
@@ -69,15 +80,17 @@ class ShadowRun(TorchFunctionMode):
         """The relative error of the gradients that the backward has returned; None if that could not be measured."""
         if self in active_modes()[-1:]:
             pop_mode()
-        wrong = passed_on(self._node, results)
+        if self._is_lost:
+            return None
         try:
             with unobserved():
-                return None if self._is_lost else largest_error(wrong, self._copied(wrong))
+                real = passed_on(self._node, results)
+                shadow = self._copied(real)
+                return largest_error(shadow, real) if self._has_old_values else largest_error(real, shadow)
         except _CannotFollow:
             return None
         finally:
-            self._is_lost = True
-            self._forget()
+            self._stop()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         __tracebackhide__ = True
@@ -97,7 +110,8 @@ class ShadowRun(TorchFunctionMode):
     def _repeat(self, func: Any, args: Any, kwargs: dict[str, Any]) -> object:
         """An op's result on the copies. It draws the same random numbers that the real op will."""
         if self._is_lost or not _can_repeat(func):
-            return self._give_up()
+            self._stop()
+            return None
         try:
             with without_torch_function(), without_dispatch_modes(), torch.no_grad():
                 copied_args = self._copied(args)
@@ -105,7 +119,8 @@ class ShadowRun(TorchFunctionMode):
                 with _random_state_kept([*self._storages.values()], kwargs.get("device")):
                     return func(*copied_args, **copied_kwargs)
         except Exception:
-            return self._give_up()
+            self._stop()
+            return None
 
     def _pair(self, real: object, shadow: Any) -> None:
         """Note an op's two results. A number that differs would have sent the user's code another way."""
@@ -117,7 +132,7 @@ class ShadowRun(TorchFunctionMode):
             for each_real, each_shadow in zip(real, shadow, strict=True):
                 self._pair(each_real, each_shadow)
         elif not _is_plain(real) or not _is_plain(shadow) or real != shadow:
-            self._give_up()
+            self._stop()
 
     def _copied(self, value: Any) -> Any:
         """An argument, with each tensor in it replaced by its copy."""
@@ -154,12 +169,9 @@ class ShadowRun(TorchFunctionMode):
                 flat_view(copy, change.dtype)[change.span.start : change.span.stop] = old
         return copy
 
-    def _give_up(self) -> None:
+    def _stop(self) -> None:
+        """Stop, and let go of every tensor. Torch copies a gradient that something else still holds."""
         self._is_lost = True
-        self._forget()
-
-    def _forget(self) -> None:
-        """Let go of every tensor. Torch copies a gradient that something else still holds."""
         self._shadows.clear()
         self._storages.clear()
         self._inputs.clear()
