@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 
 from ..._facts import Backward, Carrier, Consumer, Finding, Graph, GraphSave, Kind, OtherSave, Status
-from ..._record.reader import BackwardCall, Reader, Write
+from ..._record.reader import BackwardCall, Moment, Reader, Write
 from ..graph.live_graph import LiveGraph, name_of
 from ..graph.saved_tensors import StaleTensor
 from ..names.carrier import Carriers
@@ -107,6 +107,8 @@ class FindingBuilder:
     def _finding(self, stale: StaleTensor, status: Status, graph: Graph) -> Finding:
         kind = tensor_facts.kind_of(stale, self.names)
         consumer = self.consumer(stale.node, stale.slot)
+        if checkpoint := self._checkpoint_before(stale):
+            consumer = replace(consumer, site=self.sources.at(checkpoint))
         tensor, whole = tensor_facts.describe(stale, self.names, self._labels, self._maker(stale, kind, graph))
         path = [] if stale.node is None else self.live.path_to(stale.node)
         optimizers = () if stale.write else optimizers_holding(stale, self.names)
@@ -128,6 +130,12 @@ class FindingBuilder:
             finding = replace(finding, mutation=replace(finding.mutation, is_reset=True))
         culprit = write.moment.tick if write else None
         return replace(finding, timeline=self.timeline.around(finding, graph, culprit, _writes_to(stale)))
+
+    def _checkpoint_before(self, stale: StaleTensor) -> Moment | None:
+        """The reentrant checkpoint that needed the tensor, if the write came before the recomputation saved it."""
+        if stale.node is None or stale.write is None or stale.write.tick > self.live.tick(stale.node):
+            return None
+        return self.call.recomputes
 
     def _carrier(self, stale: StaleTensor, kind: Kind, graph: Graph, path: list[int]) -> Carrier | None:
         """The tensor that keeps the graph from before the write in use."""

@@ -91,7 +91,13 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
     if is_left_over(finding):
         return  # the code may well be right
     mutation, tensor = finding.mutation, named(finding.tensor.label, "the tensor")
-    if is_update(finding) and mutation.is_reset:
+    if _is_librarys_own_mistake(finding):
+        yield (
+            "The library changes its own tensor too early, so report this bug to its authors. Until it is fixed, run "
+            "the forward pass inside `with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda t: t):`. "
+            "Torch then keeps a copy of each tensor that it saves, which takes more memory."
+        )
+    elif is_update(finding) and mutation.is_reset:
         yield _for_reset(finding)
     elif is_update(finding):
         yield _for_stale_parameter(finding)
@@ -135,6 +141,15 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
             f"Make a new tensor instead of changing {tensor}. "
             "For example, replace `x += y` with `x = x + y`, or `x.relu_()` with `x = x.relu()`."
         )
+
+
+def _is_librarys_own_mistake(finding: Finding) -> bool:
+    """Whether a library's layer overwrites its own weight or buffer, of which the user cannot pass it a copy."""
+    mutation = finding.mutation
+    if not (finding.overwrites_model_state and mutation.site and mutation.site.library):
+        return False
+    is_checkpointed = mutation.route == "hooks"  # the checkpoint's hooks would override the advised ones
+    return mutation.module_type is not None and not (mutation.optimizer or mutation.is_max_norm or is_checkpointed)
 
 
 def _for_stale_parameter(finding: Finding) -> str:

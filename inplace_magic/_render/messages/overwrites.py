@@ -109,6 +109,8 @@ def _headline(finding: Finding) -> str:
     headline = f"{change} while {loss} still needed the old value"
     if finding.alike:
         headline = f"{_like_writers(finding)} changed tensors while {loss} still needed the old values"
+    if finding.unconfirmed:
+        return f"{headline}. Torch did not notice, and the gradients may be wrong"
     if finding.status == "silent":
         return f"{headline}. Torch did not notice, and the gradients are wrong"
     if finding.status == "caught":
@@ -288,6 +290,8 @@ def _notes(finding: Finding) -> Iterator[str]:
         yield "Torch stops at the first error, so it has not reported this problem yet."
     if finding.status == "caught":
         yield "The backward pass stopped partway. Your code went on with some gradients missing."
+    if finding.unconfirmed:
+        yield "The check could not measure whether this change affects the gradients."
     if finding.status == "silent" and finding.mutation.route:
         yield f"Torch raised no error because {_WHY_UNNOTICED[finding.mutation.route]}."
     tensor = finding.tensor

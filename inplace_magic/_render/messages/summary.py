@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..._facts import Diagnosis
-from .phrases import count
+from ..._facts import Caveat, Diagnosis
+from .phrases import count, near
 from .training import what_trained
 
 _WHERE_IT_WAS_RAISED = {
@@ -53,7 +53,8 @@ def _outcome(diagnosis: Diagnosis) -> str | None:
         return None  # the line below would read as all clear
     if diagnosis.outcome == "clean":
         backwards = count(tally.backwards, "backward pass", "backward passes")
-        return " ".join([f"OK, no overwritten values in {backwards}.", *what_trained(diagnosis)])
+        caveats = map(_caveat, diagnosis.caveats)
+        return " ".join([f"OK, no overwritten values in {backwards}.", *what_trained(diagnosis), *caveats])
     if diagnosis.outcome == "unchecked" and diagnosis.ended_by and diagnosis.notes:
         return f"the {checked} ended in {diagnosis.ended_by}. The note below may explain why."
     if diagnosis.outcome == "unchecked" and diagnosis.notes:
@@ -68,6 +69,20 @@ def _outcome(diagnosis: Diagnosis) -> str | None:
     if len(diagnosis.findings) > 1:
         return f"{len(diagnosis.findings)} separate problems."
     return None
+
+
+def _caveat(caveat: Caveat) -> str:
+    """What the all-clear does not cover in this run."""
+    if caveat.reason == "unwatched_hooks":
+        return (
+            "Not checked: tensors that were saved before the check began, under checkpointing, `save_on_cpu` or "
+            "similar hooks. To check those tensors, run the forward pass inside the check."
+        )
+    writer = f"{near(caveat.site, None)} (`{caveat.site.code}`)" if caveat.site else "your code"
+    return (
+        f"Not checked: {writer} changes a result through `.data`. The backward pass ignores that change, so the "
+        "gradients can be wrong. If you did not intend that, make the change without `.data`."
+    )
 
 
 def _kept_going(diagnosis: Diagnosis) -> str:
