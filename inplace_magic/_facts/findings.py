@@ -59,6 +59,7 @@ class Consumer:
     module: str | None = None
     module_type: str | None = None
     site: Site | None = None
+    is_checkpoint: bool = False  # the site is a reentrant checkpoint's, and the node is from its recomputation
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,8 @@ def rules_for(finding: Finding) -> Sequence[Rule]:
         return (derived_parameter.wrap_result,)
     if _began_before_the_check(finding) or _is_a_librarys_own_write(finding):
         return ()
+    if finding.consumer.is_checkpoint:  # the graph is the recomputed one, which an edit to the forward does not reach
+        return ()
     if finding.mutation.route == "numpy":
         return (shared_arrays.copy_from_numpy, shared_arrays.copy_to_numpy, *_AT_THE_SAVE)
     match finding.kind:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -117,16 +118,19 @@ class Reader:
         """The writes to a tensor's memory since `tick` that torch may not have noticed, NumPy's included."""
         return self._escapes_after(tick, elements.memory, elements.layout, elements.identity, now)
 
-    def written_elements(self, operand: Operand, tick: int, now: Moment) -> Elements | None:
-        """Where an op's argument is by now, if it has been written to since `tick` without torch noticing."""
+    def followed(self, operand: Operand, tick: int) -> Operand:
+        """An op's argument, in the memory to which any `tensor.data = new` since `tick` has moved it."""
         moves = [write.moved_to for write in self._log.rebindings_after(tick, operand.identity) if write.moved_to]
-        present = moves[-1] if moves else operand
-        memory = present.history.memory()
+        return replace(operand, history=moves[-1].history, layout=moves[-1].layout) if moves else operand
+
+    def written_elements(self, operand: Operand, tick: int, now: Moment) -> Elements | None:
+        """The values of an op's argument, if they have been written to since `tick` without torch noticing."""
+        memory = operand.history.memory()
         if memory is None:
             return None
-        for write in self._escapes_after(tick, memory, present.layout, operand.identity, now):
+        for write in self._escapes_after(tick, memory, operand.layout, operand.identity, now):
             if write.snapshot or write.route in ("fused", "numpy"):  # these show that it holds plain numbers
-                return Elements(memory, present.layout, write.dtype, operand.identity, is_readable=True)
+                return Elements(memory, operand.layout, write.dtype, operand.identity, is_readable=True)
         return None
 
     def _escapes_after(

@@ -1,5 +1,6 @@
 """Overwrites that torch does not notice, and the harmless writes that look like them."""
 
+import contextlib
 import copy
 
 import numpy as np
@@ -7,14 +8,17 @@ import pytest
 import torch
 import torch.nn.functional as F
 from snapshots import assert_reads, message_of
-from support import assert_clean, assert_marked, findings, leaf, mlp, the_finding
+from support import STALE, assert_clean, assert_marked, findings, leaf, mlp, the_finding
 from torch import nn
 from torch.autograd.graph import allow_mutation_on_saved_tensors, save_on_cpu, saved_tensors_hooks
 from torch.utils.checkpoint import checkpoint
 
 from inplace_magic import check
-from inplace_magic._compat.torch_private import FUNCTION_APPLY
+from inplace_magic._compat.torch_private import CAN_PEEK, FUNCTION_APPLY
+from inplace_magic._facts import Caveat, Diagnosis, Finding, Site
 from inplace_magic._record.recorder import Recorder
+from inplace_magic._render.messages.summary import summary
+from inplace_magic._render.messages.wording import message_for
 from inplace_magic._util.snapshots import Snapshot
 
 SMALL_AND_LARGE = pytest.mark.parametrize("size", [4, 100_000])
@@ -599,15 +603,21 @@ class TestHarmless:
         assert_clean(run)
 
 
+@pytest.mark.parametrize("hooks", [contextlib.nullcontext, save_on_cpu])
 @pytest.mark.parametrize(
-    ("formula", "outcome"),
+    ("formula", "verdict"),
     [
-        (lambda gradient, weight: gradient.view_as(weight), "clean"),
-        (lambda gradient, weight: gradient * (weight.abs() <= 1), "silent"),
-        (lambda gradient, weight: gradient.masked_fill_(weight.abs() > 1, 0), "silent"),
+        (lambda gradient, weight: gradient.view_as(weight), "right"),
+        (lambda gradient, weight: gradient * weight.sign() + torch.rand_like(weight), "right"),
+        (lambda gradient, weight: gradient * (weight.abs() <= 1), "wrong"),
+        (lambda gradient, weight: gradient.masked_fill_(weight.abs() > 1, 0), "wrong"),
+        (lambda gradient, weight: gradient * weight.max().item(), "unknown"),
+        (lambda gradient, weight: gradient * torch.from_numpy(np.sign(weight.detach().numpy())), "unknown"),
     ],
 )
-def test_a_function_that_only_hands_its_gradient_on_cannot_be_wrong(formula, outcome):
+def test_a_custom_function_is_judged_by_its_one_backward(formula, verdict, hooks):
+    calls = []
+
     class Sign(torch.autograd.Function):
         @staticmethod
         def forward(ctx, weight):
@@ -616,11 +626,196 @@ def test_a_function_that_only_hands_its_gradient_on_cannot_be_wrong(formula, out
 
         @staticmethod
         def backward(ctx, gradient):
+            calls.append(1)
             return formula(gradient, *ctx.saved_tensors)
 
-    weight = torch.tensor([0.5, 3.0], requires_grad=True)
-    with check() as run:
-        loss = Sign.apply(weight).square().sum()
+    def train():
+        torch.manual_seed(0)
+        weight = torch.tensor([0.5, 3.0], requires_grad=True)
+        with hooks():
+            loss = Sign.apply(weight).square().sum()
         weight.data.clamp_(-1, 1)
         loss.backward()
-    assert run.report.to_dict()["outcome"] == outcome
+        return weight.grad.tolist(), torch.rand(1).item()
+
+    with check() as run:
+        checked = train()
+    assert len(calls) == 1
+    assert checked == train()
+    found = findings(run, "clean" if verdict == "right" else "silent")
+    assert [finding["unconfirmed"] for finding in found] == {"right": [], "wrong": [False], "unknown": [True]}[verdict]
+
+
+def test_a_later_call_of_a_function_overwrites_what_an_earlier_one_saved():
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            workspace.data.copy_(x)  # <- mutation
+            ctx.save_for_backward(workspace)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return 2 * gradient * ctx.saved_tensors[0]
+
+    workspace = torch.zeros(3)
+    with check() as run:
+        sum(Square.apply(leaf(3)).sum() for _ in range(2)).backward()  # <- consumer
+    silent(run, "data")
+
+
+@pytest.mark.parametrize(("op", "error"), [(torch.exp, 2), (torch.relu, None)])
+def test_a_save_under_hooks_is_measured_and_unpacked_once(op, error):
+    unpacked = []
+    with check() as run:
+        with saved_tensors_hooks(torch.Tensor.detach, lambda x: unpacked.append(1) or x):
+            y = op(leaf(9))  # <- consumer
+        y *= 3  # <- mutation
+        y.sum().backward()
+    assert len(unpacked) == 1
+    if error:
+        assert silent(run, "hooks")["gradient_error"] == pytest.approx(error)
+    else:
+        assert_clean(run)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="torch does not show the hooks that are active")
+@pytest.mark.parametrize("keep_going", [False, True])
+def test_hooks_that_were_entered_before_the_check(keep_going):
+    with save_on_cpu():
+        with check(keep_going=keep_going) as run:
+            y = leaf(3).sigmoid()  # <- consumer
+            y *= 2  # <- mutation
+            y.sum().backward()
+        leaf(3).exp().add_(1).sum().backward()  # the hooks still switch torch's check off
+    silent(run, "hooks")
+    with pytest.raises(RuntimeError, match=STALE):
+        leaf(3).exp().add_(1).sum().backward()
+
+
+@pytest.mark.skipif(not CAN_PEEK, reason="torch does not show a save's hooks")
+@pytest.mark.parametrize("writes", [False, True])
+def test_the_all_clear_names_saves_that_hooks_packed_before_the_check(writes):
+    with save_on_cpu():
+        y = leaf(3).sigmoid()
+    with check() as run:
+        (y.mul_(2) if writes else y).sum().backward()
+    assert [caveat["reason"] for caveat in run.report.to_dict()["caveats"]] == ["unwatched_hooks"] * writes
+
+
+@pytest.mark.parametrize("is_used_afterwards", [False, True])
+@pytest.mark.parametrize("change", [lambda h: setattr(h, "data", h.data * 2), lambda h: h.data.mul_(2)])
+def test_the_all_clear_names_a_result_that_was_changed_through_data(change, is_used_afterwards):
+    with check() as run:
+        h = leaf(3) + 1
+        early = h.sum()
+        change(h)
+        (h.sum() if is_used_afterwards else early).backward()
+    findings(run, "clean")
+    assert [caveat["reason"] for caveat in run.report.to_dict()["caveats"]] == ["hidden_write"] * is_used_afterwards
+
+
+def test_the_words_for_what_was_not_checked_or_not_measured():
+    site = Site(where="train.py", line=3, code="h.data *= 2")
+    caveats = (Caveat("hidden_write", site), Caveat("unwatched_hooks"))
+    assert_reads(
+        summary(Diagnosis("clean", caveats=caveats)),
+        """\
+autograd_check: OK, no overwritten values in 0 backward passes. No optimizer stepped. Not checked:
+line N of train.py (`h.data *= 2`) changes a result through `.data`. The backward pass ignores that
+change, so the gradients can be wrong. If you did not intend that, make the change without `.data`.
+Not checked: tensors that were saved before the check began, under checkpointing, `save_on_cpu` or
+similar hooks. To check those tensors, run the forward pass inside the check.""",
+    )
+    finding = Finding("activation", "silent", unconfirmed=True)
+    assert_reads(
+        message_for(finding, Diagnosis("silent")).headline,
+        """\
+a tensor was changed in place while the backward pass still needed the old value. Torch did not
+notice, and the gradients may be wrong""",
+    )
+
+
+@pytest.mark.parametrize(("op", "outcome"), [(torch.Tensor.mul_, "silent"), (torch.Tensor.add_, "clean")])
+@pytest.mark.parametrize("change", [lambda scale: scale.data.fill_(5), lambda scale: setattr(scale, "data", scale + 1)])
+def test_an_argument_of_an_in_place_op_on_a_view(change, op, outcome):
+    scale = torch.rand(2)
+    with check() as run:
+        h = leaf(3) * 2
+        op(h[:2], scale)  # <- consumer
+        change(scale)
+        h.sum().backward()
+    for finding in findings(run, outcome):
+        assert_marked(finding, "consumer")
+        assert finding["tensor"]["label"] == "scale"
+
+
+@pytest.mark.parametrize(
+    ("stepped", "unconfirmed"), [("2.weight", [False]), ("0.bias", [True]), ("2.bias", [])], ids=str
+)
+def test_a_step_before_a_reentrant_checkpoint_recomputes(stepped, unconfirmed):
+    model = mlp()
+    optimizer = torch.optim.SGD([model.get_parameter(stepped)], lr=0.1)
+    model(torch.randn(8, 3)).sum().backward()
+    with check() as run:
+        loss = checkpoint(model, leaf(8, 3), use_reentrant=True).sum()  # <- consumer
+        optimizer.step()  # <- mutation
+        loss.backward()
+    found = findings(run, "silent" if unconfirmed else "clean")
+    assert [finding["unconfirmed"] for finding in found] == unconfirmed
+    for finding in found:
+        assert_marked(finding, "consumer", "mutation")
+        assert (finding["tensor"]["label"], finding["fixes"]) == (f"model.{stepped}", [])
+
+
+def test_a_step_after_a_reentrant_checkpoints_backward_takes_no_snapshot():
+    layer = nn.Linear(3, 3)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+    with check():
+        loss = checkpoint(layer, leaf(2, 3), use_reentrant=True).sum()
+        loss.backward()
+        optimizer.step()
+    assert Recorder.log.find(layer.weight.untyped_storage()).escapes is None
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.bool])
+def test_values_that_trade_places_in_a_large_tensor(dtype):
+    rows = torch.zeros(10_000, 2, dtype=dtype)
+    rows[:, 0] = 1
+    with check() as run:
+        loss = (leaf(2) * rows).sum()  # <- consumer
+        rows.data[7] = torch.tensor([0, 1])  # <- mutation
+        loss.backward()
+    silent(run, "data")
+
+
+@pytest.mark.parametrize("is_exported_before", [False, True])
+def test_an_array_of_a_large_weight(is_exported_before):
+    layer = nn.Linear(200, 200)
+    array = layer.weight.detach().numpy() if is_exported_before else None
+    with check() as run:
+        loss = layer(leaf(2, 200)).sum()  # <- consumer
+        array = array if is_exported_before else layer.weight.detach().numpy()
+        array[np.abs(array) < 0.05] = 0
+        loss.backward()
+    between(run)
+
+
+@pytest.mark.parametrize("is_read_already", [False, True])
+@pytest.mark.parametrize("through_numpy", [False, True])
+def test_a_write_by_a_backward_hook(through_numpy, is_read_already):
+    scale = torch.rand(3)
+    alias = scale.numpy() if through_numpy else scale.data
+
+    def overwrite(gradient):
+        alias[0] = 9
+
+    with check() as run:
+        for step in range(3):
+            x = leaf(3) + 1
+            y = x * scale  # <- consumer
+            if step == 2:
+                (x if is_read_already else y).register_hook(overwrite)
+            y.sum().backward()
+    for finding in findings(run, "clean" if is_read_already else "silent"):
+        assert_marked(finding, "consumer")

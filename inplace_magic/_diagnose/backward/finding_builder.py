@@ -108,7 +108,7 @@ class FindingBuilder:
         kind = tensor_facts.kind_of(stale, self.names)
         consumer = self.consumer(stale.node, stale.slot)
         if checkpoint := self._checkpoint_before(stale):
-            consumer = replace(consumer, site=self.sources.at(checkpoint))
+            consumer = replace(consumer, site=self.sources.at(checkpoint), is_checkpoint=True)
         tensor, whole = tensor_facts.describe(stale, self.names, self._labels, self._maker(stale, kind, graph))
         path = [] if stale.node is None else self.live.path_to(stale.node)
         optimizers = () if stale.write else optimizers_holding(stale, self.names)

@@ -167,7 +167,8 @@ class SilentWatch:
         made = graph.moments[number]
         if made is None or not made.operands or not self._is_view_write(number):
             return
-        for operand in made.operands:
+        for argument in made.operands:
+            operand = self._reader.followed(argument, saved_at)
             if elements := self._reader.written_elements(operand, saved_at, self._call.moment):
                 versions = Versions(saved=operand.version, current=operand.version)
                 describe = functools.partial(StaleTensor, node=number, saved=operand, versions=versions)

@@ -91,7 +91,12 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
     if is_left_over(finding):
         return  # the code may well be right
     mutation, tensor = finding.mutation, named(finding.tensor.label, "the tensor")
-    if _is_librarys_own_mistake(finding):
+    if finding.consumer.is_checkpoint:
+        yield (
+            f"A checkpoint runs its layers again during `backward()`, and reads {tensor} again. "
+            f"Change {tensor} only after that `backward()`, or run the forward pass after the change."
+        )
+    elif _is_librarys_own_mistake(finding):
         yield (
             "The library changes its own tensor too early, so report this bug to its authors. Until it is fixed, run "
             "the forward pass inside `with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda t: t):`. "

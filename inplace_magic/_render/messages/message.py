@@ -61,3 +61,4 @@ class Message:
     warnings: tuple[str, ...] = ()  # usual advice that would do harm here
     outlook: str | None = None  # how to find the problems that may follow
     title: str | None = None  # the kind of a finding in plain words: "Overwritten result"
+    is_unconfirmed: bool = False  # it is not known that the gradients are wrong

@@ -29,6 +29,7 @@ def message_for(finding: Finding, in_notebook: bool) -> Message:
     """The message for an overwrite, with three excerpts: the save, the write and the backward call."""
     return Message(
         severity=_severity(finding),
+        is_unconfirmed=finding.unconfirmed,
         code=code_of(finding.kind),
         headline=_headline(finding),
         excerpts=(_saved(finding), _overwritten(finding), _needed(finding)),

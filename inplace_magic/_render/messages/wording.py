@@ -64,7 +64,8 @@ def tab_title(finding: Finding) -> str:
 
 def badge(message: Message) -> str:
     """The few words above a headline."""
-    return joined(_SEVERITIES.get(message.severity), message.title)
+    severity = "Gradients may be wrong" if message.is_unconfirmed else _SEVERITIES.get(message.severity)
+    return joined(severity, message.title)
 
 
 def clean_tab_title(backward: Site | None) -> str:
