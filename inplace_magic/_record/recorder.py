@@ -43,8 +43,8 @@ from .non_finite import NonFiniteTrace
 from .numpy_aliases import NumpyAliases
 from .op_effects import OpEffects
 from .optimizers import Optimizers
-from .recomputation import Recomputations
 from .parameter_reads import call_being_recomputed, note_custom_call
+from .recomputation import Recomputations
 from .save_hooks import Kept, Packed, SaveHooks
 from .stacks import CallStacks, ThreadState, program_thread, this_thread
 from .writes import Writes

@@ -119,14 +119,16 @@ class SaveHooks:
             with replaced(PUSH_SAVE_HOOKS, self._push):
                 yield
         finally:
-            for hooks in take_save_hooks():
-                push_save_hooks(*getattr(hooks[1], _WRAPS, hooks))
+            for pack_hook, unpack_hook in take_save_hooks():
+                is_wrapped = is_wrapped_hook(unpack_hook)
+                push_save_hooks(*(getattr(unpack_hook, _WRAPS) if is_wrapped else (pack_hook, unpack_hook)))
 
     def _push(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
         # The compiler reads hooks that are graphs, and inlines them.
         if is_tracing() or not (callable(pack_hook) and callable(unpack_hook)) or _is_graph(pack_hook):
             push_save_hooks(pack_hook, unpack_hook)
             return
+        programs_hooks = pack_hook, unpack_hook
         pack_hook, unpack_hook = self._recomputations.followed(pack_hook, unpack_hook)
 
         def pack(tensor: Tensor) -> Any:
@@ -153,7 +155,7 @@ class SaveHooks:
             self._on_unpack(packed, tensor, given)
             return given
 
-        setattr(unpack, _WRAPS, (pack_hook, unpack_hook))
+        setattr(unpack, _WRAPS, programs_hooks)
         push_save_hooks(pack, unpack)
 
     def _describe(self, tensor: Tensor) -> Packed | None:
