@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from .._compat.torch_private import identity_of
 from .._util.snapshots import Elements
 from .._util.tensors import Layout, Memory, memory_of
 from .cuts.cut_values import CutOrigins, CutPlace, Passage, merged
