@@ -64,9 +64,10 @@ def probing() -> Iterator[None]:
 class Packed:
     """What the program's pack hook returned, and what it was given."""
 
-    __slots__ = ("__weakref__", "copy", "made_by", "payload", "saved", "tick", "unpacked")
+    __slots__ = ("__weakref__", "copy", "hooks_entered", "made_by", "payload", "saved", "tick", "unpacked")
 
-    def __init__(self, tensor: Tensor, saved: Operand, copy: Tensor | None) -> None:
+    def __init__(self, tensor: Tensor, saved: Operand, copy: Tensor | None, hooks_entered: int) -> None:
+        self.hooks_entered = hooks_entered  # a tick
         self.made_by = _number_of_maker(tensor)
         self.payload: object = None
         self.saved = saved
@@ -128,12 +129,13 @@ class SaveHooks:
         if is_tracing() or not (callable(pack_hook) and callable(unpack_hook)) or _is_graph(pack_hook):
             push_save_hooks(pack_hook, unpack_hook)
             return
+        entered = next_tick()
         programs_hooks = pack_hook, unpack_hook
         pack_hook, unpack_hook = self._recomputations.followed(pack_hook, unpack_hook)
 
         def pack(tensor: Tensor) -> Any:
             __tracebackhide__ = True
-            packed = self._describe(tensor)  # first, since a checkpoint's hook raises to stop early
+            packed = self._describe(tensor, entered)  # first, since a checkpoint's hook raises to stop early
             payload = pack_hook(tensor)
             if packed is None:
                 return payload
@@ -158,7 +160,7 @@ class SaveHooks:
         setattr(unpack, _WRAPS, programs_hooks)
         push_save_hooks(pack, unpack)
 
-    def _describe(self, tensor: Tensor) -> Packed | None:
+    def _describe(self, tensor: Tensor, hooks_entered: int) -> Packed | None:
         """A record of a tensor that the program's hook is about to pack; None where we must leave it alone."""
         if is_tracing():
             return None
@@ -166,7 +168,7 @@ class SaveHooks:
             if is_in_backward() and not torch.is_anomaly_enabled():  # the program's own setting
                 unlink_from_parents(root_of(tensor).grad_fn)
             copy = tensor.detach().clone() if self._keeps_copies else None
-            return Packed(tensor, self._log.operand(tensor), copy)
+            return Packed(tensor, self._log.operand(tensor), copy, hooks_entered)
         return None
 
     @contextlib.contextmanager

@@ -753,19 +753,21 @@ def test_an_argument_of_an_in_place_op_on_a_view(change, op, outcome):
 @pytest.mark.parametrize(
     ("stepped", "unconfirmed"), [("2.weight", [False]), ("0.bias", [True]), ("2.bias", [])], ids=str
 )
-def test_a_step_before_a_reentrant_checkpoint_recomputes(stepped, unconfirmed):
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_step_before_a_checkpoint_recomputes(stepped, unconfirmed, reentrant):
     model = mlp()
     optimizer = torch.optim.SGD([model.get_parameter(stepped)], lr=0.1)
     model(torch.randn(8, 3)).sum().backward()
     with check() as run:
-        loss = checkpoint(model, leaf(8, 3), use_reentrant=True).sum()  # <- consumer
+        loss = checkpoint(model, leaf(8, 3), use_reentrant=reentrant).sum()  # <- consumer
         optimizer.step()  # <- mutation
         loss.backward()
     found = findings(run, "silent" if unconfirmed else "clean")
     assert [finding["unconfirmed"] for finding in found] == unconfirmed
     for finding in found:
         assert_marked(finding, "consumer", "mutation")
-        assert (finding["tensor"]["label"], finding["fixes"]) == (f"model.{stepped}", [])
+        assert finding["tensor"]["label"] == f"model.{stepped}"
+        assert not (reentrant and finding["fixes"])
 
 
 def test_a_step_after_a_reentrant_checkpoints_backward_takes_no_snapshot():

@@ -21,13 +21,13 @@ from ..._compat.torch_private import (
     without_torch_function,
 )
 from ..._record.reader import BackwardCall, History, Moment, Opaque, Packed, Reader, Write, moment_of, probing
-from ..._util.graphs import reachable
 from ..._util.snapshots import Elements
 from ..._util.tensors import root_of
 from ..graph.live_graph import LiveGraph, name_of
 from ..graph.saved_tensors import Save, StaleTensor, has_hooked_saves, read_saves
 from ..graph.torch_messages import Versions, read_stale
 from ..overwrites.gradient_effect import effect_on_gradient
+from ..overwrites.recomputed import SteppedParameters, latest_step, leads_to_a_save
 from ..overwrites.shadow_run import ShadowRun
 from ..overwrites.silent import Change, find_change
 
@@ -76,6 +76,14 @@ class SilentWatch:
     def _graph(self) -> LiveGraph:
         return self._walk()
 
+    @functools.cached_property
+    def _latest_step(self) -> int:
+        return latest_step(self._reader)
+
+    @functools.cached_property
+    def _stepped(self) -> SteppedParameters:
+        return SteppedParameters(self._reader, self._graph)
+
     def watch_exposed_nodes(self) -> None:
         """Hook each node that holds a save which some write may have reached since."""
         graph, safe_after = self._graph, self._reader.safe_after()
@@ -114,6 +122,9 @@ class SilentWatch:
             run.unpacked.append(packed)
 
         history = self._reader.history_of(tensor)
+        is_recomputed = history is not None and history is not packed.saved.history and history.packed_at
+        if is_recomputed and self._latest_step > packed.tick:
+            self._note_stepped_parameters(packed)
         if history is None or (saved_at := _packed_at(packed, history)) is None:
             return
         change = self._change(node, None, Elements.of(tensor), saved_at)
@@ -135,7 +146,9 @@ class SilentWatch:
                 hook.remove()
         for run in self._runs.values():  # those that raised
             _let_go(run)
-        return sorted(self._found, key=lambda stale: stale.is_unconfirmed) or self._unsaved_parameters
+        if self._found:
+            return sorted(self._found, key=lambda stale: stale.is_unconfirmed)
+        return self._unsaved_parameters
 
     def _watch(self, number: int) -> None:
         if number not in self._hooks:
@@ -193,15 +206,15 @@ class SilentWatch:
                 describe = functools.partial(StaleTensor.of, self._reader, graph, user, Save("parameter", leaf))
                 candidate = self._recomputed(leaf, describe)
                 change = candidate and self._change(graph.nodes[user], None, candidate.elements, candidate.needed_since)
-                if change and self._leads_to_a_save(user):
-                    self._unsaved_parameters.append(_blamed(describe(), change))
+                if change and leads_to_a_save(graph, user):
+                    self._unsaved_parameters.append(_blamed(describe(), change.write))
 
-    def _leads_to_a_save(self, number: int) -> bool:
-        """Whether a later node has saved a result."""
-        graph = self._graph
-        later = reachable(graph.users[number], graph.users)
-        saves = (save.tensor for each in later for save in read_saves(graph.nodes[each]))
-        return any(tensor is not None and not root_of(tensor).is_leaf for tensor in saves)
+    def _note_stepped_parameters(self, packed: Packed) -> None:
+        """The same for a save that a non-reentrant checkpoint has recomputed."""
+        for user, leaf, write in self._stepped.behind(packed):
+            if self._is_new(self._graph.moments[user], write):
+                stale = StaleTensor.of(self._reader, self._graph, user, Save("parameter", leaf))
+                self._unsaved_parameters.append(_blamed(stale, write))
 
     def _change(self, node: Node, made: Moment | None, elements: Elements, since: int) -> Change | None:
         """How some memory has changed since a tick, unless that mistake is known."""
@@ -245,7 +258,7 @@ class SilentWatch:
 
     def _suspect(self, stale: StaleTensor, change: Change, run: _Run | None) -> None:
         """Keep a changed save as an unconfirmed finding, until its effect on the gradient is known."""
-        self._found.append(_blamed(stale, change))
+        self._found.append(_blamed(stale, change.write))
         if run:
             run.undecided.append((stale, change))
         if run and run.shadow:
@@ -277,9 +290,9 @@ def slot_of(node: Node, made_by: int | None) -> str | None:
     return "result" if made_by == sequence_number(node) else None
 
 
-def _blamed(stale: StaleTensor, change: Change) -> StaleTensor:
+def _blamed(stale: StaleTensor, write: Write) -> StaleTensor:
     """The save, with the write that changed it, and as yet unconfirmed."""
-    write = stale.write = change.write
+    stale.write = write
     stale.is_unconfirmed = True
     if write.route is None and write.before < stale.versions.saved:  # it was saved again by a recomputation
         stale.versions = stale.versions._replace(saved=write.before)

@@ -33,7 +33,7 @@ from .silent import Change
 _PLAIN_VALUES = (type(None), type(...), bool, int, float, complex, str, torch.Size)
 _SETTINGS = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 _BUILT_IN = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
-_PYTHON_OPS = ("torch._tensor", "torch.functional", "torch.nn.functional")
+_PYTHON_OPS = (Tensor.split.__module__, "torch.functional", "torch.nn.functional")
 
 
 class _CannotFollow(Exception):
