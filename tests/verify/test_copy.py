@@ -326,9 +326,9 @@ def test_storages_on_an_apple_gpu_are_not_joined_by_address(device, sizes):
         "torch.backends.fp32_precision = 'tf32'",
     ],
 )
-def test_the_switches_of_the_backends_travel(copied, monkeypatch, setup):
-    # Importing torch's database of operators, as other tests do, forbids setting them.
-    monkeypatch.setattr(torch.backends, "__allow_nonbracketed_mutation_flag", True)
+# Importing torch's database of operators, as other tests do, forbids setting the switches.
+@torch.backends.__allow_nonbracketed_mutation()
+def test_the_switches_of_the_backends_travel(copied, setup):
     before = backend_switches()
     try:
         _, copy = copied(setup, "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 from collections.abc import Callable
@@ -16,6 +17,7 @@ def fork_for(action: Callable[[], object]) -> int:
     if child := os.fork():
         return child
     try:
+        gc.freeze()  # the parent's garbage, such as a process group, may wait for threads that the child lacks
         action()
         os._exit(0)
     finally:
