@@ -1,5 +1,6 @@
 import atexit
 import functools
+import gc
 import math
 import sys
 import textwrap
@@ -104,3 +105,4 @@ def leaves_no_process_group():
     yield
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
+        gc.collect()  # in a forked child, finalizing the group would wait for ever for its threads
