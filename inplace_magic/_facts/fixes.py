@@ -72,7 +72,7 @@ class Fix:
     # Where live objects cannot take it: the cells to run again, in order, the edited ones and the checked one included.
     run_again: tuple[str, ...] = ()
     restores: bool = False  # all that it changes is that parameters get the gradients which they lacked
-    loses: tuple[str, ...] = ()  # the variables with weights that those cells build again
+    loses: tuple[str, ...] = ()  # the variables with weights that those cells, or else the checked cell, build again
     switches: tuple[Switch, ...] = ()
     left_out: int = 0  # of a joint fix: the findings that have no edit, or one that clashes with the others
 

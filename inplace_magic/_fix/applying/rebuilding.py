@@ -16,7 +16,7 @@ CodeRun = Mapping[str, set[str]]  # the names of the functions that the check ha
 
 
 def with_rebuilding(fix: Fix, workspace: Workspace, code_run: CodeRun) -> Fix:
-    """The fix, with the cells to run again and the weights that this would lose, if live objects cannot take it."""
+    """The fix, with the cells to run again if live objects cannot take it, and the weights that going on would lose."""
     edited, changed = [], set[str]()
     for where in dict.fromkeys(edit.where for edit in fix.edits) if workspace.cells else ():
         document = workspace[where]
@@ -29,6 +29,7 @@ def with_rebuilding(fix: Fix, workspace: Workspace, code_run: CodeRun) -> Fix:
             edited.append(where)
             changed |= bound_by(spent) | {Path(document.filename).stem}
     if not edited:
-        return fix
+        checked = filter(None, map(workspace.load, workspace.cells[:1]))
+        return replace(fix, loses=weights_lost_by(checked))
     cells = cells_to_run_again(edited, changed, workspace)
     return replace(fix, run_again=cells, loses=weights_lost_by(workspace[where] for where in cells[:-1]))

@@ -206,7 +206,7 @@ def harmful(finding: Finding) -> Iterator[str]:
             yield "Do not just move both `step()` calls to the end: each model would also learn from the other's loss."
     elif _is_written_out(mutation):
         tricks = "`.data` or `.detach()`" if finding.kind == "activation" else "`.data`"
-        yield f"Do not hide the error with {tricks}: the gradients would be wrong."
+        yield f"Forums may suggest {tricks}. That hides the error, and gives wrong gradients."
 
 
 def _is_written_out(mutation: Mutation) -> bool:

@@ -86,6 +86,6 @@ def _step_for_live_objects(remedy: Remedy) -> str:
     if remedy.command:
         return (
             f"Now run `{remedy.command}` in a new cell to apply the fix to your existing model. "
-            "Your weights stay as they are."
+            "The command changes no weight."
         )
     return "Nothing was run."

@@ -35,16 +35,7 @@ class Remedy:
     caveat: str | None = None  # that it is not enough by itself
     run_again: str | None = None  # which cells to run once it is applied
     command: str | None = None  # "%autograd_fix 2", or a flag of the command
-    is_flag: bool = False
-
-    @property
-    def how_to_apply(self) -> str | None:
-        if self.command is None:
-            return None
-        if self.is_flag:
-            return f"To apply this fix, run the command again with `{self.command}`."
-        keeps_weights = "" if self.run_again else " Your weights stay as they are."
-        return f"To apply this fix, run `{self.command}` in a new cell.{keeps_weights}"
+    how_to_apply: str | None = None
 
 
 @dataclass(frozen=True)

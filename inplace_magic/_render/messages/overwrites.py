@@ -14,7 +14,7 @@ _LONGEST_QUOTE = 48
 _MOST_LINE_NUMBERS = 6
 
 _WHY_UNNOTICED: dict[Route, str] = {
-    "data": "it does not track changes made through `.data`, or through a similar way into a tensor's memory",
+    "data": "it does not track changes made through `.data` or the like",
     "rebind": "it does not track an assignment to `.data`",
     "fused": "it does not track the step of an optimizer with `fused=True`",
     "numpy": "it cannot see NumPy's changes. The tensor shares its memory with a NumPy array",
@@ -22,7 +22,7 @@ _WHY_UNNOTICED: dict[Route, str] = {
     "hooks": "it does not check tensors that are saved under checkpointing, `save_on_cpu` or similar hooks",
 }
 _UNNAMED = "a tensor"
-_VIEW_OF = {"transpose": "the transpose of ", "slice": "a slice of ", "view": "a view of ", None: ""}
+_VIEW_OF = {"transpose": "the transpose", "slice": "a slice", "view": "a view"}
 
 
 def message_for(finding: Finding, in_notebook: bool) -> Message:
@@ -152,9 +152,10 @@ def _saved(finding: Finding) -> Excerpt:
 
     consumer = finding.consumer
     saver = "this line" if consumer.site else "the forward pass"
-    note = f"{saver} saves {kept} to compute gradients later"
+    user = "the backward pass"
     if consumer.node and (consumer.site is None or consumer.site.opaque):  # the only clue to the line
-        note += f", in `{consumer.node}`"
+        user = f"`{consumer.node}`"
+    note = f"{saver} saves {kept} for {user}, but makes no copy"
     layer = module(consumer.module, consumer.module_type)
     where = place(consumer.site, layer)
     if consumer.site is None and advice.is_left_over(finding):
@@ -238,8 +239,8 @@ def _action(finding: Finding) -> str:
         # In a layer of torch's, an op such as `relu` writes to its input only under that flag.
         is_flagged = finding.overwrites_data and not (mutation.op.endswith("_") or mutation.is_a_librarys)
         cause = "because of `inplace=True`, " if is_flagged else ""
-        return f"{cause}the layer overwrites {target} in place, with no copy"
-    return f"this line overwrites {target} in place, with no copy"
+        return f"{cause}the layer overwrites {target} in place"
+    return f"this line overwrites {target} in place"
 
 
 def _other_saves(finding: Finding) -> Iterator[str]:
@@ -296,6 +297,5 @@ def _notes(finding: Finding) -> Iterator[str]:
     if finding.status == "silent" and finding.mutation.route:
         yield f"Torch raised no error because {_WHY_UNNOTICED[finding.mutation.route]}."
     tensor = finding.tensor
-    if finding.message and tensor.saved_shape is not None and _tensor(finding) != _UNNAMED:
-        meant = f"{_VIEW_OF[tensor.saved_view]}{_tensor(finding)}"
-        yield f"In torch's error, the tensor of shape {shape(tensor.saved_shape)} is {meant}."
+    if finding.message and tensor.saved_view and tensor.saved_shape not in (None, tensor.shape):
+        yield f"Torch's own error message shows another shape: that of {_VIEW_OF[tensor.saved_view]} of this tensor."

@@ -14,7 +14,7 @@ def patch_remedy(diagnosis: Diagnosis) -> Remedy | None:
     if patch is None:
         return None
     fix = replace(patch.fix, summary=f"Your patch, `{patch.name}`:")
-    remedy = replace(remedy_for(fix, diagnosis), summary=fix.summary, command=None)
+    remedy = replace(remedy_for(fix, diagnosis), summary=fix.summary, command=None, how_to_apply=None)
     if failure := _failure(patch):
         return replace(remedy, verdict=f"Failed: {failure}.", standing="changes")
     return remedy

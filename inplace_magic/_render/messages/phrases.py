@@ -49,6 +49,13 @@ def named(name: str | None, otherwise: str) -> str:
     return f"`{name}`" if name else otherwise
 
 
+def check_again_with(flag: str, in_notebook: bool) -> str:
+    """How to repeat the check with a flag, as the end of a sentence."""
+    if in_notebook:
+        return f"run the same cell with `%%autograd_check {flag}` as its first line"
+    return f"check again with `{flag}`"
+
+
 def shape(sizes: Sequence[int]) -> str:
     return str(list(sizes))
 

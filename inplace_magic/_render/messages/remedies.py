@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..._facts import Diagnosis, Fix, choose_fixes, numbered_fixes, problems_left_by
 from .message import Remedy, Standing
-from .phrases import layer_list, listing
+from .phrases import check_again_with, layer_list, listing
 from .verdicts import verdict_of
 
 
@@ -40,17 +40,43 @@ def rebuilding(cells: Sequence[str], loses: Sequence[str], edited: Container[str
 
 
 def remedy_for(fix: Fix, diagnosis: Diagnosis) -> Remedy:
-    standing = _standing(fix)
+    standing, command = _standing(fix), _command(fix, diagnosis)
     return Remedy(
-        summary=f"This fix changes the training. {fix.summary}" if standing == "changes" else fix.summary,
-        verdict=verdict_of(fix, diagnosis.in_notebook),
+        summary=f"{fix.summary} This fix changes the training." if standing == "changes" else fix.summary,
+        verdict=verdict_of(fix, _how_to_test(fix, diagnosis)),
         standing=standing,
         edits=fix.edits,
         effect=fix.effect,
         run_again=rebuilding(fix.run_again, fix.loses, {edit.where for edit in fix.edits}) if fix.run_again else None,
-        command=_command(fix, diagnosis),
-        is_flag=diagnosis.offers_apply,
+        command=command,
+        how_to_apply=_how_to_apply(fix, command, diagnosis) if command else None,
     )
+
+
+def _is_default(fix: Fix, diagnosis: Diagnosis) -> bool:
+    """Whether a plain `%autograd_fix` takes this fix. What holds for every fix is said only there."""
+    return fix is (diagnosis.all_fixes or next(iter(numbered_fixes(diagnosis)), None))
+
+
+def _how_to_test(fix: Fix, diagnosis: Diagnosis) -> str | None:
+    if not _is_default(fix, diagnosis):
+        return None
+    return f"To test it before you edit, {check_again_with('--verify', diagnosis.in_notebook)}."
+
+
+def _how_to_apply(fix: Fix, command: str, diagnosis: Diagnosis) -> str:
+    if diagnosis.offers_apply:
+        return f"To apply this fix, run the command again with `{command}`."
+    if not _is_default(fix, diagnosis):
+        return f"To apply this fix, run `{command}`."
+    cells = {cell.where for cell in diagnosis.cells}
+    files = list(dict.fromkeys(edit.where for edit in fix.edits if edit.where not in cells))
+    does = f"edits {listing(files)}" if files else "gives you the fixed cell"
+    how = f"To apply this fix, run `{command}` in a new cell. The command {does}"
+    if fix.run_again:
+        return f"{how}."
+    keeps_weights = "" if fix.loses else " Your model keeps its weights."
+    return f"{how}, and says what to run next.{keeps_weights}"
 
 
 def _command(fix: Fix, diagnosis: Diagnosis) -> str | None:
@@ -60,7 +86,7 @@ def _command(fix: Fix, diagnosis: Diagnosis) -> str | None:
     fixes = numbered_fixes(diagnosis)
     if not (diagnosis.in_notebook and fix.edits and fixes):
         return None
-    if fix is (diagnosis.all_fixes or fixes[0]):
+    if _is_default(fix, diagnosis):
         return "%autograd_fix"
     return f"%autograd_fix {fixes.index(fix) + 1}"
 

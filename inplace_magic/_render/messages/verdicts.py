@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._facts import Fix, Trial
-from .phrases import count, layer_list, percent
+from .phrases import count, joined, layer_list, percent
 
 _DOUBTS = {
     "unseeded": (
@@ -21,11 +21,11 @@ _DOUBTS = {
 }
 
 
-def verdict_of(fix: Fix, in_notebook: bool) -> str:
+def verdict_of(fix: Fix, how_to_test: str | None) -> str:
     """What is known of a fix, in sentences. Only one with correct gradients is called verified."""
     trial = fix.trial
     if trial is None:
-        return _untested(fix, in_notebook)
+        return _untested(fix, how_to_test)
     if fix.is_verified:
         sentences = ["Verified: the error is gone, and the gradients are correct."]
     else:
@@ -33,12 +33,11 @@ def verdict_of(fix: Fix, in_notebook: bool) -> str:
     return " ".join([*sentences, *_extent(trial)])
 
 
-def _untested(fix: Fix, in_notebook: bool) -> str:
+def _untested(fix: Fix, how_to_test: str | None) -> str:
     if fix.unverified:
         return f"Not verified: {fix.unverified}."
-    how = "start the cell with `%%autograd_check --verify`" if in_notebook else "check again with `--verify`"
-    grade = "This fix does not change what is learned. " if fix.grade == "keeps" else ""
-    return f"{grade}To test the fix, {how}."
+    verdict = "Not tested, but this fix should give correct gradients." if fix.grade == "keeps" else "Not tested."
+    return joined(verdict, how_to_test, by=" ")
 
 
 def _tested(fix: Fix, trial: Trial) -> str:

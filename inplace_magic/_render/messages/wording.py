@@ -9,7 +9,7 @@ from ..._util.modules import modules_in
 from . import errors, notes, overwrites
 from .advice import WATCH_IT
 from .message import Message
-from .phrases import joined, line_of, named
+from .phrases import check_again_with, joined, line_of, named
 from .remedies import rebuilding, remedy_among, remedy_for
 
 _ERROR_MESSAGES = modules_in(errors)
@@ -17,8 +17,7 @@ _NOTE_MESSAGES = modules_in(notes)
 
 _SEVERITIES = {"silent": "Wrong gradients", "caught": "Caught error", "note": "Note"}
 _UNCOVERED = "Your run did not get this far. `--verify` found this problem after fixing an earlier one."
-_NOT_TRIED = "To test this fix, check the code again after the edit."
-_MORE_MAY_FOLLOW = "Torch stops at the first error. To look for more, add `--keep-going` to the check."
+_NOT_TRIED = "Not tested. After the edit, a new check should no longer show this note."
 
 
 def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
@@ -38,7 +37,8 @@ def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
     if changed := _changed_files(finding):
         message = replace(message, advice=(*map(_reload, changed), *message.advice))
     if _more_may_follow(finding, diagnosis):
-        message = replace(message, outlook=_MORE_MAY_FOLLOW)
+        how = check_again_with("--keep-going", diagnosis.in_notebook)
+        message = replace(message, outlook=f"Optional: to look for more errors, {how}.")
     if finding.uncovered:
         return replace(message, notes=(_UNCOVERED, *message.notes))
     return message
@@ -112,7 +112,7 @@ def _outdated(outdated: Outdated) -> str:
             "Running a class's cell again does not update existing objects."
         )
     if outdated.is_curable:
-        return f"{cause} Run `%autograd_fix` to replace the old code with the new. Your weights stay as they are."
+        return f"{cause} Run `%autograd_fix` to replace the old code with the new. The command changes no weight."
     if outdated.run_again:
         return f"{cause} {rebuilding(outdated.run_again, outdated.loses)}"
     return f"{cause} Create the object again from the new code."

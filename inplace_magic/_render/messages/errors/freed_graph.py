@@ -75,7 +75,7 @@ def _freed_excerpts(finding: Finding, shared: str) -> list[Excerpt]:
     """The op that saved, the backward that freed, and the backward that came too late."""
     consumer = finding.consumer
     layer = module(consumer.module, consumer.module_type)
-    keeps = f"{'this line' if consumer.site else 'the forward pass'} saves tensors to compute gradients later"
+    keeps = f"{'this line' if consumer.site else 'the forward pass'} saves tensors for the backward pass"
     returns = f"this call needs the saved tensors again, for {shared}"
     if finding.carrier:
         returns += origin(finding.carrier, finding.backward.site)
