@@ -18,6 +18,9 @@ MODULE_HOOK = "BackwardHookFunctionBackward"
 FLAT_OPS = {f"{op.title()}Backward0": op for op in ("round", "floor", "ceil", "trunc", "sign", "sgn")}
 FLAT_OPS["RoundBackward1"] = "round"
 
+# It repeats values without copying them.
+EXPAND = "ExpandBackward0"
+
 # The op with which DistributedDataParallel overwrites its buffers.
 BUFFER_BROADCAST_OP = "_broadcast_coalesced"
 # It is `copy_` for several tensors at once.

@@ -1,7 +1,7 @@
 """What a check found, as plain data: no tensor, node, frame or module, and no import of torch."""
 
 from .choosing import Choice, Reason, choose_fixes
-from .cuts import DELIBERATE, Cut, CutKind, Growth, Note, Parameters
+from .cuts import DELIBERATE, Cut, CutKind, Growth, Note, Parameters, PlainContainer
 from .findings import (
     Arrival,
     Backward,
@@ -93,6 +93,7 @@ __all__ = [
     "Outdated",
     "Parameters",
     "PatchVerdict",
+    "PlainContainer",
     "RaisedIn",
     "Reason",
     "Recomputation",

@@ -86,6 +86,14 @@ class Growth:
 
 
 @dataclass(frozen=True)
+class PlainContainer:
+    """A list or a dict of layers that a model has as an attribute."""
+
+    site: Site  # where it is made
+    is_dict: bool
+
+
+@dataclass(frozen=True)
 class Note:
     """Training that raised nothing and cannot be working."""
 
@@ -100,6 +108,8 @@ class Note:
     reaches_nothing: bool = False  # the loss was left with no parameter at all in its graph
     loss: str | None = None
     op: str | None = None  # whose gradient is zero
+    operand: str | None = None  # the source of that op's input, ready to be added or subtracted
+    plain_container: PlainContainer | None = None  # that hides the layers from `parameters()`
     cleared: Site | None = None  # where gradients were thrown away
     calls: int = 0  # of the backward
     discarded: int = 0  # how many of those were in vain

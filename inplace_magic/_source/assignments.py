@@ -50,6 +50,13 @@ def value_given(name: str, statement: ast.AST) -> ast.expr | None:
     return next((right for left, right in pairs if dotted(left) == name), None)
 
 
+def type_written_out(node: ast.AST) -> type | None:
+    """`list` or `dict`, for an expression that writes one out in brackets."""
+    if isinstance(node, (ast.List, ast.ListComp)):
+        return list
+    return dict if isinstance(node, (ast.Dict, ast.DictComp)) else None
+
+
 def _assignments(name: str, scope: ast.AST) -> list[ast.stmt]:
     return [each for each in statements_in(scope) if name in map(dotted, targets_of(each))]
 

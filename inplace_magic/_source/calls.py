@@ -7,7 +7,9 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 
-from .tree import document_of, dotted, local_names, scope_of
+import torch
+
+from .tree import document_of, dotted, local_names, scope_of, source_of
 
 
 def imported_object(expression: ast.AST | None) -> object | None:
@@ -56,6 +58,19 @@ def called(node: ast.AST | None) -> str:
 def has_call(node: ast.AST) -> bool:
     """Whether the node contains a call, so that it is not safe to evaluate twice."""
     return any(isinstance(each, ast.Call) for each in ast.walk(node))
+
+
+def repeatable_input(call: ast.AST | None, op: str) -> str | None:
+    """The `x` of a one-line `torch.op(x)` or `x.op()`, as an operand for a sum, if it is safe to evaluate twice."""
+    if not isinstance(call, ast.Call) or call.lineno != call.end_lineno:
+        return None
+    if call in calls_to([call], getattr(torch, op)):
+        operand = next(iter(call.args), None)
+    else:
+        operand = receiver(call) if called(call) == op and not call.args else None
+    if operand is None or isinstance(operand, ast.Starred) or has_call(operand):
+        return None
+    return dotted(operand) or f"({source_of(operand)})"
 
 
 def calls_in(nodes: Iterable[ast.AST], *names: str) -> list[ast.Call]:

@@ -18,7 +18,7 @@ def test_a_layer_overwrites_because_of_its_flag():
         model(leaf(3)).sum().backward()
     assert_reads(
         message_of(run.report).excerpts[1].notes[0],
-        """because of `inplace=True`, the layer overwrites the saved tensor in place, with no copy""",
+        """because of `inplace=True`, the ReLU overwrites the saved tensor in place""",
     )
 
 
@@ -68,7 +68,7 @@ def test_a_lookup_that_writes_is_put_down_to_max_norm(look_up):
         (scores.sum() + look_up(table, torch.tensor([[0, 1]])).sum()).backward()
     assert_reads(
         message_of(run.report).excerpts[1].notes[0],
-        """because `max_norm` is set, each lookup rescales rows of `table.weight` in place""",
+        """because `max_norm` is set, this lookup also rescales rows of `table.weight` in place""",
     )
 
 

@@ -226,7 +226,8 @@ def test_the_all_clear_says_what_trained_and_what_did_not(shell):
         text(),
         """\
 autograd_check: OK, no overwritten values in 4 backward passes. Trained: `head` (4 steps of `opt` on
-`loss`). Did not learn: `body` (ran under `no_grad` on line N); `critic` (frozen).""",
+`loss`). Not trained (fine if you meant that): `body` (ran under `no_grad` on line N); `critic`
+(frozen).""",
     )
 
 

@@ -63,8 +63,9 @@ def test_a_first_state_that_an_outer_loop_renews_goes_on_learning(finding_of):
     assert_reads(
         fix["effect"],
         """\
-The next iteration still gets the same values. `loss` still trains `cell`, but no longer through
-earlier iterations. `loss` no longer trains `source` through earlier iterations.""",
+Detaching is the usual way to carry values over: it keeps them, but forgets how they were computed.
+`loss` still trains `cell`, but no longer through earlier iterations. `loss` no longer trains
+`source` through earlier iterations.""",
     )
 
 

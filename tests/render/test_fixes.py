@@ -65,7 +65,12 @@ def test_a_fix_to_a_class_names_the_magic(shell):
         shell.run_cell(source, store_history=True)
     diagnosis = of_cell(shell, STEP)
     how = message_of(Report(diagnosis)).remedies[0].how_to_apply
-    assert_reads(how, """To apply this fix, run `%autograd_fix` in a new cell. Your weights stay as they are.""")
+    assert_reads(
+        how,
+        """\
+To apply this fix, run `%autograd_fix` in a new cell. The command gives you the fixed cell, and says
+what to run next. Your model keeps its weights.""",
+    )
     assert_in_every_form(how, diagnosis)
 
 
@@ -80,7 +85,7 @@ def test_a_model_of_an_old_class_is_named_and_gets_no_other_advice(shell):
         advice,
         """\
 `model` still runs the old code of `Net`. Running a class's cell again does not update existing
-objects. Run `%autograd_fix` to replace the old code with the new. Your weights stay as they are.""",
+objects. Run `%autograd_fix` to replace the old code with the new. The command changes no weight.""",
     )
     assert_in_every_form(advice, diagnosis)
 
@@ -102,7 +107,12 @@ def test_keep_going_is_mentioned_where_more_may_follow(shell, source, flags, is_
     outlook = message_of(Report(diagnosis)).outlook if diagnosis.findings else None
     assert bool(outlook) == is_mentioned
     if outlook:
-        assert_reads(outlook, """Torch stops at the first error. To look for more, add `--keep-going` to the check.""")
+        assert_reads(
+            outlook,
+            """\
+Optional: to look for more errors, run the same cell with `%%autograd_check --keep-going` as its
+first line.""",
+        )
         assert_in_every_form(outlook, diagnosis)
 
 

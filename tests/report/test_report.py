@@ -35,33 +35,33 @@ error[activation]: `scores *= 5` changed `scores` while `loss` still needed the 
  1. saved        Cell In[2], line 2 | Sigmoid net.1
                  scores = net(torch.ones(2, 3))
                           ^^^^^^^^^^^^^^^^^^^^^
-                 this line saves `scores` [2, 3] to compute gradients later
+                 the Sigmoid saves `scores` [2, 3] for the backward pass, but makes no copy
  2. overwritten  Cell In[2], line 3
                  scores *= 5
                  ^^^^^^^^^^^
-                 this line overwrites `scores` in place, with no copy
+                 this line overwrites `scores` in place
  3. needed       Cell In[2], line 5
                  loss.backward()
                  ^^^^^^^^^^^^^^^
                  the backward pass needs the old value of `scores`
 
- note:  In torch's error, the tensor of shape [2, 3] is `scores`.
  fix:   Make a new tensor instead of changing `scores`.
           Cell In[2], line 3
           - scores *= 5
           + scores = scores * 5
-        (This fix does not change what is learned. To test the fix, start the cell with
-        `%%autograd_check --verify`.)
-        To apply this fix, run `%autograd_fix` in a new cell. Your weights stay as they are.
+        (Not tested, but this fix should give correct gradients. To test it before you edit, run the
+        same cell with `%%autograd_check --verify` as its first line.)
+        To apply this fix, run `%autograd_fix` in a new cell. The command gives you the fixed cell,
+        and says what to run next. Your model keeps its weights.
  or:    Clone the result of `net`, so that later lines change only the copy.
           Cell In[2], line 2
           - scores = net(torch.ones(2, 3))
           + scores = net(torch.ones(2, 3)).clone()
-        (This fix does not change what is learned. To test the fix, start the cell with
-        `%%autograd_check --verify`.)
-        To apply this fix, run `%autograd_fix 2` in a new cell. Your weights stay as they are.
- avoid: Do not hide the error with `.data` or `.detach()`: the gradients would be wrong.
- next:  Torch stops at the first error. To look for more, add `--keep-going` to the check.""",
+        (Not tested, but this fix should give correct gradients.)
+        To apply this fix, run `%autograd_fix 2`.
+ avoid: Forums may suggest `.data` or `.detach()`. That hides the error, and gives wrong gradients.
+ next:  Optional: to look for more errors, run the same cell with `%%autograd_check --keep-going` as
+        its first line.""",
     )
 
 

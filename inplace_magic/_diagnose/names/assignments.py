@@ -13,6 +13,7 @@ from ..._record.reader import CallStack
 from ..._source.assignments import assignment_in_class, assignment_reaching, value_given
 from ..._source.documents import Document
 from ..._source.texts import current_version
+from ..._source.tree import SyntaxNode
 from ..._util.ownership import is_users
 from ..sites.scopes import locals_of
 from ..sites.sites import Sources
@@ -38,10 +39,16 @@ def line_that_made(
         for name in (name for name, value in variables.items() if value is tensor):
             if statement := assignment_reaching(name, line.statement, cells):
                 return sources.of_syntax(value_given(name, statement) or statement)
-    for owner, suffix in names.holders_of(tensor):
+    made = assignment_to_attribute(tensor, names, stack)
+    return sources.of_syntax(made) if made else None
+
+
+def assignment_to_attribute(target: object, names: Names, stack: CallStack) -> SyntaxNode | None:
+    """The expression that a class gives to the attribute which holds an object, or else the whole assignment."""
+    for owner, suffix in names.holders_of(target):
         class_names = [kind.__name__ for kind in type(owner).__mro__]
         if statement := assignment_in_class(suffix.removeprefix("."), class_names, documents_around(stack)):
-            return sources.of_syntax(value_given(f"self{suffix}", statement) or statement)
+            return value_given(f"self{suffix}", statement) or statement
     return None
 
 

@@ -13,11 +13,13 @@ from torch.nn import Module
 
 from ..._compat import torch_nodes
 from ..._compat.torch_private import identity_of, own_parameters
-from ..._facts import Note, Site
-from ..._record.reader import OptimizerStep, Reader
+from ..._facts import Note, PlainContainer, Site
+from ..._record.reader import CallStack, OptimizerStep, Reader
+from ..._source.assignments import type_written_out
 from ..._util.graphs import reachable, users_of
 from ..._util.tensors import parameters_of
 from ..cuts.cut_facts import leaves_behind
+from ..names.assignments import assignment_to_attribute
 from ..names.names import Names
 from ..sites.sites import Sources
 from .histories import Loss, LossGraph, ParameterHistory
@@ -37,6 +39,7 @@ class LeftOut:
     optimizer: str
     step: Site | None
     backward: Site | None
+    plain_container: PlainContainer | None
 
     def note(self, record: TrainingRecord) -> Note | None:
         unused = [history for history in self.histories if _is_unused(history)]
@@ -50,6 +53,7 @@ class LeftOut:
             optimizer=self.optimizer,
             step=self.step,
             backward=self.backward,
+            plain_container=self.plain_container,
         )
 
 
@@ -67,7 +71,8 @@ def find_left_out(
             continue
         held = {identity_of(parameter) for each in names().optimizers for parameter in parameters_of(each)}
         candidates = [history for history in candidates if history.leaf.identity not in held and history.label]
-        unregistered = [history for history in candidates if _is_hidden_in_model(history, trained, names())]
+        hidden_in = {history: _hiding_container(history, trained, names()) for history in candidates}
+        unregistered = [history for history in candidates if hidden_in[history] is not None]
         unfrozen = [history for history in candidates if reader.was_unfrozen(history.leaf)]
         forgotten = unregistered or unfrozen or _new_heads(loss, candidates, trained, reader)
         if forgotten:
@@ -77,6 +82,7 @@ def find_left_out(
                 optimizer=names().of_optimizer(step),
                 step=sources.of(step.moment.stack),
                 backward=sources.of(loss.stack),
+                plain_container=_as_written([hidden_in[each] for each in unregistered], names(), loss.stack, sources),
             )
             found.append(left_out)
     return found
@@ -96,8 +102,8 @@ def _is_in_training_mode(history: ParameterHistory) -> bool:
     return owner is not None and vars(owner).get("training") is True
 
 
-def _is_hidden_in_model(history: ParameterHistory, trained: list[ParameterHistory], names: Names) -> bool:
-    """Whether a model that is being trained keeps its layer in a plain container, where `parameters()` misses it."""
+def _hiding_container(history: ParameterHistory, trained: list[ParameterHistory], names: Names) -> object | None:
+    """The plain container in which a model that is being trained keeps its layer, so that `parameters()` misses it."""
     learning = {each.leaf.identity for each in trained}
     layers: list[object] = [_owner(history)]
     for layer in layers:  # it grows as we go
@@ -105,8 +111,23 @@ def _is_hidden_in_model(history: ParameterHistory, trained: list[ParameterHistor
             if isinstance(holder, Module):
                 layers += [] if any(holder is each for each in layers) else [holder]
             elif any(_is_missed_by(model, history, learning) for model in _models_around(holder, names)):
-                return True
-    return False
+                return holder
+    return None
+
+
+def _as_written(containers: list[object], names: Names, stack: CallStack, sources: Sources) -> PlainContainer | None:
+    """Where the one container is written out, if `nn.ModuleList` or `nn.ModuleDict` can take it as it is."""
+    if len(set(map(id, containers))) != 1:
+        return None
+    container = containers[0]
+    made = assignment_to_attribute(container, names, stack)
+    if made is None or type_written_out(made) is not type(container):
+        return None
+    if isinstance(container, dict):
+        fits = all(isinstance(key, str) and isinstance(layer, Module) for key, layer in container.items())
+    else:
+        fits = isinstance(container, list) and all(isinstance(layer, Module) for layer in container)
+    return PlainContainer(sources.of_syntax(made), is_dict=isinstance(container, dict)) if fits else None
 
 
 def _models_around(container: object, names: Names) -> list[Module]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from ..._compat import torch_nodes
-from ..._facts import Note
+from ..._facts import Note, Site
 from ..._record.reader import CallStack
+from ..._source.calls import repeatable_input
 from ..._util.graphs import reachable
 from ..sites.sites import Sources
+from ..sites.user_lines import lines_of
 from .histories import LossGraph, ParameterHistory
 from .layers import describe_layers
 from .record import TrainingRecord
@@ -40,9 +42,18 @@ def zero_gradient_notes(record: TrainingRecord, sources: Sources) -> list[Note]:
                 parameters=describe_layers(idle, record),
                 backward=sources.of(loss.stack),
                 op=op,
+                operand=_operand(op, stack, sources.of(stack)),
             )
             notes.append(note)
     return notes
+
+
+def _operand(op: str, stack: CallStack, site: Site | None) -> str | None:
+    """The source of the op's input, if the user's own line calls the op, and the input is safe to evaluate again."""
+    line = next(iter(lines_of(stack, tick=0)), None)
+    if line is None or site is None or site.library or site.in_layer:
+        return None
+    return repeatable_input(line.expression, op)
 
 
 def _flat_nodes(graph: LossGraph) -> dict[int, tuple[str, CallStack]]:

@@ -97,7 +97,8 @@ def detach_state(request: FixRequest) -> Candidate:
     if _has_entries_of_several_passes([each for each in holders if each.reference.path in names], request):
         raise NoEdit("the list of old results grows in each iteration, so its entries cannot be detached one by one")
     summary = f"Detach {listed(names)} at the end of each iteration."
-    return Candidate(summary, [change], "The next iteration still gets the same values.", cut_between_passes(request))
+    effect = "Detaching is the usual way to carry values over: it keeps them, but forgets how they were computed."
+    return Candidate(summary, [change], effect, cut_between_passes(request))
 
 
 def _detach_in_loop(holders: Sequence[Holder], request: FixRequest) -> tuple[Splice, list[str]] | None:

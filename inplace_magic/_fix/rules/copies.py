@@ -108,7 +108,7 @@ def clone_operand(request: FixRequest) -> Candidate:
     for other in finding.others:
         with contextlib.suppress(NoEdit):  # that one is then the next finding
             operands += _saved_operands(request.workspace.chain(other.site), request)
-    summary = f"Clone `{source_of(operands[0])}` where it is used, so that the backward pass has an unchanged copy."
+    summary = f"Copy `{source_of(operands[0])}` where it is used. The copy stays unchanged, and passes gradients on."
     return Candidate(summary, [splices.call_method(operand, "clone()") for operand in dict.fromkeys(operands)])
 
 

@@ -81,7 +81,7 @@ def update_without_gradients(request: FixRequest) -> Candidate:
     module = name_of_torch(write.node)
     changes = [] if module else [splices.insert_before(write.statement, ["import torch"])]
     changes.append(splices.wrap(statements, f"with {module or 'torch'}.no_grad():"))
-    effect = "The tensor keeps its new values, and the change is left out of the gradients."
+    effect = "The line still changes the tensor, but the gradients ignore that change."
     return Candidate("Put this line inside `with torch.no_grad():`.", changes, effect)
 
 

@@ -83,15 +83,14 @@ def delay_step(request: FixRequest) -> Candidate:
     lines = [line for move in moves.extractions for line in move.lines]
     changes = [change for move in moves.extractions for change in move.splices]
     changes.append(splices.insert_after(moves.backward, lines))
+    loss = f"`{request.finding.backward.loss}`" if request.finding.backward.loss else "the second loss"
+    effect = "Both losses then use the weights from before the update."
     if not has_inputs(request):
         changes.append(with_inputs(request))
+        effect += f" The added `inputs=` makes {loss} train only the parameters that it lists."
     names = listed([request.resolver.spelling(each.references, moves.backward) or "the optimizer" for each in stepped])
-    effect = (
-        "Both losses then use the weights from before the update. Keep `inputs=`: "
-        "it names the only parameters that the second loss should train."
-    )
     change = GraphChange("`inputs=`", is_limited=True, rescheduled=updated if moves.ends_a_leak else ())
-    return Candidate(f"Move the `step()` of {names} after the second `backward()`.", changes, effect, change)
+    return Candidate(f"Move the `step()` of {names} after the `backward()` of {loss}.", changes, effect, change)
 
 
 def _stepped(request: FixRequest) -> list[OptimizerInfo]:

@@ -9,6 +9,8 @@ from .message import Excerpt
 from .phrases import BEFORE_THE_CHECK, count, listing, place
 
 _LONGEST_QUOTE = 40
+_COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne", "greater", "greater_equal", "less", "less_equal", "not_equal")
+_CHOICES = ("argmax", "argmin", "max", "min", "topk", "multinomial")
 
 NOT_REENTRANT = (
     "Pass `use_reentrant=False` to `checkpoint`. In transformers, call "
@@ -48,11 +50,7 @@ _WORDS: dict[CutKind, _Words] = {
     ),
     "no_derivative": _Words(
         does="this line gives whole numbers or True and False, which have no gradient",
-        advice=(
-            "Compute the loss from the model's raw scores, as `cross_entropy` expects. "
-            "Use `argmax`, comparisons and casts to integers only for metrics. "
-            "To train a choice, multiply the chosen output by its softmax probability."
-        ),
+        advice="Compute the loss from the values as they are before this line turns them into whole numbers.",
     ),
     "gradient": _Words(
         does="without `create_graph=True`, the gradient that this line returns is a constant",
@@ -141,6 +139,16 @@ def advice_for(cut: Cut) -> str:
         return (
             "This update makes a new tensor that has `requires_grad=False`. Change the old tensor in place instead: "
             "write `w -= lr * w.grad` inside `with torch.no_grad():`. Or call `.requires_grad_()` on the new tensor."
+        )
+    if cut.kind == "no_derivative" and _op(cut) in _COMPARISONS:
+        return (
+            f"Leave the comparison out of the loss: pass the loss the values that {quoted(cut)} compares. "
+            "Use the comparison only to report results, such as accuracy."
+        )
+    if cut.kind == "no_derivative" and _op(cut) in _CHOICES:
+        return (
+            f"Compute the loss from the scores that {quoted(cut)} chooses from, as `cross_entropy` expects. "
+            "If the model itself must choose, multiply the chosen output by its softmax probability."
         )
     if cut.kind == "grad_off" and cut.switch is None:
         return f"Gradients were switched off {BEFORE_THE_CHECK}. Run `torch.set_grad_enabled(True)`."

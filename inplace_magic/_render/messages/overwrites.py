@@ -22,7 +22,6 @@ _WHY_UNNOTICED: dict[Route, str] = {
     "hooks": "it does not check tensors that are saved under checkpointing, `save_on_cpu` or similar hooks",
 }
 _UNNAMED = "a tensor"
-_VIEW_OF = {"transpose": "the transpose", "slice": "a slice", "view": "a view"}
 
 
 def message_for(finding: Finding, in_notebook: bool) -> Message:
@@ -142,6 +141,11 @@ def _like_lines(finding: Finding) -> Iterator[str]:
             yield f"{near(site, finding.mutation.site)}: `{writer}`"
 
 
+def _actor(site: Site, module_type: str | None) -> str:
+    """The line, or the layer inside it. One line, such as a call of a `Sequential`, may run many layers."""
+    return f"the {module_type}" if module_type and site.in_layer and not site.opaque else "this line"
+
+
 def _saved(finding: Finding) -> Excerpt:
     tensor = finding.tensor
     kept = _tensor(finding)
@@ -151,11 +155,11 @@ def _saved(finding: Finding) -> Excerpt:
         kept = f"the part `{tensor.saved_region}` of {kept}"
 
     consumer = finding.consumer
-    saver = "this line" if consumer.site else "the forward pass"
-    user = "the backward pass"
+    saver = _actor(consumer.site, consumer.module_type) if consumer.site else "the forward pass"
+    user = "backward"
     if consumer.node and (consumer.site is None or consumer.site.opaque):  # the only clue to the line
         user = f"`{consumer.node}`"
-    note = f"{saver} saves {kept} for {user}, but makes no copy"
+    note = f"{saver} saves {kept} for {user}, without a copy"
     layer = module(consumer.module, consumer.module_type)
     where = place(consumer.site, layer)
     if consumer.site is None and advice.is_left_over(finding):
@@ -206,6 +210,8 @@ def _write_notes(finding: Finding) -> Iterator[str]:
     mutation = finding.mutation
     tensor = finding.tensor
     yield _action(finding)
+    if function := _function_called_twice(finding):
+        yield f"this is a later call of `{function}` than the one above"
     if tensor.optimizers:
         optimizers = [f"`{name}`" for name in tensor.optimizers]
         yield f"the likely cause is a `step()` of {listing(optimizers, most=4)}, which updates this parameter"
@@ -220,6 +226,17 @@ def _write_notes(finding: Finding) -> Iterator[str]:
         yield f"the same parameter is also in {listing(optimizers, most=4)}"
 
 
+def _function_called_twice(finding: Finding) -> str | None:
+    """The layer's method that both saved and wrote, if the two calls came from different lines."""
+    consumer, mutation = finding.consumer, finding.mutation
+    saved, written = consumer.site, mutation.site
+    if not (saved and written and consumer.module and consumer.module == mutation.module):
+        return None
+    if (saved.where, saved.function, len(saved.callers)) != (written.where, written.function, len(written.callers)):
+        return None
+    return None if all(map(Site.same_line, saved.callers, written.callers)) else saved.function
+
+
 def _action(finding: Finding) -> str:
     """What the write did to the tensor."""
     mutation = finding.mutation
@@ -230,7 +247,7 @@ def _action(finding: Finding) -> str:
     if mutation.optimizer:
         return f"the optimizer overwrites {target} with its new value"
     if mutation.is_max_norm:
-        return f"because `max_norm` is set, each lookup rescales rows of {tensor} in place"
+        return f"because `max_norm` is set, this lookup also rescales rows of {tensor} in place"
     if mutation.is_a_librarys and advice.is_update(finding):  # its op would mean nothing to the reader
         return f"this call overwrites {tensor} with its new value"
     if mutation.op in ("__setitem__", "data="):
@@ -239,7 +256,7 @@ def _action(finding: Finding) -> str:
         # In a layer of torch's, an op such as `relu` writes to its input only under that flag.
         is_flagged = finding.overwrites_data and not (mutation.op.endswith("_") or mutation.is_a_librarys)
         cause = "because of `inplace=True`, " if is_flagged else ""
-        return f"{cause}the layer overwrites {target} in place"
+        return f"{cause}the {mutation.module_type or 'layer'} overwrites {target} in place"
     return f"this line overwrites {target} in place"
 
 
@@ -282,7 +299,7 @@ def _backward_notes(finding: Finding) -> Iterator[str]:
 
 
 def _notes(finding: Finding) -> Iterator[str]:
-    """Why torch did or did not raise, and what its own message means."""
+    """Why torch did or did not raise."""
     if finding.partly_freed:
         yield (
             "Torch's error is different this time because the failed run freed part of the graph. "
@@ -296,6 +313,5 @@ def _notes(finding: Finding) -> Iterator[str]:
         yield "The check could not measure whether this change affects the gradients."
     if finding.status == "silent" and finding.mutation.route:
         yield f"Torch raised no error because {_WHY_UNNOTICED[finding.mutation.route]}."
-    tensor = finding.tensor
-    if finding.message and tensor.saved_view and tensor.saved_shape not in (None, tensor.shape):
-        yield f"Torch's own error message shows another shape: that of {_VIEW_OF[tensor.saved_view]} of this tensor."
+    if finding.status == "silent" and not finding.unconfirmed:
+        yield "A fix does not undo the training steps that used wrong gradients."

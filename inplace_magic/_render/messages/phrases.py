@@ -52,7 +52,7 @@ def named(name: str | None, otherwise: str) -> str:
 def check_again_with(flag: str, in_notebook: bool) -> str:
     """How to repeat the check with a flag, as the end of a sentence."""
     if in_notebook:
-        return f"run the same cell with `%%autograd_check {flag}` as its first line"
+        return f"rerun the cell with `%%autograd_check {flag}` on top"
     return f"check again with `{flag}`"
 
 

@@ -61,7 +61,7 @@ def _is_default(fix: Fix, diagnosis: Diagnosis) -> bool:
 def _how_to_test(fix: Fix, diagnosis: Diagnosis) -> str | None:
     if not _is_default(fix, diagnosis):
         return None
-    return f"To test it before you edit, {check_again_with('--verify', diagnosis.in_notebook)}."
+    return f"To test first, {check_again_with('--verify', diagnosis.in_notebook)}."
 
 
 def _how_to_apply(fix: Fix, command: str, diagnosis: Diagnosis) -> str:
@@ -71,12 +71,11 @@ def _how_to_apply(fix: Fix, command: str, diagnosis: Diagnosis) -> str:
         return f"To apply this fix, run `{command}`."
     cells = {cell.where for cell in diagnosis.cells}
     files = list(dict.fromkeys(edit.where for edit in fix.edits if edit.where not in cells))
-    does = f"edits {listing(files)}" if files else "gives you the fixed cell"
-    how = f"To apply this fix, run `{command}` in a new cell. The command {does}"
-    if fix.run_again:
-        return f"{how}."
-    keeps_weights = "" if fix.loses else " Your model keeps its weights."
-    return f"{how}, and says what to run next.{keeps_weights}"
+    does = [f"edits {listing(files)}" if files else "adds the fixed cell"]
+    if not (fix.run_again or fix.loses):
+        does.append("keeps your weights")
+    does.append("says what to run")
+    return f"To apply this fix, run `{command}` in a new cell. It {listing(does)}."
 
 
 def _command(fix: Fix, diagnosis: Diagnosis) -> str | None:

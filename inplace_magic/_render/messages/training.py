@@ -34,7 +34,7 @@ def what_trained(diagnosis: Diagnosis) -> list[str]:
     if learning:
         sentences.append(f"Trained: {_groups(learning, rows, _how)}.")
     if idle:
-        sentences.append(f"Did not learn: {_groups(idle, rows, lambda row: _why(row, rows))}.")
+        sentences.append(f"Not trained (fine if you meant that): {_groups(idle, rows, lambda row: _why(row, rows))}.")
     if diagnosis.trains_as_before:
         sentences.append("The same layers learn from the same losses as before the fix.")
     return sentences

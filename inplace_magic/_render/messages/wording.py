@@ -38,7 +38,7 @@ def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:
         message = replace(message, advice=(*map(_reload, changed), *message.advice))
     if _more_may_follow(finding, diagnosis):
         how = check_again_with("--keep-going", diagnosis.in_notebook)
-        message = replace(message, outlook=f"Optional: to look for more errors, {how}.")
+        message = replace(message, outlook=f"Optional: to find more errors, {how}.")
     if finding.uncovered:
         return replace(message, notes=(_UNCOVERED, *message.notes))
     return message

@@ -14,12 +14,12 @@ def message_for(finding: Finding) -> Message:
         line = culprit(finding, f"this line has to save {tensor} for the backward pass", title="used")
     else:
         forbidden = "changed in place outside that mode"
-        line = culprit(finding, f"this line changes {tensor} in place")
+        line = culprit(finding, f"this line overwrites {tensor} instead of making a new tensor")
     return error_message(
         finding,
         headline=f"{tensor} was made under `torch.inference_mode()`, so it cannot be {forbidden}",
         excerpts=[line],
-        why="Torch does not track changes to tensors from inference mode, so training cannot rely on them.",
+        why="A new tensor that is made outside inference mode has no such limit.",
         advice=(
             f"Use a `.clone()` of {tensor}, made outside inference mode. "
             "Or replace `torch.inference_mode()` with `torch.no_grad()`."

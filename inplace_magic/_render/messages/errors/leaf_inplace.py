@@ -6,8 +6,6 @@ from ...._facts import Finding
 from ..message import Message
 from ..parts import culprit, error_message, tensor_of
 
-_REBINDING = "Do not write an update as `w = w - lr * w.grad`: the new `w` would get no `.grad`."
-
 
 def message_for(finding: Finding) -> Message:
     tensor = tensor_of(finding)
@@ -37,5 +35,10 @@ def message_for(finding: Finding) -> Message:
             f"To update or initialise {tensor}, put this line inside `with torch.no_grad():`. "
             f"To compute something from {tensor}, store the result under a new name, as in `y = w * 2`."
         ),
-        warning=_REBINDING if may_be_update else None,
+        warning=_rebinding(finding.tensor.label) if may_be_update else None,
     )
+
+
+def _rebinding(label: str | None) -> str:
+    name = label if label and label.isidentifier() else "w"
+    return f"Do not write `{name} = {name} - ...` instead: the new `{name}` would get no `.grad`."

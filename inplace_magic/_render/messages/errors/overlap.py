@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...._facts import Finding
 from ..message import Message
-from ..parts import culprit, error_message, tensor_of
+from ..parts import culprit, error_message, excerpt, tensor_of
 
 
 def message_for(finding: Finding) -> Message:
@@ -17,10 +17,13 @@ def message_for(finding: Finding) -> Message:
             why="The result would depend on the order in which the elements are written.",
             advice="Add `.clone()` to the part that is read, on the right-hand side.",
         )
+    excerpts = [culprit(finding, f"this line overwrites {tensor} instead of making a new tensor")]
+    if made := finding.consumer.site:
+        excerpts.insert(0, excerpt("saved", "made", made, "this line repeats values without copying them"))
     return error_message(
         finding,
-        headline=f"{tensor} cannot be changed in place, because several of its elements share one piece of memory",
-        excerpts=[culprit(finding, "this line would store several values in the same place")],
-        why="`expand` and broadcasting repeat a tensor without copying it.",
+        headline=f"{tensor} cannot be changed in place, because it repeats values that are stored only once",
+        excerpts=excerpts,
+        why="The repeats, as from `expand`, share their memory. So they cannot take different values.",
         advice="Make a new tensor, as in `x = x + y` for `x += y`. Or add `.clone()` after `expand`.",
     )

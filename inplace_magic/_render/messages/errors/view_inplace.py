@@ -21,7 +21,7 @@ class _ViewRule:
 _VIEW_RULES = {
     "multiple": _ViewRule(
         what="a piece from a call such as `chunk`, `split` or `unbind`",
-        why="The pieces share the memory of the whole tensor. Torch cannot track a change to one piece.",
+        why="The pieces are not copies, and torch cannot track a change to one piece.",
         advice="Make a new tensor, as in `x = x + y` for `x += y`. Or `.clone()` the piece before you change it.",
     ),
     "function": _ViewRule(
@@ -56,7 +56,7 @@ def message_for(finding: Finding) -> Message:
                 "saved", "made", finding.consumer.site, "the result of this line shares its memory with another tensor"
             )
         )
-    excerpts.append(culprit(finding, "this line changes the shared memory in place"))
+    excerpts.append(culprit(finding, "this line overwrites the shared memory instead of making a new tensor"))
     if finding.noticed:
         excerpts.append(excerpt("needed", "used", finding.noticed, "torch raises its error only here"))
     return error_message(

@@ -12,13 +12,11 @@ def message_for(note: Note) -> Message:
     layers, optimizer, loss = layers_in(note), note.optimizer or "optimizer", named(note.loss, "the loss")
     excerpts = [
         excerpt("saved", "computed", note.backward, f"this call gives gradients to {layers}"),
-        excerpt(
-            "overwritten", "cleared", note.cleared, "this call clears the gradients before a `step()` has used them"
-        ),
+        excerpt("overwritten", "cleared", note.cleared, "later, this call clears those gradients, still unused"),
     ]
     if note.step is None:
         headline = f"{layers} did not learn, because `{optimizer}.step()` never ran"
-        advice = f"Call `{optimizer}.step()` after `backward()`. Do not forget the parentheses."
+        advice = f"Call `{optimizer}.step()` after `backward()`. Without its `()`, `step` does nothing."
         return note_message(note, headline=headline, excerpts=excerpts, advice=advice)
     used = note.calls - note.discarded
     excerpts.append(

@@ -48,7 +48,7 @@ def _cleared(note: Note) -> Message:
     optimizer = optimizer_of(note)
     return note_message(
         note,
-        headline=f"{optimizer} never had a gradient, because `zero_grad()` runs between `backward()` and `step()`",
+        headline=f"{optimizer} trained nothing, because `zero_grad()` runs between `backward()` and `step()`",
         excerpts=[
             excerpt("saved", "computed", note.backward, f"this call gives gradients to {listed(note.parameters)}"),
             excerpt("overwritten", "cleared", note.site, "this call clears the gradients"),
@@ -65,7 +65,7 @@ def _other_parameters(note: Note) -> Message:
         holds = f"{optimizer} still holds the parameters of the old layer"
         advice = "Create the optimizer after you have replaced the layer."
     else:
-        headline = f"{optimizer} never had a gradient, because it holds none of the parameters that the loss depends on"
+        headline = f"{optimizer} trained nothing, because it holds none of the parameters that the loss depends on"
         holds = f"{optimizer} holds other parameters, such as those of an earlier model"
         advice = "Create the optimizer again, after the line that builds the model."
     return note_message(
@@ -81,6 +81,8 @@ def _other_parameters(note: Note) -> Message:
 
 def _zero(note: Note) -> Message:
     layers, op = layers_in(note), note.op
+    operand, call = (note.operand, note.site.expression) if note.operand and note.site else ("x", f"x.{op}()")
+    legend = "" if note.operand else f", where `x` is the input of `{op}`"
     return note_message(
         note,
         headline=f"{layers} cannot learn, because the gradient of `{op}` is always zero",
@@ -91,7 +93,7 @@ def _zero(note: Note) -> Message:
             excerpt("needed", "backward", note.backward, f"this call gives {layers} a gradient of exactly zero"),
         ],
         advice=(
-            f"Replace `x.{op}()` with `x + (x.{op}() - x).detach()`. "
-            f"The values stay the same, and the gradient skips `{op}`."
+            f"Replace `{call}` with `({operand} + ({call} - {operand}).detach())`{legend}. "
+            f"The result stays the same, but `backward()` acts as if there were no `{op}`."
         ),
     )
