@@ -68,8 +68,8 @@ def test_a_fix_to_a_class_names_the_magic(shell):
     assert_reads(
         how,
         """\
-To apply this fix, run `%autograd_fix` in a new cell. The command gives you the fixed cell, and says
-what to run next. Your model keeps its weights.""",
+To apply this fix, run `%autograd_fix` in a new cell. It adds the fixed cell, keeps your weights and
+says what to run.""",
     )
     assert_in_every_form(how, diagnosis)
 
@@ -109,9 +109,7 @@ def test_keep_going_is_mentioned_where_more_may_follow(shell, source, flags, is_
     if outlook:
         assert_reads(
             outlook,
-            """\
-Optional: to look for more errors, run the same cell with `%%autograd_check --keep-going` as its
-first line.""",
+            """Optional: to find more errors, rerun the cell with `%%autograd_check --keep-going` on top.""",
         )
         assert_in_every_form(outlook, diagnosis)
 

@@ -35,7 +35,7 @@ error[activation]: `scores *= 5` changed `scores` while `loss` still needed the 
  1. saved        Cell In[2], line 2 | Sigmoid net.1
                  scores = net(torch.ones(2, 3))
                           ^^^^^^^^^^^^^^^^^^^^^
-                 the Sigmoid saves `scores` [2, 3] for the backward pass, but makes no copy
+                 the Sigmoid saves `scores` [2, 3] for backward, without a copy
  2. overwritten  Cell In[2], line 3
                  scores *= 5
                  ^^^^^^^^^^^
@@ -49,19 +49,18 @@ error[activation]: `scores *= 5` changed `scores` while `loss` still needed the 
           Cell In[2], line 3
           - scores *= 5
           + scores = scores * 5
-        (Not tested, but this fix should give correct gradients. To test it before you edit, run the
-        same cell with `%%autograd_check --verify` as its first line.)
-        To apply this fix, run `%autograd_fix` in a new cell. The command gives you the fixed cell,
-        and says what to run next. Your model keeps its weights.
+        (Not tested, but should give correct gradients. To test first, rerun the cell with
+        `%%autograd_check --verify` on top.)
+        To apply this fix, run `%autograd_fix` in a new cell. It adds the fixed cell, keeps your
+        weights and says what to run.
  or:    Clone the result of `net`, so that later lines change only the copy.
           Cell In[2], line 2
           - scores = net(torch.ones(2, 3))
           + scores = net(torch.ones(2, 3)).clone()
-        (Not tested, but this fix should give correct gradients.)
+        (Not tested, but should give correct gradients.)
         To apply this fix, run `%autograd_fix 2`.
  avoid: Forums may suggest `.data` or `.detach()`. That hides the error, and gives wrong gradients.
- next:  Optional: to look for more errors, run the same cell with `%%autograd_check --keep-going` as
-        its first line.""",
+ next:  Optional: to find more errors, rerun the cell with `%%autograd_check --keep-going` on top.""",
     )
 
 
