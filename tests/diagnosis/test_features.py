@@ -398,6 +398,25 @@ def test_a_write_in_compiled_code(backend):
 
 
 @pytest.mark.usefixtures("compiler")
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_write_between_graph_breaks_is_not_blamed_on_them_or_named_after_the_result(backend):
+    @torch.compile(backend=backend)
+    def score(x):
+        h = x.sigmoid()
+        print("before")
+        h.add_(1)
+        print("after")
+        return h.sum()
+
+    with failing() as run:
+        loss = score(leaf(3))  # <- mutation
+        loss.backward()
+    (finding,) = findings(run, "error")
+    assert_marked(finding, "mutation")
+    assert finding["tensor"]["label"] in ("h", None)
+
+
+@pytest.mark.usefixtures("compiler")
 def test_a_whole_compiled_step_with_graph_breaks():
     model = mlp()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)

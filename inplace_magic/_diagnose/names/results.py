@@ -8,7 +8,7 @@ from ..._compat.torch_private import result_dtypes
 from ..._source.returns import Position, position_of_variable, position_returned, variable_receiving
 from ..._source.tree import loops_around
 from ..graph.live_graph import LiveGraph
-from ..sites.calls import is_in_layer
+from ..sites.calls import compiled_call, is_in_layer
 from ..sites.user_lines import Line, lines_of
 from .sightings import Sighting
 
@@ -26,7 +26,10 @@ def receivers_of(live: LiveGraph, number: int) -> list[Sighting]:
         stacks = [user.stack for user in users if user and user is not moment]
         return number in live.roots or any(each is moment.stack or not line.is_running_in(each) for each in stacks)
 
-    if not lines or (is_in_layer(moment.stack) and not comes_out_of(lines[0])):
+    if not lines:
+        return []
+    is_one_of_many = is_in_layer(moment.stack) or compiled_call(moment.stack, within=lines[0].call)
+    if is_one_of_many and not comes_out_of(lines[0]):
         return []
     return list(receivers(lines[0], comes_out_of))
 
