@@ -90,6 +90,8 @@ def rules_for(finding: Finding) -> Sequence[Rule]:
         return ()
     if finding.consumer.is_checkpoint:  # the graph is the recomputed one, which an edit to the forward does not reach
         return ()
+    if finding.mutation.route == "numpy" and finding.kind in ("stale_parameter", "buffer"):
+        return _AT_THE_SAVE  # copying the array would drop a change that may be meant, such as pruning
     if finding.mutation.route == "numpy":
         return (shared_arrays.copy_from_numpy, shared_arrays.copy_to_numpy, *_AT_THE_SAVE)
     match finding.kind:

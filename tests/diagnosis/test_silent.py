@@ -715,6 +715,17 @@ def test_the_all_clear_names_a_result_that_was_changed_through_data(change, is_u
     assert [caveat["reason"] for caveat in run.report.to_dict()["caveats"]] == ["hidden_write"] * is_used_afterwards
 
 
+def test_no_edit_drops_a_change_that_numpy_makes_to_a_weight():
+    layer = torch.nn.Linear(3, 1)
+    with check() as run:
+        loss = layer(leaf(3)).sum()
+        weights = layer.weight.detach().numpy()
+        weights[:, :2] = 0
+        loss.backward()
+    (finding,) = findings(run, "silent")
+    assert [edit for fix in finding["fixes"] for edit in fix["edits"] if "numpy" in edit["old"]] == []
+
+
 def test_the_words_for_what_was_not_checked_or_not_measured():
     site = Site(where="train.py", line=3, code="h.data *= 2")
     caveats = (Caveat("hidden_write", site), Caveat("unwatched_hooks"))

@@ -118,7 +118,8 @@ def for_overwrite(finding: Finding) -> Iterator[str]:
         )
     elif mutation.route == "numpy":
         yield (
-            "Copy the values, so that NumPy and torch share no memory: "
+            f"If the NumPy code is meant to change {tensor}, run that code after `backward()`. "
+            "If not, copy the values, so that NumPy and torch share no memory: "
             "use `torch.tensor(array)` or `tensor.numpy().copy()`."
         )
     elif mutation.route == "batch_norm":
