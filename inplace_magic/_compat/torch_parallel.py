@@ -5,7 +5,6 @@ from __future__ import annotations
 from types import CodeType
 
 from torch import Tensor
-from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
 from .torch_private import identity_of, unobserved
@@ -21,7 +20,12 @@ def reduced_parameters(wrapper: DistributedDataParallel) -> list[Tensor]:
     with unobserved():
         buckets = wrapper.reducer._get_zeros_like_grad_buckets()
     reduced = {identity_of(parameter) for bucket in buckets for parameter in bucket.parameters()}
-    return [parameter for parameter in Module.parameters(wrapper.module) if identity_of(parameter) in reduced]
+    return [parameter for parameter in parameters_when_built(wrapper) if identity_of(parameter) in reduced]
+
+
+def parameters_when_built(wrapper: DistributedDataParallel) -> list[Tensor]:
+    """The model's parameters at that time, frozen or not. A layer may have been replaced since."""
+    return list(wrapper._module_parameters)
 
 
 def is_built(wrapper: DistributedDataParallel) -> bool:

@@ -47,7 +47,7 @@ from .names.left_over import note_failure, note_holders
 from .names.names import GLANCE, Names
 from .names.variables_in_use import variables_in_use
 from .names.write_facts import WriteNotes
-from .overwrites.caveats import find_caveats
+from .overwrites.caveats import find_caveats, has_other_parameters
 from .sites.catching import reaches_a_test_runner
 from .sites.scopes import locals_of
 from .sites.sites import Sources
@@ -116,6 +116,8 @@ class Analyzer:
         if is_first:
             for caveat in find_caveats(self._reader, monitor.graph, self.sources):
                 self._caveats.setdefault(caveat.reason, caveat)
+        if call.recomputes and call.recomputes.visit == 1 and has_other_parameters(call.recomputes, monitor.graph):
+            self._note_swapped_layer(call.recomputes)
         if is_first or self._reader.may_have_escapes():
             monitor.look_for_silent_writes()
         if self._reader.checks_nan:
@@ -155,6 +157,8 @@ class Analyzer:
     def conclude(self, error: BaseException | None) -> Diagnosis:
         """The verdict, given what ended the run. A clean run's graphs come from `clean_graphs`."""
         self.training.close()
+        if swapped := self._reader.swapped_layer():
+            self._note_swapped_layer(swapped)
         is_complete = not self._reader.internal_errors.first
         diagnosis = self._log.diagnosis(error, has_checked=is_complete and self._backwards_completed > 0)
         if is_complete and not self._log.fatal_findings(error):
@@ -293,6 +297,9 @@ class Analyzer:
         """The same for a graph that no running backward has."""
         number = None if explanation.graph is None else self._log.add_graph(explanation.graph)
         return [replace(finding, graph=number) for finding in explanation.findings]
+
+    def _note_swapped_layer(self, moment: Moment) -> None:
+        self._caveats.setdefault("swapped_layer", Caveat("swapped_layer", self.sources.of(moment.stack)))
 
     def _note_failing_call(self, number: int) -> None:
         self.failing_calls[number] = time.monotonic() - self._began

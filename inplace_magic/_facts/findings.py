@@ -135,7 +135,7 @@ class OtherSave:
 class Arrival:
     """One way by which DistributedDataParallel hears of a parameter's gradient."""
 
-    kind: Literal["checkpoint", "use", "backward"]
+    kind: Literal["checkpoint", "function", "use", "backward"]
     site: Site | None = None
     node: int | None = None  # in the finding's graph
 
@@ -156,6 +156,7 @@ class Recomputation:
     is_dtype: bool = False
     checkpoint: Site | None = None
     branch: Site | None = None  # the `if` or the `while` around an op of only one run
+    switched_to: Literal["train", "eval"] | None = None  # where the op's layer has changed its mode between the runs
 
 
 @dataclass(frozen=True)
@@ -293,6 +294,7 @@ class Caveat:
     reason: Literal[
         "unwatched_hooks",  # saved-tensor hooks have packed saves where no check saw it
         "hidden_write",  # a result was changed through `.data` before it was used
+        "swapped_layer",  # backward repeated a checkpoint with other layers than its forward pass ran
     ]
     site: Site | None = None
 

@@ -14,21 +14,32 @@ from .._source.tree import dotted, loops_around, scope_of, statement_of
 from .editing import splices
 from .editing.splices import Splice
 from .proposals import typed_edits
+from .rules import checkpoints
 from .rules.derived_parameter import inside_parameter
 from .workspace import NoEdit, NotApplicable, Workspace
 
 
 def with_fix(note: Note, workspace: Workspace) -> Note:
     """The note with its edit, where one is safe."""
-    if note.cause not in ("after_backward", "not_leaf") or note.site is None or note.site.library or note.site.in_layer:
+    if note.site is None or note.site.library or note.site.in_layer:
         return note
     try:
-        syntax = workspace.chain(note.site)[0]
-        fix, splice = _detach_kept_value(note, syntax) if note.kind == "kept_graph" else _make_leaf(note, syntax)
+        fix, splice = _propose(note, workspace)
         edits = typed_edits(workspace, splices.spliced(workspace, [splice]))
     except NoEdit:
         return note
     return replace(note, fixes=(replace(fix, edits=edits),))
+
+
+def _propose(note: Note, workspace: Workspace) -> tuple[Fix, Splice]:
+    if note.cause == "after_backward":
+        return _detach_kept_value(note, workspace.chain(note.site)[0])
+    if note.cause == "not_leaf":
+        return _make_leaf(note, workspace.chain(note.site)[0])
+    if [cut.kind for cut in note.cuts] == ["checkpoint"]:
+        fix = Fix(checkpoints.SUMMARY, effect=checkpoints.EFFECT, grade="changes", restores=True)
+        return fix, checkpoints.not_reentrant(note.site, workspace)
+    raise NotApplicable("no edit is known to be safe")
 
 
 def _detach_kept_value(note: Note, syntax: ast.AST) -> tuple[Fix, Splice]:

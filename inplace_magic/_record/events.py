@@ -51,6 +51,7 @@ class CallStack:
     visits: int = 0
     last_visit: int = 0  # its tick
     original: weakref.ref[Module] | None = None  # where that module is a replica
+    may_vary_parameters: bool = False  # its op takes parameters, and may take others on each visit
 
     @classmethod
     def within(cls, module: Module | None, calls: tuple[Call, ...]) -> CallStack:
@@ -123,6 +124,7 @@ class BackwardCall:
     moment: Moment
     retains_graph: bool
     recomputes: Moment | None = None  # the reentrant checkpoint whose backward has made this call
+    has_inputs: bool = False  # it gives gradients only to some tensors
 
 
 @dataclass(frozen=True, slots=True)

@@ -168,9 +168,9 @@ class Reader:
         """The parameters that ops have taken, by identity."""
         return self._recorder.cuts.parameters.used
 
-    def places_using(self, parameter: Tensor) -> list[CallStack]:
-        """The places whose op took a parameter on its first run, and made a node."""
-        return list(self._recorder.cuts.parameters.places.get(identity_of(parameter), ()))
+    def latest_uses(self, parameter: Tensor) -> list[Moment]:
+        """The latest op at each place that took a parameter, and made a node."""
+        return self._recorder.cuts.parameters.latest_uses(parameter)
 
     def checkpoints_using(self, parameter: Tensor) -> list[Moment]:
         """The latest calls of re-entrant checkpoints that ran a parameter, oldest first."""
@@ -178,6 +178,16 @@ class Reader:
 
     def frozen_at(self, parameter: Tensor) -> CallStack | None:
         return self._recorder.cuts.frozen_at(parameter)
+
+    def was_frozen_between(self, parameter: Tensor, start: int, end: int) -> bool:
+        """Whether this check saw a parameter frozen at some time between two ticks."""
+        ticks = self._recorder.cuts.parameters.frozen_ticks.get(identity_of(parameter))
+        return ticks is not None and ticks.start < end and start < ticks.stop
+
+    def swapped_layer(self) -> Moment | None:
+        """The latest op of a non-reentrant checkpoint that backward repeated with another layer."""
+        moment = self._recorder.recomputations.swapped_layer
+        return moment if moment and moment.tick > self.started else None
 
     def was_unfrozen(self, leaf: Leaf) -> bool:
         return self._recorder.cuts.parameters.unfrozen.get(leaf.identity) == leaf

@@ -114,8 +114,10 @@ class Recorder:
         )
         self.non_finite = NonFiniteTrace(self.stacks, self.internal_errors)
         self.mode = RecordingMode(effects, self.numpy_aliases, self.gradients, self.non_finite, self.internal_errors)
-        recomputations = Recomputations(self.stacks, self.internal_errors)
-        self.save_hooks = SaveHooks(self.log, recomputations, self.internal_errors, self._unpacked, self._read_copy)
+        self.recomputations = Recomputations(self.stacks, self.internal_errors)
+        self.save_hooks = SaveHooks(
+            self.log, self.recomputations, self.internal_errors, self._unpacked, self._read_copy
+        )
         self._optimizers = Optimizers(
             self.mode, self.stacks, self.log, self.writes, self.internal_errors, self.training
         )
@@ -215,7 +217,7 @@ class Recorder:
             note_custom_call(moment, arguments, state)
             self.numpy_aliases.watch_arguments(arguments, moment)
             self.cut_values.note_entering(self.cut_values.origins_in(arguments), moment.stack)
-            if moment.visit == 1:
+            if moment.visit == 1 or moment.stack.may_vary_parameters:
                 self.cuts.parameters.note_place(arguments, moment.stack)
             self.cuts.function_starts(reentrant_arguments(frame), moment, state)
         return moment
@@ -284,7 +286,8 @@ class Recorder:
             return listeners
         with self.internal_errors.contained(), without_torch_function(), without_dispatch_modes(), collector_paused():
             _, retains_graph, _, inputs, *_ = args
-            call = BackwardCall(self.stacks.visit(sys._getframe(2)), bool(retains_graph), call_being_recomputed())
+            moment = self.stacks.visit(sys._getframe(2))
+            call = BackwardCall(moment, bool(retains_graph), call_being_recomputed(), has_inputs=bool(inputs))
             if call.recomputes:
                 self._recomputed.append(call.recomputes)
             self.numpy_aliases.follow(call.moment)

@@ -34,6 +34,7 @@ def test_the_first_of_a_chain_of_checkpoints_is_noted_though_the_head_learns():
     (note,) = run.report.to_dict()["notes"]
     assert note["site"]["code"].endswith("# <- cut")
     assert ([cut["kind"] for cut in note["cuts"]], note["parameters"]["count"]) == (["checkpoint"], 4)
+    assert note["fixes"][0]["edits"][0]["new"].endswith("use_reentrant=False)  # <- cut")
 
 
 def test_a_checkpoint_under_no_grad_is_not_blamed():
@@ -104,6 +105,32 @@ def test_a_difference_outside_the_graph_is_given_as_a_different_input():
     with failing(MISMATCH) as run:
         checkpoint(block, torch.randn(8, 3), use_reentrant=False).sum().backward()
     assert the_mismatch(run)["difference"] == "saved"
+
+
+def test_a_layer_that_is_switched_to_eval_mode_before_backward():
+    net = nn.Sequential(nn.Linear(3, 4), nn.Dropout(), nn.Linear(4, 1))
+    with failing(MISMATCH) as run:
+        loss = checkpoint(net, torch.randn(8, 3), use_reentrant=False).sum()  # <- mutation
+        net.eval()
+        loss.backward()
+    assert the_mismatch(run)["switched_to"] == "eval"
+    assert_reads(
+        message_of(run.report).headline,
+        """`net.1` was switched to `eval()` mode before backward ran the checkpoint again""",
+    )
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+@pytest.mark.parametrize("binds_late", [False, True])
+def test_the_all_clear_names_a_checkpoint_that_backward_repeats_with_another_layer(is_reentrant, binds_late):
+    layers = [nn.Linear(3, 3), nn.Linear(3, 3)]
+    with inplace_magic.check() as run:
+        x = torch.randn(2, 3, requires_grad=True)
+        for layer in layers:
+            function = (lambda x: nn.Tanh()(layer(x))) if binds_late else (lambda x, own=layer: nn.Tanh()(own(x)))  # noqa: B023
+            x = checkpoint(function, x, use_reentrant=is_reentrant)
+        x.sum().backward()
+    assert [caveat["reason"] for caveat in run.report.to_dict()["caveats"]] == ["swapped_layer"] * binds_late
 
 
 def test_no_line_is_named_for_a_forward_from_before_the_check():

@@ -66,6 +66,15 @@ def in_an_unused_checkpoint(net, x, step):
     return x
 
 
+def one_op_for_both(net, x, step):
+    used, _ = [x @ layer.weight for layer in (net.stem, net.side)]  # <- mutation
+    return used
+
+
+def one_op_skips(net, x, step):
+    return sum(x @ layer.weight for layer in (net.side, net.stem)[step:])  # <- mutation
+
+
 def in_a_checkpoint(net, x, step):
     return checkpoint(net.side, x, use_reentrant=True)  # <- mutation
 
@@ -89,6 +98,8 @@ def tied(net, x, step):
         (detached, "detach"),
         (without_gradients, "grad_off"),
         (in_an_unused_checkpoint, "not_in_loss"),
+        (one_op_for_both, "not_in_loss"),
+        (one_op_skips, "skipped"),
     ],
 )
 def test_the_layer_without_a_gradient_is_named_with_the_reason(forward, reason):
@@ -114,6 +125,50 @@ def test_a_layer_that_is_frozen_after_wrapping():
         message_of(run.report).headline,
         """DDP got no gradient for `net.stem`, because the program froze it after wrapping the model in DDP""",
     )
+
+
+def test_a_layer_that_is_frozen_for_one_step():
+    net = Net(lambda net, x, step: net.side(x))
+    model = DistributedDataParallel(net)
+    with failing(UNUSED) as run:
+        net.side.requires_grad_(False)  # <- mutation
+        model(0).sum().backward()
+        net.side.requires_grad_(True)
+        model(1)
+    (finding,) = findings(run, "related")
+    assert [cut["kind"] for cut in finding["cuts"]] == ["frozen"]
+    assert_marked(finding, "mutation")
+
+
+def test_what_happens_between_two_steps_is_not_the_reason():
+    net = Net(lambda net, x, step: x if net.training else net.side(x))
+    model = DistributedDataParallel(net)
+    with failing(UNUSED) as run:
+        model(0).sum().backward()
+        net.eval()(0)
+        net.side.requires_grad_(False).requires_grad_(True)
+        model.train()(1)
+    assert [cut["kind"] for cut in findings(run, "related")[0]["cuts"]] == ["never_ran"]
+
+
+def test_a_layer_that_is_replaced_after_wrapping_does_not_shift_the_blame():
+    net = Net(lambda net, x, step: net.side(x))
+    model = DistributedDataParallel(net)
+    net.stem = nn.Linear(3, 3)
+    with failing(UNUSED) as run:
+        train(model)
+    (finding,) = findings(run, "related")
+    assert (finding["tensor"]["label"], finding["detail"], finding["cuts"]) == ("net.stem", "replaced", [])
+
+
+def test_a_backward_with_inputs_is_the_reason():
+    net = Net(lambda net, x, step: net.side(x))
+    model = DistributedDataParallel(net)
+    with failing(UNUSED) as run:
+        for step in range(2):
+            model(step).sum().backward(inputs=[net.side.weight])
+    (finding,) = findings(run, "related")
+    assert (finding["tensor"]["label"], finding["detail"], finding["cuts"]) == ("net.stem", "has_inputs", [])
 
 
 def test_no_reason_is_given_for_a_step_from_before_the_check():
@@ -158,6 +213,41 @@ def test_a_parameter_that_only_the_loss_uses():
 DDP counted the gradient of `net.side.weight` twice, because the loss uses it outside the model's
 `forward`""",
     )
+
+
+def test_a_penalty_on_every_parameter_reaches_an_unused_one():
+    model = DistributedDataParallel(Net(never), find_unused_parameters=True)
+    with failing(TWICE) as run:
+        loss = model(0).sum()
+        penalty = sum(parameter.norm() for parameter in model.parameters())  # <- mutation
+        (loss + penalty).backward()
+    (finding,) = findings(run, "related")
+    assert finding["detail"] == "outside_forward"
+    assert_marked(finding, "mutation")
+
+
+class Recompute(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, layer, x):
+        ctx.layer, ctx.x = layer, x.detach().requires_grad_()
+        return layer(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        with torch.enable_grad():
+            ctx.layer(ctx.x).backward(gradient)
+        return None, ctx.x.grad
+
+
+def test_both_calls_of_a_home_made_checkpoint_are_named():
+    def forward(net, x, step):
+        y = Recompute.apply(net.side, x)
+        return Recompute.apply(net.side, y)
+
+    with failing(TWICE) as run:
+        train(DistributedDataParallel(Net(forward)))
+    routes = [arrival["site"]["code"] for arrival in findings(run, "related")[0]["arrivals"]]
+    assert routes == ["y = Recompute.apply(net.side, x)", "return Recompute.apply(net.side, y)"]
 
 
 def test_two_backward_calls_after_one_forward():

@@ -28,8 +28,8 @@ class ParameterRun(NamedTuple):
 
 def runs_of(parameter: Tensor, reader: Reader) -> list[ParameterRun]:
     """The latest run at each place that uses a parameter, and its latest checkpoints, oldest first."""
-    places = [stack for stack in reader.places_using(parameter) if not stack.runs(_BACKWARD)]
-    runs = [ParameterRun(stack.last_visit, stack, is_checkpoint=False) for stack in places]
+    uses = [use for use in reader.latest_uses(parameter) if not use.stack.runs(_BACKWARD)]
+    runs = [ParameterRun(use.tick, use.stack, is_checkpoint=False) for use in uses]
     runs += [ParameterRun(call.tick, call.stack, is_checkpoint=True) for call in reader.checkpoints_using(parameter)]
     return sorted(runs, key=lambda run: run.tick)
 

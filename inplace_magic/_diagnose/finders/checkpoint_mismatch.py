@@ -70,11 +70,21 @@ def find(failure: FailedBackward) -> Explanation:
         facts,
         checkpoint=builder.sources.of(CallStack(around)),
         branch=_branch_around(stack, builder) if is_in_one_run else None,
+        switched_to=_switched_to(op, runs),
     )
     label = assigned_name(stack) if facts.difference == "result" else None
     finding = replace(finding, mutation=mutation, recomputation=facts, tensor=TensorFacts(label=label))
     shown = _nodes_of(op, builder.live) or builder.live.made_at(failure.failed_at)
     return Explanation([replace(finding, path=tuple(builder.live.path_to(shown[0])) if shown else ())], graph)
+
+
+def _switched_to(op: _Op, runs: CheckpointRuns) -> Literal["train", "eval"] | None:
+    """The mode of an op's layer, if the first run saw that layer in the other mode."""
+    layer = op.moment.stack.live_module()
+    earlier = {save.was_training for save in runs.first if save.moment.stack.live_module() is layer}
+    if layer is None or earlier != {not layer.training}:
+        return None
+    return "train" if layer.training else "eval"
 
 
 def _first_difference(runs: CheckpointRuns, live: LiveGraph) -> _Difference | None:

@@ -9,8 +9,11 @@ from torch import Tensor
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
+from ..._compat.torch_checkpoints import is_checkpoint_code
 from ..._compat.torch_parallel import is_built, is_mid_step, reduced_parameters
+from ..._compat.torch_private import identity_of
 from ..._facts import Arrival, Backward, Finding, Mutation, TensorFacts
+from ..._record.reader import BackwardCall, Moment, Reader
 from ..._util.tensors import shape_of
 from ..backward.finding_builder import FindingBuilder
 from ..errors.failures import Explanation, FailedBackward
@@ -73,11 +76,22 @@ def _has_old_wrapper(parameter: Tensor, names: Names, is_explained: bool) -> boo
     return not (is_in_use and is_explained)
 
 
+def _functions_with_own_backward(parameter: Tensor, reader: Reader) -> list[Moment]:
+    """The calls of home-made checkpoints that ran a parameter, and that this backward has been through."""
+    started = start_of_step(reader.now(), reader)
+    inner = [each for each in reader.activity() if isinstance(each, BackwardCall) and each.moment.tick > started]
+    calls = dict.fromkeys(each.recomputes for each in reversed(inner) if each.recomputes)
+    using = [call for call in calls if identity_of(parameter) in (call.parameters or ())]
+    return [call for call in using if not any(is_checkpoint_code(each.code) for each in call.stack.calls)]
+
+
 def _arrivals(
     parameter: Tensor, wrapper: DistributedDataParallel, builder: FindingBuilder
 ) -> tuple[str | None, list[Arrival]]:
     """The variety of the mistake, and the lines through which the wrapper heard of the gradient."""
     reader, sources = builder.reader, builder.sources
+    if functions := _functions_with_own_backward(parameter, reader):
+        return "own_backward", [Arrival("function", sources.of(call.stack)) for call in functions[-2:]]
     runs = runs_of(parameter, reader)
     if not runs:
         return None, []

@@ -7,17 +7,17 @@ from dataclasses import replace
 
 from torch import Tensor
 from torch.jit import ScriptModule
-from torch.nn import Module, ParameterDict, ParameterList
+from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
-from ..._compat.torch_parallel import DDP_FORWARD, reduced_parameters
+from ..._compat.torch_parallel import DDP_FORWARD, parameters_when_built, reduced_parameters
 from ..._compat.torch_private import FUNCTION_APPLY, identity_of, is_compiled_module
 from ..._facts import Backward, Cut, Finding, Mutation, Parameters, TensorFacts, TrainingRow, layers_of
-from ..._record.reader import CutPlace, Passage
+from ..._record.reader import BackwardCall, CutPlace, Passage
 from ..._util.tracebacks import frames_around
 from ..cuts.cut_facts import among, describe_cuts, describe_parameters, leaves_behind
 from ..errors.failures import Explanation, FailedForward
-from ..errors.parameter_uses import backward_calls, runs_of, start_of_step
+from ..errors.parameter_uses import ParameterRun, backward_calls, runs_of, start_of_step
 from ..errors.sketches import sketch
 from ..names.names import Names
 from ..names.source_names import loss_name
@@ -47,28 +47,41 @@ class _LastStep:
         used = [each for index, each in enumerate(self._reduced) if index not in indices]
         self._runs_of_used = [runs for each in used if (runs := runs_of(each, self._reader))]
         # None where no op was seen to take a parameter, as in compiled code.
-        first_op = min((runs[-1].tick for runs in self._runs_of_used), default=None)
-        self._start = None if first_op is None else start_of_step(first_op, self._reader)
-        self._hard_to_follow = _hard_to_follow(wrapper)
+        self._first_op = min((runs[-1].tick for each in used if (runs := self._runs_in_forward(each))), default=None)
+        self._start = None if self._first_op is None else start_of_step(self._first_op, self._reader)
+        self._compiled = _compiled_parameters(wrapper)
         self._cuts = [(cut, leaves_behind(cut)) for cut in self._reader.cut_places() if _is_lasting(cut)]
         self._cuts.sort(key=lambda pair: (not pair[0].entered_graph, len(pair[1])))
 
     def explain(self, finding: Finding) -> Explanation:
-        everything = self._describe(self._unused)
-        label = next(iter(everything.layers), None)
-        finding = replace(finding, tensor=TensorFacts(label=label, names=everything.names), unexplained=everything)
+        present = list(Module.parameters(self._wrapper))
+        if _without(self._unused, present):  # the model no longer has them, so only their successors have names
+            successors = _without(present, parameters_when_built(self._wrapper))
+            return Explanation([replace(self._naming(successors, finding), detail="replaced")])
+        finding = self._naming(self._unused, finding)
         calls = [call for call in backward_calls(self._reader) if call.moment.tick > (self._start or 0)]
         if not calls:
             return Explanation([replace(finding, detail="before_check")])
         last = calls[-1]
         backward = Backward(site=self._sources.at(last.moment), loss=loss_name(last.moment.stack))
-        cuts, unexplained = self._reasons()
+        if last.has_inputs:
+            return Explanation([replace(finding, backward=backward, detail="has_inputs")])
+        cuts, unexplained = self._reasons(last)
         finding = replace(finding, backward=backward, unexplained=self._describe(unexplained), detail=self._detail())
         if not cuts:
             return Explanation([finding])
         graph = sketch(backward.loss, backward.site, [(cut.site, cut.behind.names) for cut in cuts])
         mutation = Mutation(op=cuts[0].op, site=None if cuts[0].kind == "never_ran" else cuts[0].site)
         return Explanation([replace(finding, cuts=cuts, mutation=mutation, path=(0, 1))], graph)
+
+    def _naming(self, parameters: Sequence[Tensor], finding: Finding) -> Finding:
+        described = self._describe(parameters)
+        label = next(iter(described.layers), None)
+        return replace(finding, tensor=TensorFacts(label=label, names=described.names), unexplained=described)
+
+    def _runs_in_forward(self, parameter: Tensor) -> list[ParameterRun]:
+        """A run outside the wrapper, as for validation, is no part of a step."""
+        return [run for run in runs_of(parameter, self._reader) if run.is_in_wrapper]
 
     def _detail(self) -> str | None:
         """Why `find_unused_parameters=True` would not help, if it would not."""
@@ -82,12 +95,12 @@ class _LastStep:
             return "has_outside_use"
         return None
 
-    def _reasons(self) -> tuple[tuple[Cut, ...], list[Tensor]]:
+    def _reasons(self, backward: BackwardCall) -> tuple[tuple[Cut, ...], list[Tensor]]:
         """The first few reasons, each with its parameters; and the parameters that none of them covers."""
         groups: dict[object, tuple[Cut, list[Tensor]]] = {}
         unexplained = []
         for parameter in self._unused:
-            cut = self._reason(parameter)
+            cut = self._reason(parameter, backward)
             key = cut and (cut.kind, cut.site and (cut.site.where, cut.site.line))
             if cut is None or (key not in groups and len(groups) == _MOST_REASONS):
                 unexplained.append(parameter)
@@ -97,15 +110,16 @@ class _LastStep:
         cuts = (replace(cut, behind=behind, node=node) for node, (cut, behind) in enumerate(described, 1))
         return tuple(cuts), unexplained
 
-    def _reason(self, parameter: Tensor) -> Cut | None:
-        if not parameter.requires_grad:
+    def _reason(self, parameter: Tensor, backward: BackwardCall) -> Cut | None:
+        runs = self._runs_in_forward(parameter)
+        was_frozen = self._reader.was_frozen_between(parameter, self._first_op or 0, backward.moment.tick)
+        if was_frozen or not parameter.requires_grad:
             frozen_at = self._reader.frozen_at(parameter)
             return Cut("frozen", "requires_grad", site=self._sources.of(frozen_at) if frozen_at else None)
-        runs = runs_of(parameter, self._reader)
         has_run_in_step = bool(runs) and runs[-1].tick > (self._start or 0)
         if (has_run_in_step or not runs) and (place := self._cut_before(parameter, has_run_in_step)):
             return describe_cuts({place: Passage.DIRECT}, self._names, self._sources)[place]
-        if self._start is None or identity_of(parameter) in self._hard_to_follow:
+        if self._start is None or identity_of(parameter) in self._compiled:
             return None
         if not runs:
             return Cut("never_ran", "forward")
@@ -131,14 +145,16 @@ def _is_lasting(cut: CutPlace) -> bool:
     return cut.kind == "checkpoint" or not (cut.kind == "frozen" or cut.stack.runs(FUNCTION_APPLY))
 
 
-def _hard_to_follow(wrapper: Module) -> set[int]:
-    """The identities of the parameters whose runs are not known.
+def _without(parameters: Sequence[Tensor], others: Sequence[Tensor]) -> list[Tensor]:
+    left_out = set(map(identity_of, others))
+    return [parameter for parameter in parameters if identity_of(parameter) not in left_out]
 
-    Compiled code shows no ops, and one op may take the members of a list in turn.
-    """
+
+def _compiled_parameters(wrapper: Module) -> set[int]:
+    """The identities of the parameters whose runs are not known, since compiled code shows no ops."""
     return {
         identity_of(parameter)
         for module in Module.modules(wrapper)
-        if isinstance(module, (ParameterList, ParameterDict, ScriptModule)) or is_compiled_module(module)
+        if isinstance(module, ScriptModule) or is_compiled_module(module)
         for parameter in Module.parameters(module)
     }

@@ -10,12 +10,12 @@ from ..candidate import Candidate
 from ..editing import splices
 from ..editing.splices import Splice
 from ..request import FixRequest
-from ..workspace import NoEdit, NotApplicable
+from ..workspace import NoEdit, NotApplicable, Workspace
 from . import Example, rule
 from .cutting_ops import restoring
 
-_SUMMARY = "Pass `use_reentrant=False` to the checkpoint."
-_EFFECT = "The checkpoint still saves memory, and gives the same outputs."
+SUMMARY = "Pass `use_reentrant=False` to the checkpoint."
+EFFECT = "The checkpoint still saves memory, and gives the same outputs."
 
 
 @rule(
@@ -50,16 +50,16 @@ _EFFECT = "The checkpoint still saves memory, and gives the same outputs."
 def leave_reentrant_mode(request: FixRequest) -> Candidate:
     finding = request.finding
     if sites := [each.site for each in finding.arrivals if each.kind == "checkpoint"]:
-        return Candidate(_SUMMARY, [_not_reentrant(site, request) for site in sites], _EFFECT)
+        return Candidate(SUMMARY, [not_reentrant(site, request.workspace) for site in sites], EFFECT)
     if not finding.cuts or finding.cuts[0].kind != "checkpoint":
         raise NotApplicable("no checkpoint is to blame")
     if not request.context.cut.leads_to_loss:
         raise NoEdit("a later op would stop the gradient too, or uses these values as a target")
-    return restoring(_SUMMARY, [_not_reentrant(finding.cuts[0].site, request)], request, _EFFECT)
+    return restoring(SUMMARY, [not_reentrant(finding.cuts[0].site, request.workspace)], request, EFFECT)
 
 
-def _not_reentrant(site: Site | None, request: FixRequest) -> Splice:
-    call = request.workspace.chain(site)[0]
+def not_reentrant(site: Site | None, workspace: Workspace) -> Splice:
+    call = workspace.chain(site)[0]
     function = imported_object(call.func) if isinstance(call, ast.Call) else None
     if not isinstance(call, ast.Call) or getattr(function, "__module__", None) != "torch.utils.checkpoint":
         raise NotApplicable("the line does not call torch's checkpoint by itself")

@@ -42,7 +42,7 @@ class Cuts:
     def made_node(self, func: Any, args: Any, kwargs: Any, result: Any, stack: CallStack) -> None:
         """After an op that has made a node: it may have taken cut values, and some of its results may have no graph."""
         values = self.values
-        if stack.visits == 1:
+        if stack.visits == 1 or stack.may_vary_parameters:
             self.parameters.note_place(items_in((*args, *kwargs.values())), stack)
         if values.tensors or values.numbers:
             flow = self._flow_of(func)
@@ -97,6 +97,7 @@ class Cuts:
             key = identity_of(tensor)
             memory = weakref.ref(memory_of(tensor), dropping(self._frozen_at, key))
             self._frozen_at[key] = memory, self._stacks.at(state.caller)
+            self.parameters.freezing(tensor)
 
     def switching_off(self, state: ThreadState) -> None:
         """Before grad mode is turned off."""

@@ -78,9 +78,15 @@ def _caveat(caveat: Caveat) -> str:
             "Not checked: tensors that were saved before the check began, under checkpointing, `save_on_cpu` or "
             "similar hooks. To check those tensors, run the forward pass inside the check."
         )
-    writer = f"{near(caveat.site, None)} (`{caveat.site.code}`)" if caveat.site else "your code"
+    line = f"{near(caveat.site, None)} (`{caveat.site.code}`)" if caveat.site else "your code"
+    if caveat.reason == "swapped_layer":
+        return (
+            f"Not checked: {line} ran one layer in the forward pass, and another layer when backward repeated the "
+            "checkpoint. So the gradients can be wrong. If a `lambda` uses a loop's variable, pass that variable to "
+            "`checkpoint` as an argument."
+        )
     return (
-        f"Not checked: {writer} changes a result through `.data`. The backward pass ignores that change, so the "
+        f"Not checked: {line} changes a result through `.data`. The backward pass ignores that change, so the "
         "gradients can be wrong. If you did not intend that, make the change without `.data`."
     )
 

@@ -17,6 +17,7 @@ _ADVICE = (
     "a counter, update it outside the function. If it is a setting, such as `model.eval()` or `requires_grad`, "
     "change it only after `backward()`. If it is a loop's variable inside a `lambda`, pass it as an argument."
 )
+_SWITCH_LATER = "Call `.{}()` only after `backward()`. Look for that call between the forward pass and `backward()`."
 _NOT_SEEN = "Run the forward pass and `backward()` in one checked cell, to see which line differs."
 _WARNING = (
     'Do not pass `use_reentrant=True` or `determinism_check="none"` to stop the error. '
@@ -41,7 +42,7 @@ def message_for(finding: Finding) -> Message:
         headline=_headline(finding, facts),
         excerpts=[*excerpts, backward],
         why=_WHY,
-        advice=_ADVICE,
+        advice=_SWITCH_LATER.format(facts.switched_to) if facts.switched_to else _ADVICE,
         warning=_WARNING,
     )
 
@@ -49,6 +50,9 @@ def message_for(finding: Finding) -> Message:
 def _headline(finding: Finding, facts: Recomputation) -> str:
     site = finding.mutation.site
     line = f"line {site.line}" if site else "an op"
+    if facts.switched_to:
+        layer = named(finding.mutation.module, "a layer")
+        return f"{layer} was switched to `{facts.switched_to}()` mode before backward ran the checkpoint again"
     if facts.difference == "result":
         result = named(finding.tensor.label, f"the result of {line}")
         return f"{result} had {_both(facts)}"

@@ -31,15 +31,23 @@ _WORDS: dict[str | None, _Words] = {
     "two_checkpoints": _Words("two runs of a checkpoint use it", _OWN_BACKWARD, NOT_REENTRANT),
     "checkpoint_and_use": _Words("it is used both inside and outside a checkpoint", _OWN_BACKWARD, NOT_REENTRANT),
     "hidden_by_checkpoint": _Words("a checkpoint hides it from `find_unused_parameters`", _SEARCH, NOT_REENTRANT),
+    "own_backward": _Words(
+        "a custom `Function` runs a backward of its own through it",
+        f"{_ONCE} DDP also counts a `backward()` call inside the `backward` of a `Function`.",
+        "If the `Function` is a checkpoint, replace it with `torch.utils.checkpoint.checkpoint`, and pass "
+        "`use_reentrant=False`. Otherwise pass the parameters to `apply`, and return their gradients from "
+        "`torch.autograd.grad`.",
+    ),
     "outside_forward": _Words(
         "the loss uses it outside the model's `forward`",
         _SEARCH,
         "Move this computation into the model's `forward`, and return its result with the other outputs.",
     ),
     "not_returned": _Words(
-        "the loss uses a result that `forward` does not return",
+        "the loss uses a result that DDP did not find in what `forward` returns",
         _SEARCH,
-        "Return that result from the model's `forward` with the other outputs, as a tensor or in a tuple or a dict.",
+        "Return that result from the model's `forward` with the other outputs, as a tensor or in a tuple or a dict. "
+        "DDP does not look inside an object of your own class.",
     ),
     "two_backwards": _Words(
         "two `backward()` calls reach it after one forward pass",
@@ -54,9 +62,10 @@ _WORDS: dict[str | None, _Words] = {
         "Common causes are a checkpoint with `use_reentrant=True`, and a parameter that is used outside `forward`.",
     ),
 }
-_TITLES = {"checkpoint": "checkpoint", "use": "used", "backward": "backward"}
+_TITLES = {"checkpoint": "checkpoint", "function": "function", "use": "used", "backward": "backward"}
 _DOES = {
     "checkpoint": "this checkpoint uses {}, and sends it a gradient separately",
+    "function": "this `Function` uses {}, and sends it a gradient separately",
     "use": "this uses {}",
     "backward": "this sends a gradient to {}",
 }

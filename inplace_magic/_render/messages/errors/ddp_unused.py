@@ -16,13 +16,22 @@ _WHY = (
     "`requires_grad=True` when the model was wrapped. Torch notices a missing one only at the next forward pass."
 )
 _FREEZE = "If {} is not meant to learn, call `.requires_grad_(False)` on it before you wrap the model in DDP."
-_SEARCH = "If only some steps use {}, pass `find_unused_parameters=True` to DDP."
+_SEARCH = "If only some steps train {}, pass `find_unused_parameters=True` to DDP."
 # In place of that, by the finding's detail.
 _OBSTACLES = {
-    "static_graph": "If only some steps use {}, replace `static_graph=True` with `find_unused_parameters=True`.",
+    "static_graph": "If only some steps train {}, replace `static_graph=True` with `find_unused_parameters=True`.",
     "searches_already": "DDP has `find_unused_parameters=True` already, and that did not cover {}.",
     "has_checkpoints": f"{_SEARCH} Your checkpoints then need `use_reentrant=False`.",
     "has_outside_use": f"{_SEARCH} The loss may then use parameters only through what `forward` returns.",
+}
+# The whole advice, by the finding's detail.
+_ADVICE = {
+    "before_check": "That step was not observed. To see the reason, check the first steps of a new wrapper.",
+    "replaced": "Replace layers before you wrap the model in DDP. DDP does not share the gradients of a later layer.",
+    "has_inputs": (
+        "With `inputs=`, `backward()` gives gradients only to those tensors. Remove `inputs=`. "
+        "Or give each part that learns by itself a DDP wrapper of its own."
+    ),
 }
 _BECAUSE = {
     "never_ran": "the forward pass did not use {it}",
@@ -53,6 +62,9 @@ def _layers(parameters: Parameters) -> str:
 
 
 def _headline(finding: Finding) -> str:
+    if finding.detail == "replaced":
+        new = f". The model now has {_layers(finding.unexplained)}" if finding.unexplained.count else ""
+        return f"DDP is waiting for the gradient of a layer that was replaced after the model was wrapped{new}"
     if not finding.cuts:
         when = "a step before this check" if finding.detail == "before_check" else "the last step"
         return f"DDP is still waiting for the gradient of {_layers(finding.unexplained)} from {when}"
@@ -66,7 +78,7 @@ def _reason_excerpts(cut: Cut) -> list[Excerpt]:
     layers = _layers(cut.behind)
     match cut.kind:
         case "never_ran":
-            return [Excerpt("overwritten", "unused", None, "no line", (f"no line was seen to use {layers}",))]
+            return [Excerpt("overwritten", "unused", None, "no line", (f"`forward` was not seen to use {layers}",))]
         case "skipped":
             return [excerpt("overwritten", "skipped", cut.site, f"this used {layers}, but not in the last step")]
         case "not_in_loss":
@@ -77,8 +89,8 @@ def _reason_excerpts(cut: Cut) -> list[Excerpt]:
 
 
 def _advice(finding: Finding) -> str:
-    if finding.detail == "before_check":
-        return "That step was not observed. To see the reason, check the first run of the loop with a new wrapper."
+    if finding.detail in _ADVICE:
+        return _ADVICE[finding.detail]
     cut = next(iter(finding.cuts), None)
     layers = _layers(cut.behind if cut else finding.unexplained)
     subject = layers if cut and len(cut.behind.layers) == 1 else "such a layer"
@@ -97,5 +109,5 @@ def _advice(finding: Finding) -> str:
         case "checkpoint":
             return advice_for(cut)
         case "grad_off" | "inference":
-            return f"If {subject} should learn, run it with gradients on. {freeze}"
-    return f"{advice_for(cut)} {freeze}"
+            return f"If {subject} should learn, run it with gradients on. {freeze} {search}"
+    return f"{freeze} {search} If every step should train {subject}, the cut is the mistake. {advice_for(cut)}"
