@@ -64,9 +64,9 @@ class _LastStep:
             return Explanation([replace(finding, detail="before_check")])
         last = calls[-1]
         backward = Backward(site=self._sources.at(last.moment), loss=loss_name(last.moment.stack))
-        if last.has_inputs:
-            return Explanation([replace(finding, backward=backward, detail="has_inputs")])
         cuts, unexplained = self._reasons(last)
+        if last.has_inputs and any(cut.kind == "not_in_loss" for cut in cuts):  # the loss may well use those layers
+            return Explanation([replace(finding, backward=backward, detail="has_inputs")])
         finding = replace(finding, backward=backward, unexplained=self._describe(unexplained), detail=self._detail())
         if not cuts:
             return Explanation([finding])
