@@ -35,6 +35,9 @@ _WEIGHT_CONVERSIONS = (TRANSPOSE, "ToCopyBackward0", "ViewBackward0", "PermuteBa
 _SUMS = ("Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Stack", "Cat", "ToCopy", "Clone", "View", "Squeeze", "Unsqueeze")
 _SUMS_OF_PRODUCTS = ("Addmm", "Addc", "Addb")
 _PRODUCTS = ("Mul", "Div")
+_LIMITING = re.compile(
+    r"(Exp|Sigmoid|Tanh|(Log)?Softmax|Softplus|Relu|Abs|Clamp(Min|Max)?|Pow|Sqrt|Tri[lu])Backward\d*"
+)
 _LAYERS = ("Embedding", "Mm", "Addmm", "Convolution")
 _AGAINST_LABELS = ("NllLoss", "LogSoftmax", "MseLoss", "SmoothL1Loss", "HuberLoss", "CtcLoss", "Sub")
 _OF_TWO_VALUES = ("Sub", "Mul", "Div", "MseLoss", "L1Loss", "SmoothL1Loss", "HuberLoss", "KlDiv", "BinaryCrossEntropy")
@@ -73,6 +76,11 @@ def is_sum(name: str) -> bool:
 def is_product(name: str) -> bool:
     """Whether the node multiplies or divides."""
     return name.startswith(_PRODUCTS)
+
+
+def limits_its_result(name: str) -> bool:
+    """Whether programs use the node's op to keep a trained value in a range."""
+    return _LIMITING.fullmatch(name) is not None
 
 
 def is_layer(name: str) -> bool:

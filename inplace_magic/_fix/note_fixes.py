@@ -44,11 +44,15 @@ def _propose(note: Note, workspace: Workspace) -> tuple[Fix, Splice]:
 
 def _detach_kept_value(note: Note, syntax: ast.AST) -> tuple[Fix, Splice]:
     """`.detach()` leaves a tensor a tensor, so whatever reads the list or the total later still works."""
-    match syntax:
-        case ast.AugAssign(container, ast.Add(), value) if note.growth and note.growth.is_total:
+    is_total = note.growth is not None and note.growth.is_total
+    match statement_of(syntax):
+        case ast.AugAssign(container, ast.Add(), value) as addition if is_total and addition is syntax:
             pass
-        case ast.Call(ast.Attribute(container, "append"), [value]) if note.growth and note.growth.holds_tensors:
+        case ast.Assign([ast.Name() | ast.Attribute() as container], value) if is_total and value is syntax:
             pass
+        case ast.Expr(ast.Call(ast.Attribute(container, "append"), [value]) as call) if call is syntax:
+            if not (note.growth and note.growth.holds_tensors):
+                raise NotApplicable("the list holds other things than tensors")
         case _:
             raise NotApplicable("it is not certain that the line adds one tensor")
     loop_variables = {dotted(target) for loop in loops_around(syntax) for target in targets_of(loop)} - {None}
@@ -62,11 +66,13 @@ def _detach_kept_value(note: Note, syntax: ast.AST) -> tuple[Fix, Splice]:
 
 
 def _make_leaf(note: Note, syntax: ast.AST) -> tuple[Fix, Splice]:
+    if note.op:
+        raise NotApplicable("training could take the tensor out of the op's range")
     assignment = statement_of(syntax)
     if not isinstance(assignment, ast.Assign) or assignment.value is not syntax:
         raise NotApplicable("the line does more than compute the tensor")
-    name = dotted(assignment.targets[0])
-    if name is None or (note.variable or "").rpartition(".")[2] != name.rpartition(".")[2]:
+    name = ast.unparse(assignment.targets[0])
+    if (note.variable or "").rpartition(".")[2] != name.rpartition(".")[2]:
         raise NotApplicable("the tensor gets its name on another line")
     effect = f"`{name}` starts from the same values, and now gets a gradient."
     if calls_to([assignment.value], torch.nn.Parameter):

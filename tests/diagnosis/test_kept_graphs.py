@@ -36,7 +36,7 @@ def in_function(body):
 GROWING = {
     "a list": (loop("kept.append(loss)  # <- note"), "kept", True),
     "a total in a function": (in_function(loop("total += loss * len(x)  # <- note")), "total", True),
-    "a moving average": (loop("total = 0.9 * total + 0.1 * loss  # <- note"), "total", False),
+    "a moving average": (loop("total = 0.9 * total + 0.1 * loss  # <- note"), "total", True),
     "a meter": (loop("meter.update(loss)"), "meter.sum", False),
     "a dict of lists": (loop("log['i'].append(i)\nlog['loss'].append(loss)  # <- note"), "log['loss']", True),
     "any key": (

@@ -25,6 +25,11 @@ W = "w = torch.ones(3, requires_grad=True)"
 NO_LEAF = {
     "scaled": (f"{W} * 0.1  # <- made\nw.sum().backward()\nw.grad", "not_leaf", "w"),
     "from an earlier cell": ("early.sum().backward()\nearly.grad", "not_leaf", "early"),
+    "in a dict": (
+        "p = {}\np['w'] = torch.ones(3, requires_grad=True) / 2  # <- made\np['w'].sum().backward()\np['w'].grad",
+        "not_leaf",
+        "p['w']",
+    ),
     "refused": (f"{W}.double()  # <- made\ntorch.optim.SGD([w])", "not_leaf", "w"),
     "in a model": (
         "optimizer = torch.optim.SGD(model.parameters())\nmodel(x).sum().backward()\noptimizer.step()",
@@ -32,6 +37,7 @@ NO_LEAF = {
         "model.scale",
     ),
     "rebound": (f"{W}\nfor _ in range(2):\n    w.sum().backward()\n    w = w - w.grad  # <- made", "rebound", "w"),
+    "an item": ("layer(x).sum().backward()\nlayer.weight[0].grad  # <- made", "intermediate", None),
     "a layer's output": ("h = layer(x)  # <- made\nh.sum().backward()\nh.grad", "intermediate", "h"),
 }
 # For each: the cell, the finding's detail, and the tensor.
@@ -42,6 +48,11 @@ NOT_REQUIRED = {
         "t",
     ),
     "from an earlier cell": ("torch.autograd.grad(layer(points).sum(), points)", "not_required", "points"),
+    "under another name": (
+        "def slope(u, v):\n    return torch.autograd.grad(u, v)\nslope(layer(points).sum(), points)",
+        "not_required",
+        "points",
+    ),
     "frozen": (
         "layer.bias.requires_grad_(False)  # <- made\ntorch.autograd.grad(layer(x).sum(), [*layer.parameters()])",
         "frozen",
@@ -71,6 +82,11 @@ def test_the_edit_gives_the_tensor_a_gradient(shell):
     (note,) = report_of(shell, cell)["notes"]
     assert report_of(shell, applied(note["fixes"][0]["edits"], f"\n{cell}"))["notes"] == []
     assert shell.user_ns["w"].grad.tolist() == [1, 1, 1]
+
+
+def test_no_edit_moves_a_constraint_into_the_parameter(shell):
+    (note,) = report_of(shell, "std = nn.Parameter(torch.zeros(3)).exp() * 2\nstd.sum().backward()\nstd.grad")["notes"]
+    assert (note["cause"], note["op"], note["fixes"]) == ("not_leaf", "exp", [])
 
 
 @pytest.mark.parametrize("lines", ["h.retain_grad()\nh.grad\nh.sum().backward()", "h.sum().backward()\nh.grad is None"])

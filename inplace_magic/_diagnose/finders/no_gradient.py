@@ -11,7 +11,7 @@ from torch.nn import Parameter
 from torch.optim import Optimizer
 
 from ..._compat.torch_private import identity_of
-from ..._facts import Consumer, Cut, CutContext, Finding, FixContext, Graph, Mutation, Site, TensorFacts
+from ..._facts import Consumer, Cut, CutContext, Finding, FixContext, Graph, Mutation, TensorFacts
 from ..._record.reader import BackwardCall, CutOrigins, CutPlace, OptimizerStep, Passage, merged, moment_of
 from ..._source.rebinding import assigns
 from ..._util.tensors import is_leaf, parameters_of, shape_of
@@ -21,7 +21,7 @@ from ..cuts.cut_facts import among, describe_cuts, describe_parameters, leaves_b
 from ..cuts.cut_graph import CutGraph
 from ..cuts.exported_values import exported_origins
 from ..errors.failures import Explanation, FailedBackward
-from ..names.assignments import line_that_made
+from ..names.assignments import assignment_of
 from ..names.names import THOROUGH
 from ..names.variables import Variables
 from ..names.write_facts import frames_of
@@ -97,18 +97,21 @@ def _input_without_gradient(failure: FailedBackward) -> Finding:
         mutation = Mutation(op="requires_grad_", site=sources.of(frozen_at)) if frozen_at else Mutation()
         frozen = describe_parameters([each for each in wanted if isinstance(each, Parameter)], names)
         return replace(finding, detail="frozen", tensor=facts, mutation=mutation, unexplained=frozen)
-    made = line_that_made(tensor, names, builder.call.moment.stack, sources) or _cut_that_made(tensor, builder)
+    if assignment := assignment_of(tensor, names, builder.call.moment.stack):
+        facts, mutation = replace(facts, label=assignment.name), Mutation(site=sources.of_syntax(assignment.syntax))
+    else:
+        mutation = _cut_that_made(tensor, builder)
     detail = known.detail if tensor.is_floating_point() or tensor.is_complex() else "integers"
-    return replace(finding, detail=detail, tensor=facts, mutation=Mutation(site=made))
+    return replace(finding, detail=detail, tensor=facts, mutation=mutation)
 
 
-def _cut_that_made(tensor: Tensor, builder: FindingBuilder) -> Site | None:
+def _cut_that_made(tensor: Tensor, builder: FindingBuilder) -> Mutation:
     """The line that has cut a tensor's values off a graph, if that line also assigns the tensor's variable."""
     for cut in builder.reader.origins_in([tensor]):
         line = first_line(cut.stack, cut.tick)
         if line and line.statement and any(assigns(line.statement, path) for path in builder.names.paths(tensor)):
-            return builder.sources.of(cut.stack)
-    return None
+            return Mutation(op=cut.op, site=builder.sources.of(cut.stack))
+    return Mutation()
 
 
 def _is_behind(tensor: Tensor, cut: CutPlace) -> bool:

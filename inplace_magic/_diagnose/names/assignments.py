@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from types import FrameType
+from typing import NamedTuple
 
 from torch import Tensor
 
 from ..._compat.ipython_private import cell_files
-from ..._facts import Site
 from ..._record.reader import CallStack
 from ..._source.assignments import assignment_in_class, assignment_reaching, value_given
 from ..._source.documents import Document
@@ -16,15 +16,19 @@ from ..._source.texts import current_version
 from ..._source.tree import SyntaxNode
 from ..._util.ownership import is_users
 from ..sites.scopes import locals_of
-from ..sites.sites import Sources
 from ..sites.user_lines import lines_of
 from .names import Names
 from .write_facts import frames_of
 
 
-def line_that_made(
-    tensor: Tensor, names: Names, stack: CallStack, sources: Sources, frames: Sequence[FrameType] = ()
-) -> Site | None:
+class Assignment(NamedTuple):
+    name: str  # the tensor's, on that line
+    syntax: SyntaxNode  # the expression that it is given, or else the whole statement
+
+
+def assignment_of(
+    tensor: Tensor, names: Names, stack: CallStack, frames: Sequence[FrameType] = ()
+) -> Assignment | None:
     """The assignment of a tensor to its variable or attribute, read from the source.
 
     Give the `frames` of the stack where it is no longer running.
@@ -38,17 +42,17 @@ def line_that_made(
         cells = [each for each in _cells() if each.filename != frame.f_code.co_filename]
         for name in (name for name, value in variables.items() if value is tensor):
             if statement := assignment_reaching(name, line.statement, cells):
-                return sources.of_syntax(value_given(name, statement) or statement)
-    made = assignment_to_attribute(tensor, names, stack)
-    return sources.of_syntax(made) if made else None
+                return Assignment(name, value_given(name, statement) or statement)
+    return assignment_to_attribute(tensor, names, stack)
 
 
-def assignment_to_attribute(target: object, names: Names, stack: CallStack) -> SyntaxNode | None:
-    """The expression that a class gives to the attribute which holds an object, or else the whole assignment."""
+def assignment_to_attribute(target: object, names: Names, stack: CallStack) -> Assignment | None:
+    """The assignment in a class to the attribute which holds an object."""
     for owner, suffix in names.holders_of(target):
         class_names = [kind.__name__ for kind in type(owner).__mro__]
         if statement := assignment_in_class(suffix.removeprefix("."), class_names, documents_around(stack)):
-            return value_given(f"self{suffix}", statement) or statement
+            name = f"self{suffix}"
+            return Assignment(name, value_given(name, statement) or statement)
     return None
 
 

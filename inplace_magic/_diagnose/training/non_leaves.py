@@ -18,7 +18,7 @@ from ..._util.tensors import is_leaf, parameters_of
 from ..._util.tracebacks import entries_of
 from ..backward.monitor import BackwardMonitor
 from ..graph.live_graph import name_of
-from ..names.assignments import line_that_made
+from ..names.assignments import assignment_of
 from ..names.names import Names
 from ..sites.scopes import locals_of
 from ..sites.sites import Sources
@@ -90,13 +90,16 @@ class NonLeaves:
         node = tensor.grad_fn
         moment = moment_of(node) if node else None
         leaf = _only_leaf_behind(node) if node else None
-        site = self._sources.of(moment.stack) if moment else line_that_made(tensor, names, stack, self._sources, frames)
+        site = self._sources.of(moment.stack) if moment else None
+        if moment is None and (assignment := assignment_of(tensor, names, stack, frames)):
+            site = self._sources.of_syntax(assignment.syntax)
         note = Note("no_gradient", site=site, cause="intermediate", variable=_name_of(tensor, names))
         line = first_line(moment.stack, tick=0) if moment else None
-        if leaf is not None and line is not None and reads_a_gradient(line.statement):
+        if leaf is not None and note.variable and line is not None and reads_a_gradient(line.statement):
             return replace(note, cause="rebound")
-        if leaf is not None and _is_lost(leaf, names):
-            return replace(note, cause="not_leaf", is_parameter=isinstance(leaf, Parameter))
+        if node and leaf is not None and _is_lost(leaf, names):
+            is_parameter = isinstance(leaf, Parameter)
+            return replace(note, cause="not_leaf", is_parameter=is_parameter, op=_constraining_op(node))
         source = names.best(leaf) if leaf is not None else None
         return replace(note, parameters=Parameters((source,), count=1)) if source else note
 
@@ -110,7 +113,7 @@ def _name_of(tensor: Tensor, names: Names) -> str | None:
 
 
 def _only_leaf_behind(node: Node) -> Tensor | None:
-    """The leaf that a few ops have only converted, scaled or reshaped to give this result."""
+    """The leaf that a few ops have turned into this result, with no layer among them."""
     for _ in range(_MOST_OPS):
         sources = [source for source, _ in node.next_functions if source is not None]
         if len(sources) != 1 or torch_nodes.is_layer(name_of(node)):
@@ -118,6 +121,15 @@ def _only_leaf_behind(node: Node) -> Tensor | None:
         node = sources[0]
         if (leaf := leaf_of(node)) is not None:
             return leaf
+    return None
+
+
+def _constraining_op(node: Node) -> str | None:
+    """The op between a result and its only leaf that keeps the result in a range, as `exp` keeps it positive."""
+    while leaf_of(node) is None:
+        if torch_nodes.limits_its_result(name_of(node)):
+            return torch_nodes.op_of(name_of(node)).lower()
+        node = next(source for source, _ in node.next_functions if source is not None)
     return None
 
 

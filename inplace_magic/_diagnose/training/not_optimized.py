@@ -120,7 +120,8 @@ def _as_written(containers: list[object], names: Names, stack: CallStack, source
     if len(set(map(id, containers))) != 1:
         return None
     container = containers[0]
-    made = assignment_to_attribute(container, names, stack)
+    assignment = assignment_to_attribute(container, names, stack)
+    made = assignment.syntax if assignment else None
     if made is None or type_written_out(made) is not type(container):
         return None
     if isinstance(container, dict):

@@ -15,7 +15,7 @@ _WHY = (
 
 
 def message_for(note: Note) -> Message:
-    tensor = named(note.variable, "a tensor")
+    tensor = named(note.variable or (note.site.expression if note.site else None), "a tensor")
     if note.read:
         headline = f"the `.grad` of {tensor} is None, because {tensor} is the result of an op"
     else:
@@ -42,6 +42,13 @@ def _advice(note: Note, tensor: str) -> str:
         )
     if note.step and note.parameters.names:
         return f"Give the optimizer {listed(note.parameters)}, and compute {tensor} from it in each step."
+    if note.variable is None and note.parameters.names:
+        return f"Read the `.grad` of {listed(note.parameters)} first, and then index or convert that gradient."
+    if note.op:
+        return (
+            f"Keep the tensor from before `{note.op}` under a name of its own, and train that tensor. "
+            f"Compute {tensor} from it in each forward pass."
+        )
     if note.cause == "intermediate" and note.read:
         retain = f"Call `{name}.retain_grad()` before `backward()`."
         return f"{retain} Or read the `.grad` of {listed(note.parameters)}." if note.parameters.names else retain

@@ -35,6 +35,12 @@ def message_for(finding: Finding) -> Message:
                 f"Call `.requires_grad_()` on {named(finding.tensor.label, 'the input')} before the forward pass. "
                 "Then ask for that very tensor, not for a slice or a copy of it."
             )
+            if finding.mutation.op and site:
+                advice = (
+                    f"{named(site.expression, 'This line')} cuts {tensor} off from the graph. "
+                    "If gradients should flow back through that line, as in meta-learning, remove the cut. "
+                    f"If not, call `.requires_grad_()` on {tensor} before the forward pass."
+                )
             warning = "Calling `.requires_grad_()` after the forward pass is too late: it only gives another error."
     asked = excerpt("needed", "asked", finding.backward.site, f"this asks for the gradient of {tensor}")
     return error_message(finding, headline=headline, excerpts=[origin, asked], why=_WHY, advice=advice, warning=warning)

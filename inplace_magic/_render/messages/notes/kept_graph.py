@@ -19,10 +19,13 @@ def message_for(note: Note) -> Message:
     excerpts = [excerpt("overwritten", "kept", note.site, adds)]
     if note.computed and not note.computed.same_line(note.site):
         excerpts.insert(0, excerpt("saved", "computed", note.computed, "this result has a graph"))
-    if note.cause == "after_backward":
-        advice = f"Give {holder} only the value: `.item()` for a single number, or `.detach()` for a tensor."
-    else:
-        advice = "No `backward()` here used these graphs. If none will, put the loop inside `with torch.no_grad():`."
+    only_the_value = f"{holder} only the value: `.item()` for a single number, or `.detach()` for a tensor."
+    advice = f"Give {only_the_value}"
+    if note.cause == "no_backward":
+        advice = (
+            f"No `backward()` here used these graphs. If none will, give {only_the_value} "
+            "A loop that trains nothing is best put inside `with torch.no_grad():`."
+        )
     return note_message(
         note,
         headline=f"memory grows with every {step}, because {holder} keeps the graph of each one",
