@@ -31,7 +31,7 @@ from .backward.facts_for_fixes import Footprint, gather_fix_context
 from .backward.finding_builder import FindingBuilder
 from .backward.graph_snapshot import GraphSnapshot, SoundSaves
 from .backward.monitor import BackwardMonitor
-from .errors.failures import Explanation, FailedBackward, FailedForward
+from .errors.failures import EarlierInfinities, Explanation, FailedBackward, FailedForward
 from .errors.nan_origin import refused_nan
 from .errors.wrapped_errors import where_raised
 from .finders.freed_graph import stamp
@@ -180,10 +180,13 @@ class Analyzer:
     def _explain_forward_error(self, error: BaseException) -> list[Finding]:
         known = read_forward_error(error)
         if known is None or error.__traceback__ is None:
-            refused = refused_nan(error, self._reader, self.sources, self._infinite_gradient)
+            refused = refused_nan(error, self._reader, self.sources, self._earlier_infinities())
             return [refused] if refused else []
         found = _finder_of(known).find(FailedForward(error, known, self._reader, self.sources))
         return [found] if isinstance(found, Finding) else self._with_graph(found)
+
+    def _earlier_infinities(self) -> EarlierInfinities:
+        return EarlierInfinities(gradient=self._infinite_gradient, loss=self.training.nan_loss.origin)
 
     def _builder(self, monitor: BackwardMonitor) -> FindingBuilder:
         names = Names.in_frames(running_frames())
@@ -223,6 +226,8 @@ class Analyzer:
         self.training.backward_ended(monitor.call, has_failed=error is not None)
         if error is None:
             self._backwards_completed += 1
+            if self._reader.checks_nan:
+                self.training.nan_loss.look_at(monitor)
             if monitor.infinity_from:
                 self._infinite_gradient = monitor.source_of_infinite_gradient()
         findings = self._explain_overwrites(monitor)
@@ -265,7 +270,7 @@ class Analyzer:
                 snapshot=builder.snapshot(monitor.sound_saves),
                 failed_at=failed_at,
                 infinity_from=monitor.infinity_from,
-                infinite_gradient=self._infinite_gradient,
+                earlier=self._earlier_infinities(),
                 unstamped_calls=list(self._unstamped_calls),
             )
             findings = self._keep(builder, _finder_of(known).find(failure))

@@ -7,6 +7,7 @@ from typing import Literal
 
 from .fixes import Fix
 from .kinds import NoteKind
+from .non_finite import NonFinite
 from .site import Site
 
 # The ways in which values leave the graph.
@@ -107,7 +108,7 @@ class Note:
     cuts: tuple[Cut, ...] = ()  # the likeliest first
     reaches_nothing: bool = False  # the loss was left with no parameter at all in its graph
     loss: str | None = None
-    op: str | None = None  # whose gradient is zero
+    op: str | None = None  # whose gradient is zero, that made the NaN in a loss, or that limits a non-leaf
     operand: str | None = None  # the source of that op's input, ready to be added or subtracted
     plain_container: PlainContainer | None = None  # that hides the layers from `parameters()`
     cleared: Site | None = None  # where gradients were thrown away
@@ -118,6 +119,7 @@ class Note:
     computed: Site | None = None  # where the kept values are computed
     read: Site | None = None  # where the `.grad` of a tensor that is no leaf is read
     growth: Growth | None = None
+    non_finite: NonFinite | None = None
     fixes: tuple[Fix, ...] = ()
 
     @property

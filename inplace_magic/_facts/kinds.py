@@ -28,6 +28,7 @@ NoteKind = Literal[
     "not_optimized",
     "discarded_gradient",
     "changed_training",
+    "nan_loss",
     "nan_parameters",
     "kept_graph",
 ]

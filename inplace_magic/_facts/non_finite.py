@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from .site import Site
 
+_HUGE = 1e12  # no sound training reaches such a value
+
 
 @dataclass(frozen=True)
 class NonFinite:
@@ -22,3 +24,12 @@ class NonFinite:
     is_masked: bool = False  # the op was given an infinity that the program had put there on purpose
     mask: Site | None = None  # where it did that
     steps: int = 0  # that optimizers had taken in the check
+
+    @property
+    def magnitude(self) -> float:
+        """That of the op's largest finite input."""
+        return max(-(self.smallest or 0), self.largest or 0)
+
+    @property
+    def is_huge(self) -> bool:
+        return self.magnitude > _HUGE

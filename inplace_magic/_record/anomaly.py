@@ -32,6 +32,7 @@ class AnomalyMode:
         self.wanted = torch.is_anomaly_enabled()  # the program's own setting
         self._wants_nan_check = torch.is_anomaly_check_nan_enabled()
         self._nan_requests = 0  # from checks with the `nan` option
+        self._is_nan_check_paused = False
         self._held = False
 
     @property
@@ -65,6 +66,11 @@ class AnomalyMode:
             self._nan_requests -= 1
             self._apply()
 
+    def pause_nan_check(self, is_paused: bool) -> None:
+        """Torch reads the setting after each node, so this works within a backward. The program's own check stays."""
+        self._is_nan_check_paused = is_paused
+        self._apply()
+
     @contextlib.contextmanager
     def as_wanted(self) -> Iterator[None]:
         """Around a backward: keep the mode's warning and its hint away if the program has the mode off."""
@@ -93,7 +99,7 @@ class AnomalyMode:
             set_anomaly_mode(self.wanted, self._wants_nan_check)
             return
         program_checks_nan = self.wanted and self._wants_nan_check
-        set_anomaly_mode(True, self.is_asked_for_nan or program_checks_nan)
+        set_anomaly_mode(True, (self.is_asked_for_nan and not self._is_nan_check_paused) or program_checks_nan)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
+from torch.amp import GradScaler
 
 from .._compat.torch_private import base_of, unobserved, unwrapped
 from .._facts import NonFinite
@@ -26,6 +27,7 @@ from .stacks import CallStacks, ThreadState
 
 _MOST_OPS = 50_000  # a mask passes through a few ops in each step of a long loop
 _WRITING = (OpKind.WRITE, OpKind.ASSIGN)
+_SCALING = GradScaler.scale.__code__
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,7 @@ class NonFiniteTrace:
 
     def __init__(self, stacks: CallStacks, internal_errors: InternalErrors) -> None:
         self.requests = 0  # from checks with the `nan` option
+        self.is_loss_scaled = False
         self._stacks = stacks
         self._internal_errors = internal_errors
         self._in_memory: dict[int, tuple[weakref.ref[Memory], NonFiniteOrigin]] = {}  # by the id of that memory
@@ -83,6 +86,8 @@ class NonFiniteTrace:
     def after(self, op_kind: OpKind, func: Any, args: Any, kwargs: Any, result: Any, state: ThreadState) -> None:
         """Note where the NaN or the infinity in an op's result comes from, if it has one."""
         with self._internal_errors.contained(), unobserved():
+            if state.caller and state.caller.f_code is _SCALING and name_of(func) == "mul":
+                self.is_loss_scaled = _is_finite(result) and bool(args[1] > 1)
             for tensor in _readable([args[0] if op_kind is OpKind.ASSIGN else result]):
                 if _is_finite(tensor):
                     if op_kind in _WRITING and base_of(tensor) is None:
@@ -124,7 +129,9 @@ class NonFiniteTrace:
         if known and (known.values.is_nan or not values.is_nan):
             return known
         memory = weakref.ref(memory_of(tensor))
-        origin = NonFiniteOrigin(self._moment(state), op, values, brought_by=memory, is_mask=_is_additive_mask(tensor))
+        is_weight = tensor.requires_grad and tensor.is_leaf
+        is_mask = not is_weight and _is_additive_mask(tensor)
+        origin = NonFiniteOrigin(self._moment(state), op, values, brought_by=memory, is_mask=is_mask)
         self._mark(tensor, origin)
         return origin
 

@@ -89,6 +89,15 @@ class Reader:
         """Under `--nan`, the origin of a tensor's NaN."""
         return self._recorder.non_finite.nan_in(tensor)
 
+    @property
+    def is_loss_scaled(self) -> bool:
+        """Under `--nan`, whether a GradScaler has scaled a finite loss up, and so can still lower its scale."""
+        return self._recorder.non_finite.is_loss_scaled
+
+    def let_nan_pass(self) -> None:
+        """Keep `--nan` from stopping the backward that is running."""
+        self._recorder.anomaly.pause_nan_check(True)
+
     def may_keep_graphs(self) -> bool:
         """Whether the nodes from many visits to some place may be alive."""
         return self._recorder.living_nodes.are_piling_up()

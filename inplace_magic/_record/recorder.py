@@ -247,6 +247,8 @@ class Recorder:
             return result
         finally:
             state.op_tick, state.moment = outer_op
+            if self.non_finite.requests and not owner.listeners:
+                self.anomaly.pause_nan_check(False)
             if self._recomputed and not owner.listeners:
                 self._release_parameters(*args)
 

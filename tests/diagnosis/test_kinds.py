@@ -54,6 +54,7 @@ NOTE_CASES = {
         "kept = []",
         loop("loss = model(x).sum()", "loss.backward()", "optimizer.step()", "kept.append(loss)").replace("(4)", "(8)"),
     ],
+    "nan_loss": [loop("(model(x).sum() + x[:0].mean()).backward()", "optimizer.step()").replace("--text", "--nan")],
     "nan_parameters": [loop("(model(x) * torch.nan).sum().backward()", "optimizer.step()")],
 }
 

@@ -12,6 +12,7 @@ w, x = torch.ones(3, requires_grad=True), torch.tensor([0.0, 1.0, 2.0])
 table = torch.tensor([[1.0, 2.0, 3.0], [4.0, torch.nan, 6.0]])
 mask = torch.tensor([[0.0, 0.0, -torch.inf], [-torch.inf] * 3])
 spoiled = nn.Parameter(torch.full((3,), torch.nan))
+sunk = nn.Parameter(torch.full((3,), -torch.inf))
 """
 
 # For each: the cell up to `y`, the finding's detail and tensor, and whether a clamp is offered.
@@ -32,6 +33,7 @@ CASES = {
     "an infinite gradient": ("s = (w - 1).square()\nz = s.sqrt()  # <- mutation\ny = z * 2", "gradient", "z", True),
     "data": ("row = table[1]  # <- mutation\ny = (row * w).tanh()", "input", "table", False),
     "a parameter": ("z = spoiled * w  # <- mutation\ny = z.tanh()", "parameter", "spoiled", False),
+    "an infinite parameter": ("z = sunk * x  # <- mutation\ny = z.tanh()", "parameter", "sunk", False),
 }
 
 
@@ -86,3 +88,61 @@ def test_torchs_own_anomaly_mode_leaves_the_forward_unobserved():
         (leaf(3) * torch.nan).sqrt().sum().backward()
     (finding,) = findings(run, "related")
     assert (finding["detail"], finding["fixes"]) == (None, [])
+
+
+@pytest.mark.parametrize("term", ["(w - 3).log().sum()", "w[:0].mean()"])
+def test_a_nan_loss_with_finite_gradients(shell, term):
+    cell = f"%%autograd_check --nan\nterm = {term}  # <- note\n(w.sum() + term).backward()"
+    assert run_cells(shell, IMPORTS + SETUP, cell) is None
+    (note,) = last_report().to_dict()["notes"]
+    assert note["kind"] == "nan_loss"
+    assert note["site"]["code"].endswith("# <- note")
+
+
+@pytest.mark.parametrize("is_by_hand", [False, True])
+def test_divergence_is_blamed_on_the_first_overflow(is_by_hand):
+    weight, data = torch.ones(1, requires_grad=True), torch.arange(100.0)
+    optimizer = torch.optim.SGD([weight], lr=1)
+    with failing("nan values", nan=True) as run:
+        for _ in range(50):
+            optimizer.zero_grad()
+            error = weight * data
+            error.square().mean().backward()  # <- mutation
+            if is_by_hand:
+                weight.data -= weight.grad
+            else:
+                optimizer.step()
+    (finding,) = findings(run, "related")
+    assert_marked(finding, "mutation")
+    assert (finding["detail"], finding["mutation"]["op"]) == ("forward", "square")
+
+
+def train_with_a_scaler(loss_of, steps):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Linear(8, 2)).half()
+    weight = torch.ones(4, requires_grad=True)
+    optimizer, scaler = torch.optim.SGD([weight], lr=0.1), torch.amp.GradScaler("cpu", init_scale=2.0**20)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        scaler.scale(loss_of(model(weight.half())).float()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    return weight.tolist(), scaler.get_scale()
+
+
+def test_an_overflow_that_a_scaler_expects_does_not_stop_the_run():
+    with check(nan=True) as run:
+        checked = train_with_a_scaler(torch.sum, steps=8)
+    assert_clean(run)
+    assert checked == train_with_a_scaler(torch.sum, steps=8)
+
+
+@pytest.mark.parametrize(("dtype", "steps"), [(torch.float32, 1), (torch.float16, 21)])
+def test_a_nan_that_no_scale_prevents(dtype, steps):
+    def loss_of(output):
+        zero = output.to(dtype) * 0
+        return zero.sqrt().sum()  # <- mutation
+
+    with failing("nan values", nan=True) as run:
+        train_with_a_scaler(loss_of, steps)
+    assert_marked(findings(run, "related")[0], "mutation")

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..._compat.torch_private import revive, unobserved
@@ -76,6 +77,9 @@ class BackwardMonitor:
 
     def _note_infinity(self, number: int, results: Sequence[Tensor | None], given: Sequence[Tensor | None]) -> None:
         with unobserved(), contextlib.suppress(RuntimeError):  # some layouts cannot tell
+            if number not in self.infinity_from and self._is_overflow_for_scaler([*results, *given]):
+                self._reader.let_nan_pass()
+                return
             only_passes_it_on = any(map(_has_infinity, given))
             source = self.infinity_from.get(number) if only_passes_it_on else number
             if source is None:
@@ -83,6 +87,11 @@ class BackwardMonitor:
             for result, (following, _) in zip(results, self.graph.nodes[number].next_functions, strict=False):
                 if following is not None and _has_infinity(result):
                     self.infinity_from.setdefault(self.graph.index[following], source)
+
+    def _is_overflow_for_scaler(self, gradients: Sequence[Tensor | None]) -> bool:
+        """Whether float16 has overflowed as a GradScaler expects. The scaler skips that step, and lowers its scale."""
+        halves = [each for each in gradients if each is not None and each.dtype is torch.float16]
+        return self._reader.is_loss_scaled and any(map(_has_infinity, halves))
 
     def unpacked(self, packed: Packed, tensor: Tensor, given: Tensor) -> None:
         """Check what the program's hooks have handed to backward: the original tensor, or a recomputed one."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from ..._facts import Consumer, Finding, Mutation, Site, TensorFacts
-from ..._record.reader import Moment, NonFiniteOrigin, Reader
+from ..._record.reader import NonFiniteOrigin, Reader
 from ..._util.tensors import parameters_of, shape_of, tensors_in
 from ..._util.tracebacks import entries_of
 from ..graph.torch_messages import text_of
@@ -16,6 +16,7 @@ from ..names.names import Names
 from ..names.source_names import assigned_name
 from ..sites.scopes import locals_of
 from ..sites.sites import Sources
+from .failures import EarlierInfinities
 
 # What binary cross entropy, `multinomial` and the distributions say when they are given NaN.
 _REFUSALS = ("should be between 0 and 1", "probability tensor contains", "but found invalid values")
@@ -28,7 +29,7 @@ class NanOrigins:
     reader: Reader
     sources: Sources
     names: Names
-    infinite_gradient: Moment | None  # the op that last gave a parameter one, in an earlier backward
+    earlier: EarlierInfinities
 
     def explain(self, finding: Finding, origin: NonFiniteOrigin) -> Finding:
         """The finding, with the blame on the op or the tensor at which the value began."""
@@ -60,16 +61,14 @@ class NanOrigins:
         is_stepped = any(tensor is each for optimizer in names.optimizers for each in parameters_of(optimizer))
         if not (isinstance(tensor, Parameter) or is_stepped):
             return replace(finding, detail="input", tensor=facts)
-        infinite_at = self.sources.at(self.infinite_gradient)
+        infinite_at = self.sources.at(self.earlier.gradient)
         finding = replace(finding, detail="parameter", tensor=facts, infinite_at=infinite_at)
         if infinite_at is None:
             return finding
         return replace(finding, noticed=finding.mutation.site, mutation=Mutation(site=infinite_at))
 
 
-def refused_nan(
-    error: BaseException, reader: Reader, sources: Sources, infinite_gradient: Moment | None
-) -> Finding | None:
+def refused_nan(error: BaseException, reader: Reader, sources: Sources, earlier: EarlierInfinities) -> Finding | None:
     """The finding for an op that has raised because it was given NaN, before any backward could."""
     text = text_of(error)
     if not any(refusal in text for refusal in _REFUSALS) or error.__traceback__ is None:
@@ -81,4 +80,4 @@ def refused_nan(
     if origin is None:
         return None
     finding = Finding("nan_backward", message=text, consumer=Consumer(site=sources.of(reader.stack_of(error))))
-    return NanOrigins(reader, sources, Names.in_frames(frames), infinite_gradient).explain(finding, origin)
+    return NanOrigins(reader, sources, Names.in_frames(frames), earlier).explain(finding, earlier.behind(origin))

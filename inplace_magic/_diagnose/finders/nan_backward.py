@@ -37,7 +37,8 @@ def _finding(failure: FailedBackward, graph: Graph) -> Finding:
     if origin is None:
         finding = _from_gradient(finding, builder, first, graph)
         return replace(finding, infinite_at=builder.consumer(infinite).site)
-    origins = NanOrigins(builder.reader, builder.sources, builder.names, failure.infinite_gradient)
+    origins = NanOrigins(builder.reader, builder.sources, builder.names, failure.earlier)
+    origin = failure.earlier.behind(origin)
     if origin.is_mask:  # the op has met a mask only in its gradient
         mask = NonFinite(is_masked=True, mask=origins.line_of_mask(origin))
         return replace(_from_gradient(finding, builder, failing, graph), non_finite=mask)

@@ -26,6 +26,7 @@ from .histories import Loss
 from .idle_parameters import IdleParameters, Suspicion
 from .kept_graphs import KeptGraphs
 from .losses import describe_loss, source_of
+from .nan_loss import NanLoss
 from .nan_parameters import NanWatch
 from .non_leaves import NonLeaves
 from .not_optimized import LeftOut, find_left_out
@@ -57,6 +58,7 @@ class TrainingWatch:
         self._reader = reader
         self._sources = sources
         self._nan = NanWatch(self.record.parameters)
+        self.nan_loss = NanLoss(reader, sources)
         self._kept_graphs = KeptGraphs(self.record, reader, sources)
         self.non_leaves = NonLeaves(self.record, sources)
         self._losses: dict[object, Loss] = {}  # by where each is computed, and where its backward is called
@@ -154,7 +156,7 @@ class TrainingWatch:
             notes += self.non_leaves.notes()
             notes += self._kept_graphs.notes(error)
             notes += zero_gradient_notes(self.record, self._sources)
-            notes += filter(None, [self._nan.note(self._sources)])
+            notes += filter(None, [self.nan_loss.note, self._nan.note(self._sources)])
         first_of_each: dict[object, Note] = {}
         for note in notes:
             first_of_each.setdefault(note.cause_and_line, note)

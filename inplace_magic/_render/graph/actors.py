@@ -88,7 +88,7 @@ def backward_node(site: Site | None, cause: Cause | None) -> DiagramNode:
         return node
     event = cause.event("needed")
     ticks = event.ticks if event else None
-    return replace(node, classes=("needed", "stale-path"), badge=cause.badge("needed"), ticks=ticks)
+    return replace(node, classes=("needed", "stale-path"), badge=cause.backward_badge, ticks=ticks)
 
 
 def _tensor_name(flow: Flow, cause: Cause) -> str:

@@ -44,6 +44,14 @@ class Cause:
             arrivals=arrivals,
         )
 
+    @property
+    def backward_badge(self) -> int | None:
+        """The number of the excerpt that shows the backward call."""
+        for number, excerpt in enumerate(self.message.excerpts, 1):
+            if excerpt.role == "needed" and excerpt.site == self.finding.backward.site:
+                return number
+        return self.badge("needed")
+
     def badge(self, role: Role) -> int | None:
         """The number of the message's first excerpt in that role."""
         for number, excerpt in enumerate(self.message.excerpts, 1):
