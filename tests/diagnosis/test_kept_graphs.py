@@ -87,6 +87,14 @@ def test_graphs_that_are_kept_on_purpose(shell, name):
     assert notes_of(shell, MEANT[name]) == []
 
 
+@pytest.mark.parametrize("name", ["a list", "a meter"])
+def test_the_picture_marks_the_result_that_is_kept(shell, name):
+    (note,) = notes_of(shell, GROWING[name][0])
+    assert note["computed"]["code"].startswith("loss =")
+    (marked,) = [line for line in last_report().to_dot().splitlines() if "overwritten" in line]
+    assert "MeanBackward0" in marked
+
+
 def test_the_magic_applies_the_edit_of_a_note(shell):
     run_cells(
         shell, IMPORTS + SETUP, in_function(loop("total += loss")).removesuffix("run()"), "%%autograd_check\nrun()"

@@ -84,6 +84,12 @@ def test_the_edit_gives_the_tensor_a_gradient(shell):
     assert shell.user_ns["w"].grad.tolist() == [1, 1, 1]
 
 
+def test_the_picture_marks_the_tensor_that_is_no_leaf(shell):
+    report_of(shell, NO_LEAF["scaled"][0])
+    (marked,) = [line for line in last_report().to_dot().splitlines() if "overwritten" in line]
+    assert "MulBackward0" in marked
+
+
 def test_no_edit_moves_a_constraint_into_the_parameter(shell):
     (note,) = report_of(shell, "std = nn.Parameter(torch.zeros(3)).exp() * 2\nstd.sum().backward()\nstd.grad")["notes"]
     assert (note["cause"], note["op"], note["fixes"]) == ("not_leaf", "exp", [])

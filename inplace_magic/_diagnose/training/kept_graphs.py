@@ -8,7 +8,7 @@ from __future__ import annotations
 import bisect
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -46,7 +46,7 @@ class _Sighting:
     paths: list[str]
     place: CallStack  # of the op whose results it holds
     growth: Growth
-    places: set[CallStack]  # of the ops in one of its graphs
+    places: list[CallStack]  # of the ops in one of its graphs, from the held result backwards
     steps: int  # between how many different optimizer steps they were made
     backwards: dict[CallStack, int]  # the same for the backward calls at each place
     is_in_eval_mode: bool
@@ -90,7 +90,7 @@ class KeptGraphs:
 
         notes = []
         for sighting in sorted(self._sightings, key=lambda each: -each.growth.graphs):
-            losses = [stack for stack, places in places_of_losses.items() if places & sighting.places]
+            losses = [stack for stack, places in places_of_losses.items() if not places.isdisjoint(sighting.places)]
             if losses:
                 is_in_loss = sighting.growth.is_total and any(sighting.place in places_of_losses[s] for s in losses)
                 is_needless = self._outlasts_steps(sighting, losses) and not is_in_loss
@@ -99,6 +99,11 @@ class KeptGraphs:
                 is_unused = sighting.place not in used and sighting.growth.saved_bytes > 0
                 is_needless = is_evaluation and is_unused and not is_cut_short
             if is_needless and (note := self._note(sighting, has_backward=bool(losses))):
+                if sighting.growth.is_total and losses:
+                    # A loss layer that is made anew in each epoch has new places, with the same calls.
+                    in_loss = {place.calls for place in places_of_losses[losses[0]]}
+                    term = next(place for place in sighting.places if place.calls in in_loss)
+                    note = replace(note, computed=self._sources.of(term))
                 notes.append(note)
         return [note for note in notes if note.site] or notes[:1]
 
@@ -115,11 +120,12 @@ class KeptGraphs:
                 nodes = holder.last_step()
                 if holder.is_total and (len(nodes) < 2 or feeds_its_own_terms(holder, nodes)):
                     continue
-                sighting = self._sighting(holder, holder.growth(nodes), {m.stack for m in map(moment_of, nodes) if m})
+                places = [moment.stack for moment in map(moment_of, nodes) if moment]
+                sighting = self._sighting(holder, holder.growth(nodes), places)
                 nodes[0].register_prehook(sighting.note_use)
                 self._sightings.append(sighting)
 
-    def _sighting(self, holder: GraphHolder, growth: Growth, places: set[CallStack]) -> _Sighting:
+    def _sighting(self, holder: GraphHolder, growth: Growth, places: list[CallStack]) -> _Sighting:
         made = [moment.tick for _, moment in holder.results]
         steps: list[int] = []
         backwards: defaultdict[CallStack, list[int]] = defaultdict(list)

@@ -29,6 +29,8 @@ def draw(subject: Subject, pieces: list[Piece], in_detail: bool) -> Diagram:
         drawing.mark_path(cause.path)
         drawing.add_cause(cause)
         drawing.mark_stale_saves([op for op in ops if op != cause.consumer])
+    for op, caption in subject.noted.items():
+        drawing.mark_noted(op, caption)
     drawing.add_backward(subject)
     if in_detail and cause:
         drawing.gather_actors(cause)
@@ -103,6 +105,13 @@ class _Drawing:
                 place = self._place(self.id_of[op])
                 node = self.nodes[place]
                 self.nodes[place] = replace(node, lines=(*node.lines, TextLine(captions.stale_saves(stale), "stale")))
+
+    def mark_noted(self, op: int, caption: str) -> None:
+        """Highlight an op that a note is about, and say why."""
+        place = self._place(self.id_of[op])
+        node = self.nodes[place]
+        lines = (*node.lines, TextLine(caption, "alert"))
+        self.nodes[place] = replace(node, lines=lines, classes=(*node.classes, "overwritten"))
 
     def add_backward(self, subject: Subject) -> None:
         """Add the backward call, with an edge from each loss that is on show."""

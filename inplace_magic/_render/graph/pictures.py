@@ -77,12 +77,18 @@ def overview_pictures(diagnosis: Diagnosis, learning: Learning, query: str = "")
 
 
 def clean_pictures(diagnosis: Diagnosis, subjects: Subjects) -> list[Picture | NoPicture]:
-    """The views of a run without findings: its overview, and then the graph of each backward call."""
+    """The views of a run without findings: its overview, and then the graph of each backward call.
+
+    A graph that shows what a note is about comes first.
+    """
+    noted: list[Picture | NoPicture] = []
     pictures: list[Picture | NoPicture] = [*overview_pictures(diagnosis, subjects.learning)]
     for number, graph in enumerate(diagnosis.graphs):
         title = clean_tab_title(graph.backward) if len(diagnosis.graphs) > 1 else None
-        pictures += [replace(picture, title=title) for picture in pictures_of(subjects, number)]
-    return pictures
+        subject = subjects.get(number)
+        group = noted if subject and subject.noted else pictures
+        group += [replace(picture, title=title) for picture in pictures_of(subjects, number)]
+    return noted + pictures
 
 
 def to_dot(diagnosis: Diagnosis) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from ..._facts import Diagnosis, Event, Finding
+from ..._facts import Diagnosis, Event, Finding, Note, Site
+from ..messages import captions
 from ..messages.message import Message, Role
 from ..messages.wording import message_for
 from .flow import Flow
@@ -83,6 +85,7 @@ class Subject:
     flow: Flow
     cause: Cause | None = None  # None for the graph of a clean step
     learning: Learning | None = None
+    noted: dict[int, str] = field(default_factory=dict)  # the ops that notes are about, each with its caption
 
     @property
     def loss(self) -> list[int]:
@@ -93,12 +96,29 @@ class Subject:
 
     @property
     def actors(self) -> list[int]:
-        """The ops that play a part in the finding."""
+        """The ops that play a part in the finding, or in a note."""
         cause = self.cause
         if cause is None:
-            return []
+            return list(self.noted)
         single = [cause.consumer, cause.maker, cause.write, cause.carrier]
         return self.flow.ops([*single, *cause.cuts, *cause.arrivals, *cause.path[-1:]])
+
+
+def _noted_ops(notes: Iterable[Note], flow: Flow) -> dict[int, str]:
+    """The ops whose results the notes are about, each with its caption."""
+    noted = {}
+    for note in notes:
+        caption, site = captions.noted(note), note.computed or note.site
+        if caption is None or site is None or site.library:
+            continue
+        ops = [op for op in flow.order if (other := flow.site(op)) and _route_to(other) == _route_to(site)]
+        if len({flow.nodes[op].module for op in ops}) == 1:  # the layers of a `Sequential` share one site
+            noted[ops[-1]] = caption
+    return noted
+
+
+def _route_to(site: Site) -> list[object]:
+    return [(each.where, each.line, each.extent) for each in (site, *site.callers)]
 
 
 class Subjects:
@@ -119,7 +139,10 @@ class Subjects:
     def get(self, number: int) -> Subject | None:
         """The subject with that number; None where it has no graph."""
         if not self._diagnosis.findings:
-            return Subject(self._flow(number), learning=self.learning) if self._diagnosis.graphs else None
+            if not self._diagnosis.graphs:
+                return None
+            flow = self._flow(number)
+            return Subject(flow, learning=self.learning, noted=_noted_ops(self._diagnosis.notes, flow))
         finding = self._diagnosis.findings[number]
         if finding.graph is None:
             return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._facts import Cut, CutKind, Event, Finding, GraphNode, GraphSave, Mutation
+from ..._facts import Cut, CutKind, Event, Finding, GraphNode, GraphSave, Mutation, Note
 from .phrases import NOT_OBSERVED, count, joined, listing, module, shape
 
 Facts = tuple[tuple[str, str], ...]  # the rows of a card, as (term, value)
@@ -176,3 +176,12 @@ def _number(number: int | None) -> str | None:
 
 def _names(names: Sequence[str]) -> str | None:
     return listing(names, most=_MOST_NAMES) if names else None
+
+
+def noted(note: Note) -> str | None:
+    """What to say on the op whose result a note is about. None for a note about something else."""
+    if note.kind == "kept_graph":
+        return f"{note.variable or 'a variable'} keeps this graph"
+    if note.cause in ("not_leaf", "intermediate"):
+        return "not a leaf: gets no .grad"
+    return None
