@@ -7,8 +7,6 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 
-import torch
-
 from .tree import document_of, dotted, local_names, scope_of, source_of
 
 
@@ -62,13 +60,10 @@ def has_call(node: ast.AST) -> bool:
 
 def repeatable_input(call: ast.AST | None, op: str) -> str | None:
     """The `x` of a one-line `torch.op(x)` or `x.op()`, as an operand for a sum, if it is safe to evaluate twice."""
-    if not isinstance(call, ast.Call) or call.lineno != call.end_lineno:
+    if not isinstance(call, ast.Call) or called(call) != op or call.lineno != call.end_lineno:
         return None
-    if call in calls_to([call], getattr(torch, op)):
-        operand = next(iter(call.args), None)
-    else:
-        operand = receiver(call) if called(call) == op and not call.args else None
-    if operand is None or isinstance(operand, ast.Starred) or has_call(operand):
+    operand = arguments_by_name(call, ["input"]).get("input") or receiver(call)
+    if operand is None or has_starred_argument(call) or has_call(operand):
         return None
     return dotted(operand) or f"({source_of(operand)})"
 

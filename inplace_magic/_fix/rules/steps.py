@@ -87,7 +87,7 @@ def delay_step(request: FixRequest) -> Candidate:
     effect = "Both losses then use the weights from before the update."
     if not has_inputs(request):
         changes.append(with_inputs(request))
-        effect += f" The added `inputs=` makes {loss} train only the parameters that it lists."
+        effect += f" The added `inputs=` lists the only parameters that {loss} trains."
     names = listed([request.resolver.spelling(each.references, moves.backward) or "the optimizer" for each in stepped])
     change = GraphChange("`inputs=`", is_limited=True, rescheduled=updated if moves.ends_a_leak else ())
     return Candidate(f"Move the `step()` of {names} after the `backward()` of {loss}.", changes, effect, change)

@@ -281,7 +281,7 @@ def _backward_notes(finding: Finding) -> Iterator[str]:
     else:
         yield f"the backward pass uses the new value of {tensor}, not the old one"
         if finding.gradient_error:
-            yield f"the gradient that is computed from this value is {percent(finding.gradient_error)} off"
+            yield f"the gradient from this value is {percent(finding.gradient_error)} off"
 
     carrier = finding.carrier
     if carrier is None or not carrier.name:

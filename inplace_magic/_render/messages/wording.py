@@ -17,7 +17,7 @@ _NOTE_MESSAGES = modules_in(notes)
 
 _SEVERITIES = {"silent": "Wrong gradients", "caught": "Caught error", "note": "Note"}
 _UNCOVERED = "Your run did not get this far. `--verify` found this problem after fixing an earlier one."
-_NOT_TRIED = "Not tested. After the edit, a new check should no longer show this note."
+_NOT_TRIED = "Not tested. After the edit, check again: this note should be gone."
 
 
 def message_for(finding: Finding, diagnosis: Diagnosis) -> Message:

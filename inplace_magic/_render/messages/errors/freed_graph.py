@@ -51,7 +51,7 @@ def message_for(finding: Finding) -> Message:
         finding,
         headline=f"{loss} depends on {shared}, but an earlier `backward()` has already freed the graph of {shared}",
         excerpts=_freed_excerpts(finding, shared),
-        why="The graph is torch's record of how a result was computed. `backward()` frees the graph that it has used.",
+        why="The graph is torch's record of how a result was computed. `backward()` frees it after use.",
         advice=advice,
         warning=warning,
     )

@@ -27,10 +27,7 @@ def message_for(finding: Finding) -> Message:
             f"{tensor} has `requires_grad=True`, so it can be changed in place only inside `with torch.no_grad():`"
         ),
         excerpts=[culprit(finding, f"this line changes {tensor} in place while gradients are on")],
-        why=(
-            "Torch records each operation on a trainable tensor, but cannot record overwriting one. "
-            "`torch.no_grad()` pauses the recording."
-        ),
+        why="Torch cannot record overwriting a trainable tensor. `torch.no_grad()` pauses the recording.",
         advice=(
             f"To update or initialise {tensor}, put this line inside `with torch.no_grad():`. "
             f"To compute something from {tensor}, store the result under a new name, as in `y = w * 2`."

@@ -16,7 +16,7 @@ def message_for(finding: Finding) -> Message:
         return not_required.message_for(finding)
     cuts = finding.cuts
     excerpts = [*cut_excerpts(cuts), *_unused_excerpts(finding), _backward_excerpt(finding)]
-    notes = ["Gradients flow back from the loss along the graph: torch's record of how the loss was computed."]
+    notes = ["The graph is torch's record of how the loss was computed."]
     if len(cuts) > 1:
         notes.append("Each of these lines stops the gradient. Some may be intended, but at least one must change.")
     if cuts and finding.only_targets:

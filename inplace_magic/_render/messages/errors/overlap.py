@@ -24,6 +24,6 @@ def message_for(finding: Finding) -> Message:
         finding,
         headline=f"{tensor} cannot be changed in place, because it repeats values that are stored only once",
         excerpts=excerpts,
-        why="The repeats, as from `expand`, share their memory. So they cannot take different values.",
+        why="Repeats from `expand` or the like cannot take different values.",
         advice="Make a new tensor, as in `x = x + y` for `x += y`. Or add `.clone()` after `expand`.",
     )

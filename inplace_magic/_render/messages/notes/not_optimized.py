@@ -6,7 +6,7 @@ from ...._facts import Note
 from ..message import Message
 from ..parts import excerpt, layers_in, note_message, optimizer_of
 
-_BUILD_AGAIN = "Then create the model and the optimizer again. The new model starts with new weights."
+_BUILD_AGAIN = "Then create the model, with new weights, and the optimizer again."
 
 
 def message_for(note: Note) -> Message:
