@@ -142,7 +142,7 @@ def advice_for(cut: Cut) -> str:
         )
     if cut.kind == "no_derivative" and _op(cut) in _COMPARISONS:
         return (
-            f"Leave the comparison out of the loss: pass the loss the values that {quoted(cut)} compares. "
+            f"Compute the loss from the values that {quoted(cut)} compares. "
             "Use the comparison only to report results, such as accuracy."
         )
     if cut.kind == "no_derivative" and _op(cut) in _CHOICES:
