@@ -89,8 +89,8 @@ def test_a_comparison_and_a_choice_get_their_own_advice(shell):
     assert_reads(
         advice("body(x) > 0"),
         """\
-Leave the comparison out of the loss: pass the loss the values that `body(x) > 0` compares. Use the
-comparison only to report results, such as accuracy.""",
+Compute the loss from the values that `body(x) > 0` compares. Use the comparison only to report
+results, such as accuracy.""",
     )
     assert_reads(
         advice("body(x).argmax(1)"),
