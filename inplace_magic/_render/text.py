@@ -156,8 +156,13 @@ class _Page:
         for line in _wrap(message.headline, label, " " * len(label)):
             yield self.paint(line, "bold")
         yield ""
+        above: list[str] = []
         for number, excerpt in enumerate(message.excerpts, 1):
             yield from self.excerpt(number, excerpt)
+            callers = list(self.callers(excerpt.site))
+            if callers != above:  # the same lines again would add no fact
+                yield from callers
+            above = callers
         yield ""
         for note in message.notes:
             yield from _wrap(note, " note:  ", _LABEL_INDENT)
@@ -186,9 +191,10 @@ class _Page:
             yield from self.source_line(excerpt.site, colour)
         for note in excerpt.notes:
             yield from _wrap(note, _EXCERPT_INDENT, _EXCERPT_INDENT)
-        if excerpt.site:
-            for caption, site in call_chain(excerpt.site):
-                yield _EXCERPT_INDENT + self.paint(printable(f"{caption}: {site.code}"), "dim")
+
+    def callers(self, site: Site | None) -> Iterator[str]:
+        for caption, caller in call_chain(site) if site else ():
+            yield _EXCERPT_INDENT + self.paint(printable(f"{caption}: {caller.code}"), "dim")
 
     def source_line(self, site: Site, colour: str) -> Iterator[str]:
         """The line of code, and carets under the expression that was running."""
