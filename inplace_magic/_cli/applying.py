@@ -38,7 +38,7 @@ class Editor:
 
     def apply(self, diagnosis: Diagnosis) -> bool:
         """Edit the files, if that was asked for. Returns whether nothing failed."""
-        if self.scope is None or not diagnosis.findings:
+        if self.scope is None or not (diagnosis.findings or diagnosis.notes):
             return True
         if not self.is_writer:
             say("only rank 0 edits files. For a fix that only this rank has, use `--output fix.patch`")

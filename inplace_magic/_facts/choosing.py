@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .cuts import Note
 from .findings import Diagnosis, Finding
 from .fixes import Edit, Fix
 
@@ -20,7 +21,7 @@ Reason = Literal[
 @dataclass
 class Choice:
     fixes: list[Fix] = field(default_factory=list)
-    left: list[tuple[Finding, Reason]] = field(default_factory=list)
+    left: list[tuple[Finding | Note, Reason]] = field(default_factory=list)
 
     @property
     def edits(self) -> list[Edit]:
@@ -29,19 +30,20 @@ class Choice:
 
 
 def choose_fixes(diagnosis: Diagnosis, may_change_training: bool) -> Choice:
-    """The joint fix, or else the best fix of each finding. A second best is never taken in its place."""
+    """The joint fix, or else the best fix of each finding and note. A second best is never taken in its place."""
     choice = Choice()
     joint = diagnosis.all_fixes
     if joint and not joint.left_out and not _reason_to_leave(joint, diagnosis, may_change_training):
         return Choice([joint])
-    for finding in diagnosis.findings:
-        fix = finding.fixes[0] if finding.fixes else Fix("")
+    problems: list[Finding | Note] = [*diagnosis.findings, *(note for note in diagnosis.notes if note.fixes)]
+    for problem in problems:
+        fix = problem.fixes[0] if problem.fixes else Fix("")
         if reason := _reason_to_leave(fix, diagnosis, may_change_training):
-            choice.left.append((finding, reason))
-        elif finding.uncovered and choice.left:
-            choice.left.append((finding, "behind"))
+            choice.left.append((problem, reason))
+        elif isinstance(problem, Finding) and problem.uncovered and choice.left:
+            choice.left.append((problem, "behind"))
         elif any(_conflict(edit, chosen) for edit in fix.edits for chosen in choice.edits):
-            choice.left.append((finding, "overlaps"))
+            choice.left.append((problem, "overlaps"))
         else:
             choice.fixes.append(fix)
     return choice

@@ -107,8 +107,8 @@ def print_choice(choice: Choice, stream: TextIO) -> None:
     """Print what `--apply` has done: the edits that it made, and those that it left."""
     page, lines = _Page(_takes_colour(stream)), [""]
     blocks = [(" done:  ", fix.summary, fix.edits) for fix in choice.fixes]
-    for finding, reason in choice.left:
-        blocks.append((" left:  ", chosen.why_left(finding, reason), finding.fixes[0].edits if finding.fixes else ()))
+    for problem, reason in choice.left:
+        blocks.append((" left:  ", chosen.why_left(problem, reason), problem.fixes[0].edits if problem.fixes else ()))
     for label, words, edits in blocks:
         lines += _wrap(words, label, _LABEL_INDENT)
         for edit in edits:

@@ -60,6 +60,18 @@ def test_apply_fixes_the_bug_behind_a_bug(command, tmp_path, model):
     assert "+ y = y * 5" in result.stderr.partition(" done: ")[2]
 
 
+def test_apply_takes_the_edit_of_a_note_only_if_it_keeps_the_training(command, tmp_path):
+    script = (
+        "import torch\nw, total = torch.ones(3, requires_grad=True), 0\nfor _ in range(10):\n"
+        "    loss = w.square().sum()\n    loss.backward()\n    total += loss\n"
+        "v = torch.ones(3, requires_grad=True) * 2\nv.sum().backward()\nv.grad\n"
+    )
+    (tmp_path / "train.py").write_text(script)
+    assert command("--apply", "-o", "report.json", "train.py").returncode == 0
+    assert [len(note["fixes"]) for note in json.loads((tmp_path / "report.json").read_text())["notes"]] == [1, 1]
+    assert (tmp_path / "train.py").read_text() == script.replace("+= loss", "+= loss.detach()")
+
+
 def test_steps_ends_a_script_and_no_handler_runs(command, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     (tmp_path / "train.py").write_text(SETUP + TRAINING)

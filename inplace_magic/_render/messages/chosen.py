@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._facts import Choice, Finding, Reason
+from ..._facts import Choice, Finding, Note, Reason
 from .phrases import count, line_of, listing
 
 _HOW_TO_TAKE = "To apply the fix, use `--apply-all`."
@@ -16,9 +16,9 @@ _WHY_LEFT: dict[Reason, str] = {
 _RESTORES = f"The fix trains layers that get no gradient now, so the choice is yours. {_HOW_TO_TAKE}"
 
 
-def why_left(finding: Finding, reason: Reason) -> str:
-    site = finding.mutation.site
-    why = _RESTORES if reason == "changes" and finding.fixes[0].restores else _WHY_LEFT[reason]
+def why_left(problem: Finding | Note, reason: Reason) -> str:
+    site = problem.site if isinstance(problem, Note) else problem.mutation.site
+    why = _RESTORES if reason == "changes" and problem.fixes[0].restores else _WHY_LEFT[reason]
     return f"The problem at {line_of(site)}. {why}" if site else why
 
 
