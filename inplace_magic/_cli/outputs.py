@@ -51,7 +51,7 @@ class Outputs:
 
     def write(self, diagnosis: Diagnosis, report: Report, notebook: str = "") -> bool:
         """Returns whether no file failed."""
-        if diagnosis.findings:
+        if diagnosis.findings or diagnosis.notes:
             diagnosis = self.editor.prepared(diagnosis)
             report = Report(diagnosis)
         self.printer.show(diagnosis, sys.stderr)
