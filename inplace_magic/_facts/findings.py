@@ -230,6 +230,7 @@ class Finding:
     only_targets: bool = False  # the loss uses all the values that were seen to be cut as it would a target
     avoided: tuple[str, ...] = ()  # why the usual edits are not among the fixes: a clause for each
     arrivals: tuple[Arrival, ...] = ()  # of `ddp_ready_twice`
+    wrapper: str | None = None  # the name of the DistributedDataParallel that raised the error
     recomputation: Recomputation | None = None  # of `checkpoint_mismatch`
     alike: tuple[Mutation, ...] = ()  # set only by `grouped`: all the writes that it stands for, by their lines
 

@@ -1,6 +1,7 @@
 """The two errors of DistributedDataParallel, with one process."""
 
 import contextlib
+import copy
 
 import pytest
 import torch
@@ -258,6 +259,17 @@ def test_two_backward_calls_after_one_forward():
         second.sum().backward()
     routes = [arrival["site"]["code"] for arrival in findings(run, "related")[0]["arrivals"]]
     assert routes == ["first.sum().backward(retain_graph=True)", "second.sum().backward()"]
+
+
+def test_the_copy_that_the_report_advises_trains():
+    parallel = DistributedDataParallel(Net(never))
+    with failing(UNUSED) as run:
+        train(parallel)
+    assert findings(run, "related")[0]["wrapper"] == "parallel"
+    fresh = copy.deepcopy(parallel.module)
+    with inplace_magic.check() as run:
+        train(DistributedDataParallel(fresh, find_unused_parameters=True))
+    assert run.report.to_dict()["outcome"] == "clean"
 
 
 def test_a_failed_wrapper_is_blamed_when_its_model_is_wrapped_again():

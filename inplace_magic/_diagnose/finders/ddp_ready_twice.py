@@ -39,7 +39,7 @@ def find(failure: FailedBackward) -> Explanation:
     detail, arrivals = _arrivals(parameter, wrapper, builder)
     if _has_old_wrapper(parameter, names, is_explained=detail is not None):
         detail, arrivals = "old_wrapper", []
-    finding = replace(finding, tensor=tensor, detail=detail)
+    finding = replace(finding, tensor=tensor, detail=detail, wrapper=names.best(wrapper))
     if not arrivals:
         return Explanation([finding])
     arrivals = [replace(arrival, node=node) for node, arrival in enumerate(arrivals, 1)]

@@ -33,7 +33,8 @@ def find(failure: FailedForward) -> Explanation:
     wrapper = next((locals_of(frame).get("self") for frame in frames if frame.f_code is DDP_FORWARD), None)
     if not isinstance(wrapper, DistributedDataParallel):
         return Explanation([finding])
-    return _LastStep(failure, wrapper, Names.in_frames(frames)).explain(finding)
+    names = Names.in_frames(frames)
+    return _LastStep(failure, wrapper, names).explain(replace(finding, wrapper=names.best(wrapper)))
 
 
 class _LastStep:

@@ -1,8 +1,15 @@
 """What the messages for both errors of DistributedDataParallel say."""
 
-STILL_WAITING = "A DDP wrapper that has failed stays in the middle of its step, even if you wrap the model again."
-USE_A_COPY = (
-    "In a notebook, go on with a copy, which has the same weights: `model = copy.deepcopy(model.module)`. "
-    "Wrap the copy in DDP, and create the optimizer again."
-)
-WRAP_AGAIN = f"Do not just run the training loop again. {STILL_WAITING} {USE_A_COPY}"
+from __future__ import annotations
+
+from ..._facts import Finding
+
+
+def way_on(finding: Finding) -> str:
+    """What to do after the edit. A new wrapper around the same model would fail too."""
+    wrapper = finding.wrapper or "your_ddp_model"
+    return (
+        "DDP cannot go on with this model after the error. "
+        f"In a notebook, run `import copy` and `fresh = copy.deepcopy({wrapper}.module)`. "
+        "`fresh` has the same weights. Give `fresh` to `DistributedDataParallel`, and create the optimizer again."
+    )

@@ -50,6 +50,6 @@ class Message:
     advice: tuple[str, ...] = ()
     remedies: tuple[Remedy, ...] = ()
     warnings: tuple[str, ...] = ()  # usual advice that would do harm here
-    outlook: str | None = None  # how to find the problems that may follow
+    outlook: str | None = None  # what to do after the fix
     title: str | None = None  # the kind of a finding in plain words: "Overwritten result"
     is_unconfirmed: bool = False  # it is not known that the gradients are wrong

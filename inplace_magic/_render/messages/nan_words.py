@@ -24,10 +24,10 @@ def advice_for_op(op: str, values: NonFinite) -> str:
     if op in _SOFTMAX_OPS and values.is_masked:
         return (
             "This usually means that the mask hides a whole row, as for a sequence that is all padding. "
-            "Leave one position of each row unmasked, or mask with a large finite number such as `-1e4`."
+            "Mask with `-1e4` in place of `-inf`, or drop such sequences from the data."
         )
     if values.is_masked:
-        return "This op is given the `-inf` of a mask. Mask with a large finite number such as `-1e4`."
+        return "This op is given the `-inf` of a mask. Mask with `-1e4` in place of `-inf`."
     if "empty" in op:
         return f"`{op}` gives whatever was in memory. Fill the tensor before it is used, or start from `torch.zeros`."
     if values.is_literal:
@@ -40,7 +40,10 @@ def advice_for_op(op: str, values: NonFinite) -> str:
             "If the loss grew from step to step, lower the learning rate too, and start again with new weights."
         )
     if op in _DIVISIONS:
-        return "This divides by zero, or by nearly zero. Keep the divisor away from 0, as in `a / (b + 1e-6)`."
+        return (
+            "The divisor is 0 in some places, or too close to 0. Add a small number, as in `a / (b + 1e-6)`. "
+            "If the line adds such a number already, print that number: it may be 0, or too small."
+        )
     if op in (*_LOGARITHMS, "sqrt", "rsqrt") and smallest < 0:
         return f"`{op}` is not defined below 0, and was given {smallest:.3g}. Make its input positive."
     if op in _LOGARITHMS:

@@ -12,10 +12,9 @@ _WHY = (
     "Both runs must do the same."
 )
 _ADVICE = (
-    "Something that the function depends on has changed between the two runs. If that is a number from Python's "
-    "`random` or from NumPy, draw the number before `checkpoint(...)`, and pass it as an argument. If it is a cache or "
-    "a counter, update it outside the function. If it is a setting, such as `model.eval()` or `requires_grad`, "
-    "change it only after `backward()`. If it is a loop's variable inside a `lambda`, pass it as an argument."
+    "Find the value that changes between the two runs: often a number from `random` or NumPy, a counter, a cache "
+    "or a loop's variable. Compute that value outside the function, and pass it in: "
+    "`checkpoint(function, x, value, use_reentrant=False)`. Change `requires_grad` only after `backward()`."
 )
 _SWITCH_LATER = "Call `.{}()` only after `backward()`. Look for that call between the forward pass and `backward()`."
 _NOT_SEEN = "Run the forward pass and `backward()` in one checked cell, to see which line differs."

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...._facts import Arrival, Finding
 from ..cut_words import NOT_REENTRANT
-from ..ddp_words import STILL_WAITING, USE_A_COPY, WRAP_AGAIN
+from ..ddp_words import way_on
 from ..message import Excerpt, Message
 from ..parts import error_message, excerpt
 from ..phrases import named
@@ -14,8 +15,8 @@ from ..phrases import named
 _ONCE = "DistributedDataParallel (DDP) shares each gradient between processes once in a step, as soon as it is ready."
 _OWN_BACKWARD = f"{_ONCE} A checkpoint with `use_reentrant=True` runs a backward of its own, which DDP counts too."
 _SEARCH = (
-    f"{_ONCE} With `find_unused_parameters=True`, DDP follows the graph back from what `forward` returns. "
-    "A parameter that DDP does not find there counts as ready at once, and again when its gradient arrives."
+    "With `find_unused_parameters=True`, DistributedDataParallel (DDP) looks only at what `forward` returns. "
+    "A parameter that plays no part in that result counts as unused. DDP fails if it then gets a gradient."
 )
 
 
@@ -41,7 +42,8 @@ _WORDS: dict[str | None, _Words] = {
     "outside_forward": _Words(
         "the loss uses it outside the model's `forward`",
         _SEARCH,
-        "Move this computation into the model's `forward`, and return its result with the other outputs.",
+        "Move the first line above into the model's `forward`. Return that line's result too, "
+        "as in `return output, extra`. Then compute the loss from `output, extra = model(...)`.",
     ),
     "not_returned": _Words(
         "the loss uses a result that DDP did not find in what `forward` returns",
@@ -55,7 +57,11 @@ _WORDS: dict[str | None, _Words] = {
         "Add the losses up, and call `backward()` once. If an optimizer must step between the two calls, "
         "give each part of the model a DDP wrapper of its own.",
     ),
-    "old_wrapper": _Words("an earlier DDP wrapper still has it", STILL_WAITING, USE_A_COPY),
+    "old_wrapper": _Words(
+        "an earlier DDP wrapper still has it",
+        "A DDP wrapper that has failed keeps watching the model's parameters, even if you wrap the model again.",
+        "Go on with a copy of the model.",
+    ),
     None: _Words(
         "of a use that was not observed",
         _ONCE,
@@ -76,14 +82,14 @@ def message_for(finding: Finding) -> Message:
     excerpts = _arrival_excerpts(finding.arrivals, parameter)
     if finding.detail != "two_backwards":
         excerpts.append(excerpt("needed", "backward", finding.backward.site, "DDP raises its error here"))
-    return error_message(
+    message = error_message(
         finding,
         headline=f"DDP counted the gradient of {parameter} twice, because {words.because}",
         excerpts=excerpts,
         why=words.why,
         advice=words.advice,
-        warning=None if finding.detail == "old_wrapper" else WRAP_AGAIN,
     )
+    return replace(message, outlook=way_on(finding))
 
 
 def _arrival_excerpts(arrivals: tuple[Arrival, ...], parameter: str) -> list[Excerpt]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...._facts import Cut, Finding, Parameters
 from ..cut_words import advice_for, cut_excerpts, listed, quoted, reason_for
-from ..ddp_words import WRAP_AGAIN
+from ..ddp_words import way_on
 from ..message import Excerpt, Message
 from ..parts import error_message, excerpt
 from ..phrases import layer_list
@@ -47,9 +47,8 @@ def message_for(finding: Finding) -> Message:
     if finding.backward.site:
         excerpts.append(excerpt("needed", "backward", finding.backward.site, "this leaves DDP waiting"))
     excerpts.append(excerpt("needed", "noticed", finding.noticed, "the next forward pass raises the error"))
-    message = error_message(
-        finding, headline=_headline(finding), excerpts=excerpts, why=_WHY, advice=_advice(finding), warning=WRAP_AGAIN
-    )
+    message = error_message(finding, headline=_headline(finding), excerpts=excerpts, why=_WHY, advice=_advice(finding))
+    message = replace(message, outlook=way_on(finding))
     if finding.cuts and finding.unexplained.count:
         return replace(message, notes=(*message.notes, f"No gradient reached {_layers(finding.unexplained)} either."))
     return message
@@ -78,7 +77,9 @@ def _reason_excerpts(cut: Cut) -> list[Excerpt]:
     layers = _layers(cut.behind)
     match cut.kind:
         case "never_ran":
-            return [Excerpt("overwritten", "unused", None, "no line", (f"`forward` was not seen to use {layers}",))]
+            return [
+                Excerpt("overwritten", "unused", None, "no line to show", (f"`forward` was not seen to use {layers}",))
+            ]
         case "skipped":
             return [excerpt("overwritten", "skipped", cut.site, f"this used {layers}, but not in the last step")]
         case "not_in_loss":

@@ -9,7 +9,7 @@ from ..parts import culprit, error_message, excerpt
 from ..phrases import named
 
 _SPREADS = 'NaN means "not a number". Whatever is computed from a NaN is NaN too, gradients included.'
-_MASKING_AFTERWARDS = "Hiding the result afterwards, as with `torch.where`, leaves the gradient NaN. Change the input."
+_MASKING_AFTERWARDS = "Do not replace the bad values afterwards, as with `torch.where`: the gradient stays NaN."
 _KEEP_FINITE = (
     "Keep this op's input away from the point where its gradient is not finite, which is usually 0. "
     "If the loss grew from step to step, lower the learning rate instead."
@@ -48,7 +48,7 @@ def _in_gradient(finding: Finding) -> Message:
     elif finding.non_finite:
         excerpts += _mask_excerpts(finding.non_finite)
         why = "This op is given the `-inf` of a mask. In its gradient, zero times infinity is NaN."
-        advice = "Apply the mask after this op, or mask with a large finite number such as `-1e4`."
+        advice = "Apply the mask after this op, or mask with `-1e4` in place of `-inf`."
     else:
         why = f"The result of {op} is finite, but its gradient is not. For example, `sqrt` is infinitely steep at 0."
         advice = _KEEP_FINITE
@@ -85,10 +85,10 @@ def _in_input(finding: Finding, values: NonFinite) -> Message:
         excerpts=[*excerpts, _where_torch_stopped(finding)],
         why=f"The check did not see how the value got into {tensor}. {_SPREADS}",
         advice=(
-            f"Look at the bad values with `(~{label or 'tensor'}.isfinite()).nonzero()`. "
+            f"To see the rows and columns of the bad values, run `(~{label or 'tensor'}.isfinite()).nonzero()`. "
             "Correct the code that prepares them, or fill in or drop those rows before training."
         ),
-        warning="Hiding the result afterwards, as with `nanmean`, can leave the gradient NaN. Change the input.",
+        warning="Do not just skip the NaN in the loss, as with `nanmean`: the gradient can stay NaN.",
     )
 
 
@@ -124,7 +124,11 @@ def _in_parameter(finding: Finding, values: NonFinite) -> Message:
 
 
 def _mask_excerpts(values: NonFinite) -> list[Excerpt]:
-    return [excerpt("needed", "masked", values.mask, "this puts in the infinity")] if values.mask else []
+    return (
+        [excerpt("needed", "masked", values.mask, "this earlier line puts in the mask's infinity")]
+        if values.mask
+        else []
+    )
 
 
 def _became_nan(finding: Finding) -> list[Excerpt]:
