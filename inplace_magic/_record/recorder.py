@@ -27,8 +27,10 @@ from .._compat.torch_private import (
     without_torch_function,
 )
 from .._util.collector import collector_paused
+from .._util.deep_graphs import unlink_from_parents
 from .._util.internal_errors import InternalErrors
 from .._util.patching import replaced
+from .._util.tensors import tensors_in
 from . import replicas, threads, transparency
 from .anomaly import AnomalyMode
 from .cuts.cut_ops import Cuts
@@ -263,9 +265,14 @@ class Recorder:
     def _note_gradients(self, outputs: Any, gradients: Any, *args: Any) -> None:
         """What `autograd.grad` returns is cut off from the graph, unless it was asked to make one."""
         _, _, creates_graph, *_ = args
-        if gradients and not creates_graph and not self.internal_errors.first:
-            with self.internal_errors.contained(), without_torch_function():
+        if not gradients or self.internal_errors.first:
+            return
+        with self.internal_errors.contained(), without_torch_function():
+            if not creates_graph:
                 self.cuts.differentiated(outputs, gradients, self.stacks.at(sys._getframe(2)))
+            elif not self.anomaly.wanted:
+                for gradient in tensors_in(gradients):
+                    unlink_from_parents(gradient.grad_fn)
 
     def _making_variables(self) -> Callable[..., Any]:
         """Stands in for the call of `Variable`, which old advice puts round a loss to silence torch's error."""

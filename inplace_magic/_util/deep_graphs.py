@@ -62,6 +62,7 @@ def free_in_a_loop(node: Node) -> None:
 def unlink_from_parents(last: Node | None) -> None:
     """Drop anomaly mode's link from each node that a backward has made, up to `last`, to the node that was running.
 
+    The link keeps that node's graph in memory. If the new node fails, torch never lets go of the linked one.
     Where that node holds the new ones, as it does a checkpoint's recomputed tensors, no collector can see the cycle.
     """
     waiting = [last]

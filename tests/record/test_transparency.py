@@ -495,6 +495,26 @@ def test_the_graph_of_a_gradient_is_freed(surrounding):
     assert [reference() for reference in references] == [None, None]
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("failure", ["NaN", "overwrite"])
+def test_the_graph_of_a_gradient_is_freed_after_its_backward_has_failed(failure):
+    def step():
+        x, scale = torch.zeros(2, requires_grad=True), torch.zeros(2)
+        (slope,) = torch.autograd.grad((x.pow(1.5) * scale).exp().sum(), x, create_graph=True)
+        if failure == "overwrite":
+            scale += 1
+        with pytest.raises(RuntimeError), torch.autograd.set_detect_anomaly(failure == "NaN"):
+            slope.sum().backward()
+        leaf(1).sum().backward()  # the engine keeps a failed backward's tasks until its next run
+        return weakref.ref(x)
+
+    plain = step()
+    with check():
+        checked = step()
+    gc.collect()
+    assert (plain(), checked()) == (None, None)
+
+
 @pytest.mark.usefixtures("no_garbage_collection")
 def test_the_arguments_of_a_failed_op_go_with_its_error():
     def program():

@@ -15,6 +15,7 @@ from ..._compat.ipython_private import running_shell
 from ..._source.dataflow import bound_by, names_assigned, names_read, read_before_assigned, run_at_once
 from ..._source.documents import Document
 from ..._source.tree import DEFINITIONS, FUNCTIONS
+from ..._util.tensors import is_leaf
 from ..workspace import Workspace
 
 
@@ -88,7 +89,7 @@ def _holds_weights(value: object) -> bool:
 def _is_trainable(value: object) -> bool:
     if isinstance(value, Module):
         return next(Module.parameters(value), None) is not None
-    return isinstance(value, Tensor) and value.is_leaf and value.requires_grad
+    return isinstance(value, Tensor) and is_leaf(value) and value.requires_grad
 
 
 def _earlier_cells(workspace: Workspace) -> list[Document]:
