@@ -59,6 +59,10 @@ MEANT = {
         "def losses():\n    kept = []\n    for x in batches:\n        kept.append(model(x).sum())\n    return kept\n"
         "sum(losses()).backward()\nscores = losses()"
     ),
+    "a rollout": (
+        "for x in batches:\n    kept.append(model(x))\n"
+        f"loss = (model(batches) - torch.stack(kept).detach()).exp().mean()\n{STEP}"
+    ),
     "a window": loop("kept.append(loss)\nkept = kept[-50:]"),
     "a total for a few steps": loop("total += loss\nif i % 10 == 9:\n    total = 0"),
 }

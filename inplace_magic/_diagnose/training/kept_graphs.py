@@ -97,7 +97,7 @@ class KeptGraphs:
             else:
                 is_evaluation = sighting.is_in_eval_mode or bool(self._record.losses) or error is not None
                 is_unused = sighting.place not in used and sighting.growth.saved_bytes > 0
-                is_needless = is_evaluation and is_unused and not is_cut_short
+                is_needless = is_evaluation and is_unused and not is_cut_short and not self._is_rollout(sighting)
             if is_needless and (note := self._note(sighting, has_backward=bool(losses))):
                 if sighting.growth.is_total and losses:
                     # A loss layer that is made anew in each epoch has new places, with the same calls.
@@ -113,6 +113,13 @@ class KeptGraphs:
         if self._reader.step_count:
             counts.append(sighting.steps)
         return min(counts) >= FEWEST_GRAPHS
+
+    def _is_rollout(self, sighting: _Sighting) -> bool:
+        """Whether the values were gathered for one update, and went into its loss without their graphs."""
+        if sighting.steps >= FEWEST_GRAPHS:
+            return False
+        cuts = [cut for cut in self._reader.cut_places() if cut.entered_graph]
+        return any(node.moment and node.moment.stack is sighting.place for cut in cuts for node in cut.behind())
 
     def _look(self, names: Names) -> None:
         with without_dispatch_modes():

@@ -6,6 +6,7 @@ import ast
 
 import torch
 
+from ..._compat import torch_nodes
 from ..._source.calls import called, calls_to
 from ..._source.dataflow import reads, sets
 from ..._source.tree import FUNCTIONS, class_of, document_of, dotted, local_names, scope_of, source_of, statement_of
@@ -44,9 +45,28 @@ from . import Example, rule
         """,
         declines="`self.shift`",
     ),
+    Example(
+        """
+        class Scaled(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.spread = nn.Parameter(x).exp()
+            def forward(self, x):
+                return x * self.spread
+        model = Scaled()
+        for _ in range(2):
+            model(x).sum().backward()
+        """,
+        declines="`exp`",
+    ),
 )
 def wrap_result(request: FixRequest) -> Candidate:
-    name, assignment = _assignment(request.finding.tensor.maker, request)
+    maker, old = request.finding.tensor.maker, request.old_graph
+    name, assignment = _assignment(maker, request)
+    for node in (old.nodes[number] for number in old.behind([] if maker is None else [maker])):
+        if torch_nodes.limits_its_result(node.name):
+            op = torch_nodes.op_of(node.name).lower()
+            raise NoEdit(f"`{op}` keeps `{name}` in a range, and a parameter could leave that range in training")
     value = value_of(name, assignment)
     return Candidate(
         f"Compute `{name}` inside `nn.Parameter(...)`.",
