@@ -131,13 +131,17 @@ def _captured_body(transform: Callable[[str], str], raw: str) -> str:
 
 def cell_files() -> dict[str, str]:
     """The file name of every cell that has run, by its label, the latest first."""
-    return dict(_labelled_files())
+    return dict(labelled_files())
 
 
-def _labelled_files() -> list[tuple[str, str]]:
-    """A label can come twice: code that a front end runs silently has the number of the next cell."""
+def labelled_files() -> list[tuple[str, str]]:
+    """The label and the file name of every run of a cell.
+
+    A label can come twice. Code that a front end runs silently has the number of the next cell. On IPython 7, all runs
+    of one text have the number of the last.
+    """
     names = {*linecache.cache, *getattr(linecache, "_ipython_cache", ())} if running_shell() else ()
-    files = [(label, name) for name in names if (label := cell_label(name))] + list(fixed_cell_files().items())
+    files = [(label, name) for name in sorted(names) if (label := cell_label(name))] + list(fixed_cell_files().items())
     return sorted(files, key=lambda entry: -int(re.sub(r"\D", "", entry[0]) or 0))
 
 
@@ -161,7 +165,7 @@ def register_fixed_cell(shell: Shell, label: str, typed: str) -> None:
 
 def file_of_cell(shell: Shell, typed: str) -> str | None:
     parsed = shell.transform_cell(typed).strip()
-    return next((name for _, name in _labelled_files() if "".join(linecache.getlines(name)).strip() == parsed), None)
+    return next((name for _, name in labelled_files() if "".join(linecache.getlines(name)).strip() == parsed), None)
 
 
 def typed_source(parsed: str) -> str | None:

@@ -8,7 +8,7 @@ from types import CodeType, FunctionType, ModuleType
 
 from torch.nn import Module
 
-from ..._compat.ipython_private import Shell, cell_files, file_for_fixed_cell, register_fixed_cell
+from ..._compat.ipython_private import Shell, cell_files, file_for_fixed_cell, labelled_files, register_fixed_cell
 from ..._compat.torch_private import hook_tables_of
 from ..._diagnose.names.names import Names
 from ..._facts import Cell, Fix, Outdated
@@ -144,7 +144,7 @@ def _require_no_newer_definition(document: Document, fixed_text: str, workspace:
 
 def _files_with_text_of(cell: Document) -> list[str]:
     """Each run of a cell may have a file name of its own."""
-    twins = [filename for filename in cell_files().values() if current_version(filename).text == cell.text]
+    twins = [filename for _, filename in labelled_files() if current_version(filename).text == cell.text]
     return [cell.filename, *twins]
 
 
