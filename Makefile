@@ -3,7 +3,8 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 OLDEST_PYTHON ?= python3.10
 NEWEST_PYTHON ?= python3.13
-PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist worksteal
+# Many tests wait for a kernel or a browser, so three workers keep two cores busy.
+PYTEST_FLAGS ?= -n 3 --dist worksteal
 
 BIN = .venv/bin
 COLAB_NOTEBOOK = ipython==7.34.0 ipywidgets==7.7.1 ipykernel==6.17.1

@@ -176,7 +176,7 @@ def test_each_fix_has_its_diff_verdict_and_copy_button(page, shell, show):
     show(with_two_fixes(of_cell(shell, BROKEN)))
     expect(page.locator(".diff .added").first).to_have_text("+ y = y + 1")
     expect(page.locator(".verdict.verified")).to_contain_text(VERIFIED)
-    expect(page.locator(".verdict.unverified")).to_contain_text("--verify")
+    expect(page.locator(".verdict.unverified")).to_contain_text("Not tested")
     page.evaluate("delete Navigator.prototype.clipboard")  # as on a server without HTTPS
     expect(page.get_by_role("button", name=re.compile("Replace|Add the fixed"))).to_have_count(0)
     button(page, "Copy the fixed Cell In[1]").click()

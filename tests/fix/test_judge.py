@@ -115,7 +115,7 @@ def test_the_graph_is_kept_where_nothing_counts_twice(finding_of, cell):
     ("made", "fixed"),
     [
         ("nn.Parameter(torch.ones(4)) * 0.1", "nn.Parameter(torch.ones(4) * 0.1)"),
-        ("nn.Parameter(torch.ones(4)).double().exp().float()", "nn.Parameter(torch.ones(4).double().exp().float())"),
+        ("nn.Parameter(torch.ones(4)).double().sin().float()", "nn.Parameter(torch.ones(4).double().sin().float())"),
     ],
 )
 def test_an_op_on_a_new_parameter_moves_inside(shell, made, fixed, is_built_in_check):
