@@ -1,7 +1,6 @@
 """The two errors of DistributedDataParallel, with one process."""
 
 import contextlib
-import copy
 
 import pytest
 import torch
@@ -261,12 +260,13 @@ def test_two_backward_calls_after_one_forward():
     assert routes == ["first.sum().backward(retain_graph=True)", "second.sum().backward()"]
 
 
-def test_the_copy_that_the_report_advises_trains():
+def test_the_new_model_that_the_report_advises_trains():
     parallel = DistributedDataParallel(Net(never))
     with failing(UNUSED) as run:
         train(parallel)
     assert findings(run, "related")[0]["wrapper"] == "parallel"
-    fresh = copy.deepcopy(parallel.module)
+    fresh = Net(never)
+    fresh.load_state_dict(parallel.module.state_dict())
     with inplace_magic.check() as run:
         train(DistributedDataParallel(fresh, find_unused_parameters=True))
     assert run.report.to_dict()["outcome"] == "clean"

@@ -82,8 +82,8 @@ def test_the_fixes_that_exist_go_together_though_one_finding_has_none(check, fin
         text.partition(" all: ")[2],
         """\
 Make a new tensor instead of changing `out`. Cell In[2], line N - out += w + out = out + w out =
-out.exp() - out *= 2 + out = out * 2 (Not tested, but should work without side effects. To test
-first, rerun the cell with `%%autograd_check --verify` on top.) This fix covers only 2 of the 3
+out.exp() - out *= 2 + out = out * 2 (Not tested, but should keep the training that you wrote. To
+test first, rerun the cell with `%%autograd_check --verify` on top.) This fix covers only 2 of the 3
 problems. To apply this fix, run `%autograd_fix` in a new cell. It adds the fixed cell, keeps your
 weights and says what to run.""",
     )

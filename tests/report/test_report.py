@@ -49,7 +49,7 @@ error[activation]: `scores *= 5` changed `scores` while `loss` still needed the 
           Cell In[2], line 3
           - scores *= 5
           + scores = scores * 5
-        (Not tested, but should work without side effects. To test first, rerun the cell with
+        (Not tested, but should keep the training that you wrote. To test first, rerun the cell with
         `%%autograd_check --verify` on top.)
         To apply this fix, run `%autograd_fix` in a new cell. It adds the fixed cell, keeps your
         weights and says what to run.
@@ -57,7 +57,7 @@ error[activation]: `scores *= 5` changed `scores` while `loss` still needed the 
           Cell In[2], line 2
           - scores = net(torch.ones(2, 3))
           + scores = net(torch.ones(2, 3)).clone()
-        (Not tested, but should work without side effects.)
+        (Not tested, but should keep the training that you wrote.)
         To apply this fix, run `%autograd_fix 2`.
  avoid: Forums may suggest `.data` or `.detach()`. That hides the error, and gives wrong gradients.
  next:  Optional: to find more errors, rerun the cell with `%%autograd_check --keep-going` on top.""",

@@ -6,10 +6,11 @@ from ..._facts import Finding
 
 
 def way_on(finding: Finding) -> str:
-    """What to do after the edit. A new wrapper around the same model would fail too."""
+    """A new wrapper around the same model would fail too, and a copy of the model would keep the old `forward`."""
     wrapper = finding.wrapper or "your_ddp_model"
     return (
         "DDP cannot go on with this model after the error. "
-        f"In a notebook, run `import copy` and `fresh = copy.deepcopy({wrapper}.module)`. "
-        "`fresh` has the same weights. Give `fresh` to `DistributedDataParallel`, and create the optimizer again."
+        f"In a notebook, first keep your weights: `weights = {wrapper}.module.state_dict()`. "
+        "Then make the edit, build a new model, and call its `load_state_dict(weights)`. "
+        "Create the DDP wrapper and the optimizer again."
     )

@@ -36,7 +36,7 @@ def verdict_of(fix: Fix, how_to_test: str | None) -> str:
 def _untested(fix: Fix, how_to_test: str | None) -> str:
     if fix.unverified:
         return f"Not verified: {fix.unverified}."
-    verdict = "Not tested, but should work without side effects." if fix.grade == "keeps" else "Not tested."
+    verdict = "Not tested, but should keep the training that you wrote." if fix.grade == "keeps" else "Not tested."
     return joined(verdict, how_to_test, by=" ")
 
 

@@ -42,7 +42,8 @@ _WORDS: dict[str | None, _Words] = {
     "outside_forward": _Words(
         "the loss uses it outside the model's `forward`",
         _SEARCH,
-        "Move the first line above into the model's `forward`. Return that line's result too, "
+        "Move the first line above into the model's `forward`, where the model is `self`. "
+        "Return that line's result too, "
         "as in `return output, extra`. Then compute the loss from `output, extra = model(...)`.",
     ),
     "not_returned": _Words(
@@ -60,7 +61,7 @@ _WORDS: dict[str | None, _Words] = {
     "old_wrapper": _Words(
         "an earlier DDP wrapper still has it",
         "A DDP wrapper that has failed keeps watching the model's parameters, even if you wrap the model again.",
-        "Go on with a copy of the model.",
+        "Go on with a new model that has the same weights.",
     ),
     None: _Words(
         "of a use that was not observed",

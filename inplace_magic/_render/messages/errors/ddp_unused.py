@@ -15,7 +15,7 @@ _WHY = (
     "DistributedDataParallel (DDP) waits in each step for a gradient of every parameter that had "
     "`requires_grad=True` when the model was wrapped. Torch notices a missing one only at the next forward pass."
 )
-_FREEZE = "If {} is not meant to learn, call `.requires_grad_(False)` on it before you wrap the model in DDP."
+_FREEZE = "If {} is not meant to learn, add `.requires_grad_(False)` to the end of the line that builds it."
 _SEARCH = "If only some steps train {}, pass `find_unused_parameters=True` to DDP."
 # In place of that, by the finding's detail.
 _OBSTACLES = {
