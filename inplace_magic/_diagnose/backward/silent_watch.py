@@ -86,14 +86,17 @@ class SilentWatch:
 
     def watch_exposed_nodes(self) -> None:
         """Hook each node that holds a save which some write may have reached since."""
-        graph, safe_after = self._graph, self._reader.safe_after()
+        moments, started = self._graph.moments, self._reader.started
+        safe_after = math.inf if self._call.recomputes else self._reader.safe_after()
         with probing():
-            for number in graph.running:
-                made = graph.moments[number]
-                reads_numpy = bool(made and made.reads_numpy)
-                may_be_stale = self._saved_at(number) <= safe_after or reads_numpy or self._call.recomputes
-                hook_may_write = reads_numpy and self._reader.has_tensor_hooks  # no mode would see that
-                if hook_may_write or (may_be_stale and self._is_exposed(number)):
+            for number in self._graph.running:
+                made = moments[number]
+                if made is not None and made.reads_numpy:
+                    # No mode would see what a hook writes through NumPy.
+                    is_exposed = self._reader.has_tensor_hooks or self._is_exposed(number)
+                else:
+                    is_exposed = (started if made is None else made.tick) <= safe_after and self._is_exposed(number)
+                if is_exposed:
                     self._watch(number)
             if self._call.recomputes:
                 self._compare_unsaved_parameters()

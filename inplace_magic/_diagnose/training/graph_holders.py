@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -75,8 +75,10 @@ def graph_holders(names: Names, since: int) -> Iterator[GraphHolder]:
             items[id(container), moment.stack][moment.tick] = node, moment
         paths = names.paths(tensor)
         is_one_of_many = any(type(each) is not dict for each in around)
-        if paths and not is_one_of_many and len(terms := _terms_of(node, moment)) >= FEWEST_GRAPHS:
-            yield GraphHolder(paths[0], paths, is_total=True, results=terms)
+        if paths and not is_one_of_many:
+            total = GraphHolder(paths[0], paths, is_total=True, results=_terms_of(node, moment, FEWEST_GRAPHS))
+            if len(total.results) == FEWEST_GRAPHS and not _is_state(total):
+                yield replace(total, results=_terms_of(node, moment, _LONGEST_TOTAL))
     for (key, _), by_tick in items.items():
         container = containers[key]
         is_bounded = isinstance(container, deque) and container.maxlen is not None
@@ -95,10 +97,10 @@ def _containers_around(tensor: object, names: Names) -> list[object]:
     return [each for each in (*inner, *outer) if issubclass(type(each), (list, dict, deque))]
 
 
-def _terms_of(node: Node, moment: Moment) -> list[tuple[Node, Moment]]:
+def _terms_of(node: Node, moment: Moment, most: int) -> list[tuple[Node, Moment]]:
     """The earlier values of a total that one line keeps adding to, oldest first, and then the total itself."""
     terms = [(node, moment)]
-    while len(terms) < _LONGEST_TOTAL and (earlier := _earlier_total(*terms[-1])):
+    while len(terms) < most and (earlier := _earlier_total(*terms[-1])):
         terms.append(earlier)
     return terms[::-1]
 
@@ -118,10 +120,11 @@ def _earlier_total(node: Node, moment: Moment) -> tuple[Node, Moment] | None:
     return None
 
 
-def feeds_its_own_terms(holder: GraphHolder, nodes: list[Node]) -> bool:
-    """Whether a total is really a state, such as `x = x + f(x)`. `nodes` are those of the last step."""
-    previous, _ = holder.results[-2]
-    return sum(source is previous for node in nodes for source, _ in _inputs_of(node)) > 1
+def _is_state(total: GraphHolder) -> bool:
+    """Whether a total is really a state: it takes in no new graph, or it feeds its own terms, as `x = x + f(x)`."""
+    previous, _ = total.results[-2]
+    nodes = total.last_step()
+    return len(nodes) < 2 or sum(source is previous for node in nodes for source, _ in _inputs_of(node)) > 1
 
 
 def _inputs_of(node: Node) -> list[tuple[Node, Moment]]:

@@ -29,7 +29,7 @@ from ..names.names import Names
 from ..names.variables_in_use import variables_in_use
 from ..sites.sites import Sources
 from ..sites.user_lines import Line, lines_of
-from .graph_holders import FEWEST_GRAPHS, GraphHolder, feeds_its_own_terms, graph_holders
+from .graph_holders import FEWEST_GRAPHS, GraphHolder, graph_holders
 from .histories import Loss
 from .record import TrainingRecord
 
@@ -125,8 +125,6 @@ class KeptGraphs:
         with without_dispatch_modes():
             for holder in graph_holders(names, since=self._reader.started):
                 nodes = holder.last_step()
-                if holder.is_total and (len(nodes) < 2 or feeds_its_own_terms(holder, nodes)):
-                    continue
                 places = [moment.stack for moment in map(moment_of, nodes) if moment]
                 sighting = self._sighting(holder, holder.growth(nodes), places)
                 nodes[0].register_prehook(sighting.note_use)

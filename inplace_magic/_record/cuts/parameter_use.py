@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 from collections import deque
 from collections.abc import Iterable
@@ -82,8 +81,12 @@ class ParameterUse:
 
 def _is_in_torchs_layer(stack: CallStack) -> bool:
     """Such a place belongs to one layer, and takes that layer's parameters on every visit."""
-    torchs = itertools.takewhile(lambda call: owner_of(call.code.co_filename) == "machinery", stack.calls)
-    return any(call.code is MODULE_CALL for call in torchs)
+    for code, _, _ in stack.calls:
+        if code is MODULE_CALL:
+            return True
+        if owner_of(code.co_filename) != "machinery":
+            break
+    return False
 
 
 def _note(table: dict[int, Leaf], parameter: Tensor) -> None:
