@@ -42,7 +42,7 @@ def rebuilding(cells: Sequence[str], loses: Sequence[str], edited: Container[str
 def remedy_for(fix: Fix, diagnosis: Diagnosis) -> Remedy:
     standing, command = _standing(fix), _command(fix, diagnosis)
     return Remedy(
-        summary=f"{fix.summary} This fix changes the training." if standing == "changes" else fix.summary,
+        summary=f"This fix changes the training. {fix.summary}" if standing == "changes" else fix.summary,
         verdict=verdict_of(fix, _how_to_test(fix, diagnosis)),
         standing=standing,
         edits=fix.edits,
