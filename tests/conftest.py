@@ -1,6 +1,7 @@
 import atexit
 import functools
 import gc
+import linecache
 import math
 import sys
 import textwrap
@@ -51,6 +52,7 @@ def shell(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     config = Config({"HistoryManager": {"enabled": False}, "InteractiveShell": {"colors": "nocolor"}})
     main = sys.modules["__main__"]
+    getattr(linecache, "_ipython_cache", {}).clear()  # IPython 7 would keep earlier tests' cells
     shell = InteractiveShell.instance(config=config)
     shell.run_line_magic("load_ext", "inplace_magic")
     yield shell
