@@ -7,6 +7,7 @@ import operator
 from typing import Any
 
 import torch
+import torch.backends.opt_einsum  # torch 2.6 imports it only at the first `einsum`, which a trial may not have run
 
 # Within `torch`: a function that reads a switch, and the one that sets it.
 _FUNCTIONS = {
