@@ -323,7 +323,10 @@ def test_storages_on_an_apple_gpu_are_not_joined_by_address(device, sizes):
         "torch.backends.cuda.enable_flash_sdp(False)\ntorch.backends.cudnn.enabled = False",
         "torch.set_float32_matmul_precision('medium')\ntorch.backends.cudnn.allow_tf32 = False",
         "torch.backends.cuda.matmul.allow_tf32 = True\ntorch.backends.mha.set_fastpath_enabled(False)",
-        "torch.backends.fp32_precision = 'tf32'",
+        pytest.param(
+            "torch.backends.fp32_precision = 'tf32'",
+            marks=pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="this torch lacks it"),
+        ),
     ],
 )
 # Importing torch's database of operators, as other tests do, forbids setting the switches.
