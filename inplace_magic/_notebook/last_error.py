@@ -58,7 +58,7 @@ class LastError:
                 "For an earlier error, put `%%autograd_check` on the first line of its cell, and run that cell again."
             )
         elif self._checked and self._checked.error == id(error):
-            _show_again(self._checked.report, options)  # it knows more than the traceback does
+            _show_again(self._checked.report, options)  # it may know more than the traceback now does
         else:
             self._explain_from_traceback(error, options)
 
@@ -67,7 +67,9 @@ class LastError:
         session = Session(options, Audience(in_notebook=True, is_quiet=True, is_automatic=True), lambda: program)
         session.recording.examine_unchecked(error)
         session.finish(error)
-        if not (session.diagnosis.findings or where_raised(error)):
+        if session.diagnosis.findings or where_raised(error):
+            self.note_check(session.report, error)  # before torch 2.10, an overwritten save can be read only once
+        else:
             print(
                 "autograd_check: the details of the last error are gone. "
                 "Put `%%autograd_check` on the first line of the cell that failed, and run that cell again."

@@ -63,6 +63,11 @@ class TestLast:
         run(BROKEN, typo, typo, LAST)
         assert finding()["tensor"]["label"] == "y"
 
+    def test_asking_again_gives_the_same_answer(self, run):
+        first = run(BROKEN, LAST)
+        assert run("del y", LAST) == first
+        assert finding()["tensor"]["label"] == "y"
+
     def test_it_survives_being_typed_before_load_ext(self, run):
         run("%unload_ext inplace_magic", re.sub(r"\by\b", "early", BROKEN), LAST, "%load_ext inplace_magic", LAST)
         assert finding()["tensor"]["label"] == "early"
