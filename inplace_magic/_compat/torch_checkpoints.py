@@ -20,7 +20,7 @@ def is_checkpoint_code(code: CodeType) -> bool:
 def reentrant_arguments(frame: FrameType) -> tuple[object, ...] | None:
     """The inputs of the re-entrant checkpoint whose Function this frame applies; None for any other Function."""
     caller = frame.f_back if frame.f_code is FUNCTION_APPLY else frame
-    if caller is None or not is_checkpoint_code(caller.f_code) or caller.f_code.co_name != "checkpoint":
+    if caller is None or not is_checkpoint_code(caller.f_code) or not caller.f_locals.get("use_reentrant"):
         return None
     arguments: tuple[object, ...] = caller.f_locals["args"]
     return arguments
