@@ -17,6 +17,7 @@ import torch.fx.traceback
 from torch import Tensor, UntypedStorage
 from torch.optim import Optimizer
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+from torch.utils import _contextlib
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .torch_nodes import BUFFER_BROADCAST_OP, LEAF, TRANSPOSE
@@ -199,6 +200,11 @@ def is_continuation(code: CodeType) -> bool:
 def name_before_compiling(code: CodeType) -> str:
     """The name that the user gave a function. After a graph break, dynamo goes on in one of its own making."""
     return re.sub(r"^torch_dynamo_resume_in_(.*)_at_\d+$", r"\1", code.co_name)
+
+
+def may_be_renamed(code: CodeType) -> bool:
+    """Whether it is the wrapper of a decorator such as `no_grad`. Torch 2.16 names that code after the decorator."""
+    return code.co_filename == _contextlib.__file__
 
 
 def code_before_compiling(code: CodeType) -> CodeType:

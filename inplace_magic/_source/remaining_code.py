@@ -9,6 +9,7 @@ import linecache
 from types import CodeType
 from typing import Any, NamedTuple
 
+from .._compat.torch_private import may_be_renamed
 from .fragments import compiled, loop_of_one_pass, new_statement
 from .texts import document_with
 from .tree import class_of
@@ -63,7 +64,7 @@ def _definition_of(code: CodeType, tree: ast.Module) -> ast.FunctionDef | ast.Ge
 def _makes(node: ast.FunctionDef | ast.GeneratorExp, code: CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
         first_line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-        return (node.name, first_line) == (code.co_name, code.co_firstlineno)
+        return first_line == code.co_firstlineno and (node.name == code.co_name or may_be_renamed(code))
     targets = {each.id for loop in node.generators for each in ast.walk(loop.target) if isinstance(each, ast.Name)}
     has_its_variables = targets <= {*code.co_varnames, *code.co_cellvars}  # two may share a line
     return (code.co_name, code.co_firstlineno) == ("<genexpr>", node.lineno) and has_its_variables
