@@ -16,6 +16,7 @@ from inplace_magic._compat import torch_private
 STALE = "modified by an inplace operation"
 IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
 W = "w = torch.ones(3, requires_grad=True)\n"
+SEES_COMPILED_OPS = torch.__version__ < "2.16"  # later releases hide them from a function mode
 BROKEN = "y = w.exp()\ny += 1\ny.sum().backward()\n"
 
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 from snapshots import assert_reads, message_of
-from support import IMPORTS, W
+from support import IMPORTS, SEES_COMPILED_OPS, W
 
 from inplace_magic import last_report
 
@@ -130,6 +130,7 @@ def test_autoreload(shell, save):
     assert edited_lines(finding)[0] == 13
 
 
+@pytest.mark.skipif(not SEES_COMPILED_OPS, reason="the write gets no line at all")
 def test_compiled_code_in_a_new_file_does_not_count_as_changed(shell, save):
     """Each `print` breaks the graph. The write's line is not observed, and that of a break must not stand in."""
     save(LAYERS.replace("        h *= 2", "        print()\n        print(h.mul_(2))"))

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from snapshots import assert_reads, message_of
-from support import assert_clean, assert_marked, failing, findings, leaf, mlp, the_finding
+from support import SEES_COMPILED_OPS, assert_clean, assert_marked, failing, findings, leaf, mlp, the_finding
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -412,7 +412,10 @@ def test_a_write_between_graph_breaks_is_not_blamed_on_them_or_named_after_the_r
         loss = score(leaf(3))  # <- mutation
         loss.backward()
     (finding,) = findings(run, "error")
-    assert_marked(finding, "mutation")
+    if SEES_COMPILED_OPS:
+        assert_marked(finding, "mutation")
+    else:
+        assert finding["mutation"]["site"] is None
     assert finding["tensor"]["label"] in ("h", None)
 
 
